@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: MIT
+// What the threads of one group share.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "shardwright/backend/direct_executor.hpp"
+
+namespace shardwright::threads {
+
+/// Every rank reads every other's flags in each call, so a larger group belongs on another back end.
+inline constexpr int max_ranks = 1024;
+
+}  // namespace shardwright::threads
+
+namespace shardwright::detail::threads {
+
+/// Neighbouring cache lines are fetched in pairs, so what different threads write is kept this far apart.
+inline constexpr std::size_t apart = 128;
+
+/// One rank's progress in one call. Only that rank writes it.
+struct alignas(apart) Slot {
+  std::atomic<std::uint64_t> state{0};  ///< the call's number, from 1, above 8 bits of phase; it only grows
+  const Notice* notice = nullptr;
+  std::uint64_t stamp = 0;
+};
+
+/// One rank's place in a Circle.
+struct Desk {
+  static constexpr std::uint64_t slots = 8;  ///< with more calls in flight, starting one first finishes an old one
+
+  Slot slot[slots];
+  alignas(apart) std::atomic<std::uint64_t> calls{0};  ///< begun or skipped
+};
+
+/// Ranks that make calls together: a mesh or a sub-mesh.
+struct Circle {
+  explicit Circle(std::vector<int> ranks) : members(std::move(ranks)), desks(new Desk[members.size()]) {}
+
+  std::vector<int> members;  ///< as ranks of the World
+  std::unique_ptr<Desk[]> desks;
+};
+
+struct Rank {
+  // Read by peers, and seldom written.
+  alignas(apart) std::atomic<bool> asleep{false};
+  std::atomic<bool> joined{false};
+  std::atomic<bool> left{false};
+  std::mutex bell_mutex;
+  std::condition_variable bell;
+
+  // Read by peers only after a failure.
+  alignas(apart) std::atomic<bool> busy{false};  ///< it may be touching a peer's memory
+
+  // The rank's own.
+  Flight* flights = nullptr;
+  std::uint64_t stamps = 0;
+  int failures_raised = 0;
+
+  void wake() {
+    if (!asleep.load() || !asleep.exchange(false)) return;
+    const std::lock_guard lock(bell_mutex);
+    bell.notify_one();
+  }
+};
+
+class World {
+ public:
+  explicit World(int size) : size_(checked(size)), ranks_(new Rank[static_cast<std::size_t>(size)]) {}
+
+  int size() const { return size_; }
+  bool crowded() const { return crowded_; }
+  Rank& rank(int rank) { return ranks_[static_cast<std::size_t>(rank)]; }
+  std::atomic<int>& sleepers() { return sleepers_; }
+
+  /// Meshes with the same members in the same order share one Circle, and so one order of calls.
+  Circle& circle_of(std::vector<int> members) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& circle : circles_)
+      if (circle->members == members) return *circle;
+    return *circles_.emplace_back(std::make_unique<Circle>(std::move(members)));
+  }
+
+  bool has_failed() const { return failed_.load(); }
+  /// The rank that reported the failure. @pre has_failed()
+  int reporter() const { return reporter_; }
+
+  /// Keeps the first cause. From here on no rank begins to touch a peer's memory.
+  void fail(int reporter, Failure kind, std::string cause) {
+    {
+      const std::lock_guard lock(mutex_);
+      if (has_failed()) return;
+      reporter_ = reporter;
+      kind_ = kind;
+      cause_ = std::move(cause);
+      failed_.store(true);
+    }
+    wake_all();
+  }
+
+  void leave(int who) {
+    rank(who).left.store(true);
+    wake_all();
+  }
+
+  /// After a failure: forgets the rank's calls, and waits until no peer is still copying.
+  void revoke(int who) {
+    Rank& self = rank(who);
+    self.busy.store(false);
+    self.flights = nullptr;
+    for (int peer = 0; peer < size_; ++peer)
+      while (rank(peer).busy.load()) std::this_thread::yield();
+  }
+
+  /// @pre has_failed()
+  [[noreturn]] void raise_failure() const {
+    if (kind_ == Failure::mismatch) raise(MismatchError(cause_));
+    if (kind_ == Failure::usage) raise(UsageError(cause_));
+    if (kind_ == Failure::timeout) raise(TimeoutError(cause_));
+    raise(PeerError(cause_));
+  }
+
+ private:
+  static int checked(int size) {
+    if (size > shardwright::threads::max_ranks)
+      detail::fail<LimitError>({"the threads back end runs at most ", shardwright::threads::max_ranks, " ranks, not ", size, "."});
+    return size;
+  }
+
+  void wake_all() {
+    for (int peer = 0; peer < size_; ++peer) rank(peer).wake();
+  }
+
+  int size_;
+  bool crowded_ = static_cast<unsigned>(size_) > std::thread::hardware_concurrency();
+  std::unique_ptr<Rank[]> ranks_;
+  std::atomic<bool> failed_{false};
+  std::atomic<int> sleepers_{0};
+
+  alignas(apart) std::mutex mutex_;
+  std::vector<std::unique_ptr<Circle>> circles_;
+  int reporter_ = 0;
+  Failure kind_ = Failure::peer;
+  std::string cause_;
+};
+
+/// A rank's membership: it has left when the last of its handles is gone.
+struct Seat {
+  Seat(std::shared_ptr<World> shared, int own) : world(std::move(shared)), rank(own) {}
+  Seat(const Seat&) = delete;
+  Seat& operator=(const Seat&) = delete;
+  ~Seat() { world->leave(rank); }
+
+  std::shared_ptr<World> world;
+  int rank;
+};
+
+}  // namespace shardwright::detail::threads

@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: MIT
+// What a shape and a mesh have in common: extents that are constants or `dyn`.
+#pragma once
+
+#include <concepts>
+#include <type_traits>
+
+#include "shardwright/core/error.hpp"
+
+namespace shardwright::detail {
+
+template <int Count>
+struct StoredExtents {
+  Index at[Count] = {};
+};
+template <>
+struct StoredExtents<0> {};
+
+/// Stores nothing if all extents are constants.
+template <Index... E>
+class Extents {
+ public:
+  static constexpr int count = sizeof...(E);
+  static constexpr int dynamic_count = (0 + ... + (E == dyn ? 1 : 0));
+
+  constexpr Extents() = default;
+
+  /// Takes every extent, or just the `dyn` ones.
+  constexpr explicit Extents(const Dims& given) {
+    int next = 0;
+    for (int i = 0; i < count; ++i) {
+      if (stated(i) == dyn) {
+        if constexpr (dynamic_count > 0) stored_.at[i] = given[next];
+      } else if (given.count != count) {
+        continue;
+      } else if (given[next] != stated(i)) {
+        fail<ShapeError>({"extent ", i, " of ", given, " must be ", stated(i), ", as its type says. Declare it dyn."});
+      }
+      ++next;
+    }
+  }
+
+  SHARDWRIGHT_HOST_DEVICE constexpr Index operator[](int i) const {
+    if constexpr (dynamic_count > 0)
+      if (stated(i) == dyn) return stored_.at[i];
+    return stated(i);
+  }
+
+  constexpr Dims values() const {
+    Dims all{count};
+    for (int i = 0; i < count; ++i) all[i] = (*this)[i];
+    return all;
+  }
+
+  SHARDWRIGHT_HOST_DEVICE static constexpr Index stated(int i) {
+    const Index all[] = {E..., 0};
+    return all[i];
+  }
+
+ private:
+  [[no_unique_address]] StoredExtents<dynamic_count == 0 ? 0 : count> stored_;
+};
+
+/// Whether `given` values are all the extents, or all the `dyn` ones.
+template <Index... E>
+constexpr bool gives_extents(int given) {
+  return given > 0 && (given == Extents<E...>::count || given == Extents<E...>::dynamic_count);
+}
+
+template <std::integral... Sizes>
+constexpr Dims make_dims(Sizes... sizes) {
+  return {static_cast<int>(sizeof...(Sizes)), {static_cast<Index>(sizes)...}};
+}
+
+template <class>
+inline constexpr Index always_dyn = dyn;
+
+template <template <Index...> class Kind, int Count, Index... E>
+struct AllDyn : AllDyn<Kind, Count - 1, dyn, E...> {};
+template <template <Index...> class Kind, Index... E>
+struct AllDyn<Kind, 0, E...> {
+  using Type = Kind<E...>;
+};
+
+}  // namespace shardwright::detail

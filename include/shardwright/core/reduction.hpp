@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: MIT
+// The reductions, and the arithmetic that a call may need.
+#pragma once
+
+#include "shardwright/core/element.hpp"
+
+namespace shardwright {
+
+struct Sum {};      ///< Integers wrap.
+struct Avg {};      ///< The sum, divided once; for integers, towards zero.
+struct Max {};      ///< NaN wins.
+struct Min {};      ///< NaN wins.
+struct Product {};  ///< Integers wrap.
+
+namespace detail {
+
+enum class Op { none, sum, avg, max, min, product };
+
+template <class Reduction>
+inline constexpr Op op_of = std::same_as<Reduction, Sum>       ? Op::sum
+                            : std::same_as<Reduction, Avg>     ? Op::avg
+                            : std::same_as<Reduction, Max>     ? Op::max
+                            : std::same_as<Reduction, Min>     ? Op::min
+                            : std::same_as<Reduction, Product> ? Op::product
+                                                               : Op::none;
+
+/// The op that folds the terms. Two reductions commute if they share it.
+constexpr Op folding_op(Op op) { return op == Op::avg ? Op::sum : op; }
+
+/// Whether a value becomes terms of `op` by one rank keeping it and the others holding the identity.
+constexpr bool has_one_keeper(Op op) { return op == Op::sum || op == Op::product; }
+
+constexpr bool can_reduce(Family family, Op op) {
+  return op == Op::none || (family != Family::opaque && (family != Family::complex || (op != Op::max && op != Op::min)));
+}
+
+template <Op Fold, class A>
+SHARDWRIGHT_HOST_DEVICE constexpr A fold(A total, A term) {
+  if constexpr (Fold == Op::max || Fold == Op::min) {
+    const bool term_wins = Fold == Op::max ? total < term : term < total;
+    if constexpr (std::integral<A>) {
+      return term_wins ? term : total;
+    } else {
+      // `|` leaves no branch, so loops over this vectorise.
+      return (static_cast<int>(term_wins) | static_cast<int>(term != term)) != 0 ? term : total;
+    }
+  } else if constexpr (std::integral<A>) {
+    using Wrapping = std::common_type_t<std::make_unsigned_t<A>, unsigned>;
+    const Wrapping a = static_cast<std::make_unsigned_t<A>>(total);
+    const Wrapping b = static_cast<std::make_unsigned_t<A>>(term);
+    return static_cast<A>(Fold == Op::sum ? a + b : a * b);
+  } else if constexpr (Fold == Op::sum) {
+    return total + term;
+  } else {
+    return total * term;
+  }
+}
+
+template <class A>
+SHARDWRIGHT_HOST_DEVICE constexpr A divide(A total, int divisor) {
+  if constexpr (std::integral<A>) {
+    return static_cast<A>(total / static_cast<std::common_type_t<A, int>>(divisor));
+  } else if constexpr (ComplexLike<A>) {
+    return total / static_cast<typename A::value_type>(divisor);
+  } else {
+    return total / static_cast<A>(divisor);
+  }
+}
+
+/// The arithmetic that a plan can ask for. Kernels are instantiated from this and from nothing else.
+struct Needs {
+  Op fold = Op::none;    ///< never avg: that is a sum that averages
+  bool averages = false;  ///< a fold may end in a division
+  bool splits = false;    ///< a value may be divided into equal terms
+  bool ones = false;      ///< a region may be filled with ones
+
+  constexpr bool any() const { return fold != Op::none || splits || ones; }
+};
+
+template <std::size_t Width>
+struct Bytes {
+  std::byte at[Width];
+};
+
+template <class T, Op Fold, bool Averages, bool Splits, bool Ones>
+struct ArithmeticOf {
+  using Element = T;
+  static constexpr Op fold = Fold;
+  static constexpr bool averages = Averages;
+  static constexpr bool splits = Splits;
+  static constexpr bool ones = Ones;
+};
+
+/// Calls that only move elements share their kernels with all other types of that width.
+template <class T, Op Fold = Op::none, bool Averages = false, bool Splits = false, bool Ones = false>
+using Arithmetic =
+    ArithmeticOf<std::conditional_t<Fold != Op::none || Splits || Ones, T, Bytes<sizeof(T)>>, Fold, Averages, Splits, Ones>;
+
+}  // namespace detail
+}  // namespace shardwright

@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: MIT
+// Runs a batch of jobs on the calling thread.
+#pragma once
+
+#include "shardwright/kernels/host/fold.hpp"
+
+namespace shardwright::detail::host {
+
+struct Tuning {
+  /// A batch that writes this much goes past the caches. Streaming gains about 1.4 times on outputs that do not fit,
+  /// and loses 2 to 3 times on those that do.
+  static constexpr Index stream_from_bytes = 8 << 20;
+  /// Jobs with short rows often share cache lines, so a few such jobs advance together, about this much at a time.
+  static constexpr Index lockstep_bytes = 16 << 10;
+  static constexpr Index lockstep_below_row_bytes = 4096;
+  static constexpr std::size_t most_lockstep_jobs = 64;
+};
+
+/// `A` is an Arithmetic: only the kernels that it allows are instantiated.
+template <class A>
+class Kernels {
+  using T = typename A::Element;
+  static constexpr Index width = sizeof(T);
+
+ public:
+  static void run(const Batch& batch) {
+    Index bytes = 0;
+    Index short_row_bytes = 0;
+    for (const Job& job : batch.jobs) {
+      bytes += job.elements() * width * job.targets;
+      if (has_short_rows(job)) short_row_bytes += job.elements() * width;
+    }
+    const bool stream = bytes >= Tuning::stream_from_bytes;
+    const Index steps = batch.jobs.size() == 1 || batch.jobs.size() > Tuning::most_lockstep_jobs
+                            ? 1
+                            : lesser(1 + short_row_bytes / Tuning::lockstep_bytes, INT32_MAX);
+    for (Index step = 0; step < steps; ++step) {
+      for (const Job& job : batch.jobs) {
+        const Index trips = job.extent[job.depth - 1];
+        Index first = 0;
+        Index end = step == 0 ? trips : 0;
+        if (steps > 1 && has_short_rows(job)) {
+          const Index each = round_up(ceil_div(trips, steps), job.depth == 2 ? 16 : 1);
+          first = step * each;
+          end = lesser(trips, first + each);
+        }
+        if (first < end)
+          run_loop(job, {batch.operands + job.first_operand, static_cast<std::size_t>(job.sources + job.targets)},
+                   job.depth - 1, first, end, stream);
+      }
+    }
+    if (stream) finish_streaming();
+  }
+
+ private:
+  static bool has_short_rows(const Job& job) { return job.extent[0] * width < Tuning::lockstep_below_row_bytes; }
+
+  /// Trips [first, end) of `loop`, with all the loops inside it.
+  static void run_loop(const Job& job, std::span<Operand> operands, int loop, Index first, Index end, bool stream) {
+    if (loop == 1) {
+      const Shifted rows(operands, 0, first);
+      return run_plane(job, operands, {job.extent[0], end - first, stream});
+    }
+    const bool indexed = job.indexed && loop == job.depth - 1;
+    for (Index trip = first; trip < end; ++trip) {
+      const auto shift = [&](Index sign) {
+        for (Operand& operand : operands)
+          operand.data += sign * operand.stride[loop] * (indexed && operand.rows != nullptr ? operand.rows[trip] : trip);
+      };
+      shift(1);
+      run_loop(job, operands, loop - 1, 0, job.extent[loop - 1], stream);
+      shift(-1);
+    }
+  }
+
+  static void run_plane(const Job& job, std::span<Operand> operands, const Plane& plane) {
+    const auto sources = static_cast<std::size_t>(job.sources);
+    if (job.combine == Combine::copy) return copy_plane<width>(operands[0], operands.subspan(1), plane);
+    if (job.combine == Combine::zero) return zero_plane<width>(operands, plane);
+    if constexpr (A::fold != Op::none)
+      if (job.combine == Combine::reduce) return fold_plane<T, A::fold, A::averages>(operands, sources, plane, job.divisor);
+    if constexpr (A::splits)
+      if (job.combine == Combine::split) return fold_plane<T, Op::sum, true>(operands, sources, plane, job.divisor);
+    if constexpr (A::ones)
+      if (job.combine == Combine::one) return fill_plane(static_cast<T>(Accumulator<T>(1)), operands, plane);
+  }
+};
+
+}  // namespace shardwright::detail::host

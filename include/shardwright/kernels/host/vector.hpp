@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: MIT
+// Loads and stores as wide as the processor that the program is compiled for.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "shardwright/core/config.hpp"
+
+namespace shardwright::detail::host {
+
+#if defined(__AVX512F__)
+inline constexpr Index vector_bytes = 64;
+#elif defined(__AVX__)
+inline constexpr Index vector_bytes = 32;
+#else
+inline constexpr Index vector_bytes = 16;
+#endif
+
+inline constexpr Index line_bytes = 64;
+
+// Sanitizers do not see non-temporal stores, so under them the same loops make ordinary ones.
+#if defined(__SSE2__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) && !defined(__CUDA_ARCH__)
+#define SHARDWRIGHT_STREAMING_STORES
+#endif
+
+template <class Lane, Index Size>
+struct VectorOf {
+  typedef Lane Type __attribute__((vector_size(Size)));  // NOLINT(modernize-use-using): `using` drops the attribute
+};
+
+/// `Size` bytes on their way through registers. Below 16 bytes, one integer.
+template <Index Size>
+struct Block {
+  static constexpr Index part_bytes = lesser(Size, vector_bytes);
+  static constexpr Index parts = Size / part_bytes;
+  typename VectorOf<std::conditional_t<(Size < 16), char, long long>, part_bytes>::Type part[parts];
+
+  [[gnu::always_inline]] static Block load(const void* from) {
+    Block block;
+#pragma GCC unroll 4
+    for (Index i = 0; i < parts; ++i)
+      std::memcpy(&block.part[i], static_cast<const std::byte*>(from) + i * part_bytes, part_bytes);
+    return block;
+  }
+
+  [[gnu::always_inline]] void store(std::byte* to) const {
+#pragma GCC unroll 4
+    for (Index i = 0; i < parts; ++i) std::memcpy(to + i * part_bytes, &part[i], part_bytes);
+  }
+
+  /// Stores past the caches, where `to` is aligned for it.
+  [[gnu::always_inline]] void stream(std::byte* to) const {
+#if defined(SHARDWRIGHT_STREAMING_STORES)
+    if constexpr (Size >= 16) {
+      if (reinterpret_cast<std::uintptr_t>(to) % part_bytes == 0) {
+#pragma GCC unroll 4
+        for (Index i = 0; i < parts; ++i) stream_part(to + i * part_bytes, i);
+        return;
+      }
+    }
+#endif
+    store(to);
+  }
+
+ private:
+#if defined(SHARDWRIGHT_STREAMING_STORES)
+  [[gnu::always_inline]] void stream_part(std::byte* to, Index i) const {
+    struct Target {
+      char bytes[part_bytes];
+    };
+#if defined(__AVX__)
+    asm("vmovntdq %1, %0" : "=m"(*reinterpret_cast<Target*>(to)) : "v"(part[i]));
+#else
+    asm("movntdq %1, %0" : "=m"(*reinterpret_cast<Target*>(to)) : "x"(part[i]));
+#endif
+  }
+#endif
+};
+
+/// Makes streamed stores visible before any later store.
+inline void finish_streaming() {
+#if defined(SHARDWRIGHT_STREAMING_STORES)
+  asm volatile("sfence" ::: "memory");
+#endif
+}
+
+/// Tells the processor that this thread is spinning.
+inline void pause() {
+#if defined(__SSE2__)
+  asm volatile("pause");
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+}  // namespace shardwright::detail::host

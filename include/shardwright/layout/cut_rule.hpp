@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: MIT
+// How one mesh axis cuts one extent: the rules, over plain values.
+#pragma once
+
+#include "shardwright/core/run.hpp"
+
+namespace shardwright::detail {
+
+enum class Rule { chunks, units, repeated, sizes, weights, cyclic, strided };
+
+/// A stretch of a dimension, and the rule that cuts it.
+struct SegmentRule {
+  static constexpr Index whole = -1;
+
+  Rule rule = Rule::chunks;
+  Index unit = 1;         ///< the unit, the block, or the number of strided pieces
+  List<Index> sums = {};  ///< for sizes and weights: the n + 1 running sums
+  Index extent = whole;
+
+  constexpr Index extent_within(Index all) const { return extent == whole ? all : extent; }
+  constexpr bool is_periodic() const { return rule == Rule::cyclic || rule == Rule::strided; }
+};
+
+/// One or more segments, end to end.
+using Cut = List<SegmentRule>;
+
+constexpr bool same_cut(const Cut& a, const Cut& b) {
+  if (a.size() != b.size()) return false;
+  for (int s = 0; s < a.size(); ++s) {
+    if (a[s].rule != b[s].rule || a[s].unit != b[s].unit || a[s].extent != b[s].extent ||
+        a[s].sums.size() != b[s].sums.size())
+      return false;
+    for (int i = 0; i < a[s].sums.size(); ++i)
+      if (a[s].sums[i] != b[s].sums[i]) return false;
+  }
+  return true;
+}
+
+constexpr bool is_plain(const Cut& cut) {
+  return cut.size() == 1 && cut[0].rule == Rule::chunks && cut[0].extent == SegmentRule::whole;
+}
+
+constexpr bool may_repeat(const Cut& cut) {
+  for (const SegmentRule& segment : cut)
+    if (segment.rule == Rule::repeated) return true;
+  return false;
+}
+
+/// What a coordinate gets of a segment: `main` and then `rest`, either perhaps empty. The same goes to `holders`
+/// neighbouring coordinates, from `first_holder` on.
+struct Share {
+  Run main = {};
+  Run rest = {};
+  int first_holder = 0;
+  int holders = 1;
+
+  constexpr Index size() const { return main.size() + rest.size(); }
+};
+
+/// PyTorch's rule: every part has the rounded-up size, as long as anything is left.
+constexpr Run chunk(Index extent, Index parts, Index part) {
+  const Index step = ceil_div(extent, parts);
+  const Index start = lesser(extent, step * part);
+  return interval(start, lesser(step, extent - start));
+}
+
+/// Units [first, end) of an extent whose last unit may be short.
+constexpr Run units_between(Index extent, Index unit, Index first, Index end) {
+  const Index start = lesser(extent, saturated_product(first, unit));
+  return interval(start, lesser(extent, saturated_product(end, unit)) - start);
+}
+
+[[gnu::noinline]] constexpr Share share_of(const SegmentRule& segment, Index extent, int n, int coordinate) {
+  const Index unit = segment.unit;
+  const Index c = coordinate;
+  Share share{{}, {}, coordinate, 1};
+  if (n == 1 || extent == 0) {
+    share.main = interval(0, extent);
+    return share;
+  }
+  switch (segment.rule) {
+    case Rule::chunks: share.main = chunk(extent, n, c); break;
+    case Rule::units:
+    case Rule::repeated: {
+      const Index units = ceil_div(extent, unit);
+      if (segment.rule == Rule::repeated && units < n) {
+        const Index mine = c * units / n;
+        share.main = units_between(extent, unit, mine, mine + 1);
+        share.first_holder = static_cast<int>(ceil_div(mine * n, units));
+        share.holders = static_cast<int>(ceil_div((mine + 1) * n, units)) - share.first_holder;
+      } else {
+        const Index first = c * (units / n) + lesser(c, units % n);
+        share.main = units_between(extent, unit, first, first + units / n + (c < units % n ? 1 : 0));
+      }
+      break;
+    }
+    case Rule::sizes:
+    case Rule::weights: {
+      Index start = segment.sums[coordinate];
+      Index end = segment.sums[coordinate + 1];
+      if (segment.rule == Rule::weights) {
+        start = fraction(extent, start, segment.sums.back());
+        end = fraction(extent, end, segment.sums.back());
+      }
+      share.main = interval(start, end - start);
+      break;
+    }
+    case Rule::cyclic: {
+      const Index blocks = extent / unit;
+      const Index mine = blocks / n + (c < blocks % n ? 1 : 0);
+      if (mine > 0) share.main = periodic(c * unit, unit, saturated_product(unit, n), mine);
+      if (blocks % n == c) share.rest = interval(blocks * unit, extent % unit);
+      break;
+    }
+    case Rule::strided: {
+      const Index piece = ceil_div(extent, unit);
+      const Index full = extent / piece;
+      const Run in_full = chunk(piece, n, c);
+      share.main = periodic(in_full.start, in_full.length, piece, full);
+      share.rest = chunk(extent % piece, n, c);
+      share.rest.start += full * piece;
+      break;
+    }
+  }
+  return share;
+}
+
+constexpr Index share_size(const Cut& cut, Index extent, int n, int coordinate) {
+  Index total = 0;
+  for (const SegmentRule& segment : cut) total += share_of(segment, segment.extent_within(extent), n, coordinate).size();
+  return total;
+}
+
+/// No coordinate gets more than this of `extent`, or of any smaller one.
+constexpr Index share_bound(const Cut& cut, Index extent, int n) {
+  Index total = 0;
+  for (const SegmentRule& segment : cut) {
+    const Index length = segment.extent_within(extent);
+    Index most = 0;
+    if (segment.sums.empty()) {
+      most = saturated_product(segment.unit, ceil_div(ceil_div(length, segment.unit), n));
+    } else {
+      for (int c = 0; c < n; ++c) most = greater(most, segment.sums[c + 1] - segment.sums[c]);
+      if (segment.rule == Rule::weights) most = fraction(length, most, segment.sums.back()) + 1;
+    }
+    total += lesser(most, length);
+  }
+  return total;
+}
+
+/// Refuses a cut whose stated values do not fit `extent` on `n` ranks.
+constexpr void check_cut(const Cut& cut, Index extent, int n, int dim, int axis) {
+  Index covered = 0;
+  for (const SegmentRule& segment : cut) {
+    const Index length = segment.extent_within(extent);
+    covered = lesser(covered, max_elements - 1) + lesser(length, max_elements);
+    if (segment.rule != Rule::sizes && segment.rule != Rule::weights) continue;
+    if (segment.sums.size() != n + 1)
+      fail<ShapeError>({"the cut of dimension ", dim, " states ", segment.sums.size() - 1, " sizes or weights, but mesh axis ",
+                        axis, " has ", n, " ranks. State one for each."});
+    if (segment.rule == Rule::sizes && segment.sums.back() != length)
+      fail<ShapeError>({"the sizes stated for dimension ", dim, " add up to ", segment.sums.back(), ", but mesh axis ", axis,
+                        " has ", length, " indices to cut. Make them add up, or use Weights."});
+  }
+  if (cut[0].extent != SegmentRule::whole && covered != extent)
+    fail<ShapeError>({"the segments of dimension ", dim, " add up to ", covered, ", but mesh axis ", axis, " has ", extent,
+                      " indices to cut. Make them add up."});
+}
+
+constexpr SegmentRule unit_rule(Rule rule, Index unit) {
+  if (unit < 1) fail<ShapeError>({"a cut's unit, block or number of pieces must be 1 or more, not ", unit, "."});
+  return {rule, unit};
+}
+
+constexpr SegmentRule stated_rule(Rule rule, std::span<const Index> values) {
+  SegmentRule segment{rule};
+  const Index limit = rule == Rule::weights ? INT32_MAX : max_elements;
+  segment.sums.push_back(0);
+  for (const Index value : values) {
+    if (value < 0) fail<ShapeError>({"a cut's sizes or weights must be 0 or more, not ", value, "."});
+    if (value > limit - segment.sums.back()) fail<LimitError>({"a cut's sizes or weights add up to more than ", limit, "."});
+    segment.sums.push_back(segment.sums.back() + value);
+  }
+  if (rule == Rule::weights && segment.sums.back() == 0) fail<ShapeError>({"a cut needs at least one weight above 0."});
+  return segment;
+}
+
+constexpr Cut single(SegmentRule segment) {
+  Cut cut;
+  cut.push_back(std::move(segment));
+  return cut;
+}
+
+}  // namespace shardwright::detail

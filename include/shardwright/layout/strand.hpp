@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: MIT
+// The reverse question to a holding's: given indices of one dimension, which ranks hold them.
+#pragma once
+
+#include "shardwright/layout/holding.hpp"
+
+namespace shardwright::detail {
+
+struct Holder {
+  int offset = 0;  ///< on the axes that cut the dimension
+  Holding holding;
+};
+
+/// Indices of one dimension that all have the same holders. A cell is a product of strands, one per dimension.
+/// A strand has several holders only under a repeated cut.
+struct Strand {
+  Runs runs;
+  List<Holder> holders;
+
+  constexpr const Holder* find(int offset) const {
+    for (const Holder& holder : holders)
+      if (holder.offset == offset) return &holder;
+    return nullptr;
+  }
+};
+
+/// Walks down the cuts of one dimension. Strands come whole and in an order that does not depend on the window,
+/// so any two ranks see the strands that concern them both alike.
+class StrandFinder {
+ public:
+  constexpr StrandFinder(const Layout& layout, int dim, const Run& window, Arena* arena)
+      : layout_(layout), cuts_(layout.chain(dim)), window_(window), arena_(arena) {}
+
+  /// At least the strands that reach into the window.
+  constexpr List<Strand> find(Index extent) const {
+    List<Strand> found(arena_);
+    if (window_.length == 0) return found;
+    Runs all(arena_);
+    all.push_back(interval(0, extent));
+    descend(0, Holding::whole(extent, arena_), std::move(all), 0, found);
+    return found;
+  }
+
+  /// Those of them that `rank` holds.
+  constexpr List<Strand> find_held_by(Index extent, int rank) const {
+    List<Strand> held(arena_);
+    for (Strand& strand : find(extent))
+      if (strand.find(layout_.grid.offset(rank, cuts_.all)) != nullptr) held.push_back(std::move(strand));
+    return held;
+  }
+
+ private:
+  /// Appends the strands of `within`, a part of `held`, which the ranks at `offset` hold after `level` cuts.
+  constexpr void descend(int level, Holding held, Runs within, int offset, List<Strand>& out) const {
+    if (level == cuts_.levels) {
+      out.push_back({std::move(within), List<Holder>(arena_)}).holders.push_back({offset, std::move(held)});
+      return;
+    }
+    const int n = layout_.grid.extent[cuts_.axis[level]];
+    const Index low = held.count_below(window_.start);
+    const Index high = held.count_below(window_.end());
+    Index base = 0;
+    for (const SegmentRule& segment : layout_.on[cuts_.axis[level]].cut) {
+      const Index length = segment.extent_within(held.extent);
+      for (int c = first_reaching(segment, length, n, low - base); c < n;) {
+        const Share share = share_of(segment, length, n, c);
+        if (!segment.is_periodic() && base + share.main.start >= high) break;
+        if (share.size() > 0) visit(level, held, within, offset, share, base, out);
+        c += share.holders;
+      }
+      base += length;
+    }
+  }
+
+  /// The first coordinate whose share may end after `low`.
+  static constexpr int first_reaching(const SegmentRule& segment, Index length, int n, Index low) {
+    int first = 0;
+    for (int last = n; low > 0 && !segment.is_periodic() && first < last;) {
+      const int middle = (first + last) / 2;
+      if (share_of(segment, length, n, middle).main.end() > low) {
+        last = middle;
+      } else {
+        first = middle + 1;
+      }
+    }
+    return first;
+  }
+
+  constexpr void visit(int level, const Holding& held, const Runs& within, int offset, const Share& share, Index base,
+                       List<Strand>& out) const {
+    Runs part(arena_);
+    Holding shared(arena_);
+    shared.append(held, share.main, base);
+    shared.append(held, share.rest, base);
+    for (const Run& run : within)
+      for (const HeldRun& other : shared.runs) intersect(run, other.global, part);
+    if (part.empty()) return;
+
+    const int axis = cuts_.axis[level];
+    const Cut& cut = layout_.on[axis].cut;
+    const int stride = layout_.grid.stride[axis];
+    if (cut.size() == 1 && share.holders == 1)
+      return descend(level + 1, std::move(shared), std::move(part), offset + share.first_holder * stride, out);
+
+    // Later axes may cut each holder's copy differently, so a strand is what all their cuts keep together.
+    List<Strand> common(arena_);
+    for (int c = share.first_holder; c < share.first_holder + share.holders; ++c) {
+      List<Strand> own(arena_);
+      descend(level + 1, held.cut_by(cut, layout_.grid.extent[axis], c), part, offset + c * stride, own);
+      if (c == share.first_holder) {
+        common = std::move(own);
+      } else {
+        refine(common, own);
+      }
+    }
+    for (Strand& strand : common) out.push_back(std::move(strand));
+  }
+
+  constexpr void refine(List<Strand>& strands, const List<Strand>& others) const {
+    List<Strand> finer(arena_);
+    for (Strand& strand : strands) {
+      for (const Strand& other : others) {
+        Runs shared = intersection(strand.runs, other.runs);
+        if (shared.empty()) continue;
+        Strand& both = finer.push_back({std::move(shared), {}});
+        if (&other == &others.back()) {
+          both.holders = std::move(strand.holders);
+        } else {
+          both.holders = strand.holders;
+        }
+        for (const Holder& holder : other.holders) both.holders.push_back(holder);
+      }
+    }
+    strands = std::move(finer);
+  }
+
+  const Layout& layout_;
+  Chain cuts_;
+  Run window_;
+  Arena* arena_;
+};
+
+}  // namespace shardwright::detail

@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: MIT
+// Finding the rank whose tensor is not like the others'.
+#pragma once
+
+#include <vector>
+
+#include "shardwright/ops/collectives.hpp"
+#include "shardwright/ops/tensor.hpp"
+
+namespace shardwright {
+namespace detail {
+
+struct TensorMeta {
+  Index family = 0;
+  Index bytes = 0;
+  Index dims = 0;
+  Index compares_layout = 0;
+  Index extents[max_dims] = {};
+  Index strides[max_dims] = {};
+
+  std::string type() const { return to_text(ElementType{static_cast<Family>(family), bytes}); }
+  Dims as_dims(const Index (&values)[max_dims]) const {
+    Dims all{static_cast<int>(dims)};
+    for (int dim = 0; dim < all.count; ++dim) all[dim] = values[dim];
+    return all;
+  }
+};
+
+/// Holds each rank against the commonest description, so that it is the odd one that is named.
+inline void compare_metas(const std::vector<TensorMeta>& metas) {
+  bool compares_layout = false;
+  for (const TensorMeta& meta : metas) compares_layout = compares_layout || meta.compares_layout != 0;
+  const auto describe = [&](const TensorMeta& meta, int aspect) {
+    if (aspect == 0) return text({"element type ", meta.type()});
+    return aspect == 1 ? text({"shape ", meta.as_dims(meta.extents)}) : text({"strides ", meta.as_dims(meta.strides)});
+  };
+  for (int aspect = 0; aspect < (compares_layout ? 3 : 1); ++aspect) {
+    std::size_t common = 0;  // the majority's, if there is one
+    int lead = 0;
+    for (std::size_t rank = 0; rank < metas.size(); ++rank) {
+      if (lead == 0) common = rank;
+      lead += describe(metas[rank], aspect) == describe(metas[common], aspect) ? 1 : -1;
+    }
+    for (std::size_t rank = 0; rank < metas.size(); ++rank)
+      if (describe(metas[rank], aspect) != describe(metas[common], aspect))
+        fail<MismatchError>({"check_tensor_meta: rank ", rank, " has ", describe(metas[rank], aspect), ", but rank ", common, " has ",
+                             describe(metas[common], aspect), "."});
+  }
+}
+
+}  // namespace detail
+
+/// Compares element types across the mesh, and if asked shapes and strides. Collective, and it waits on the host.
+/// @throws MismatchError on every rank, naming a rank that differs and how. The mesh stays usable.
+template <class Device, class T, int Dims>
+void check_tensor_meta(const Device& mesh, View<T, Dims> tensor, bool check_shape_stride = false) {
+  using detail::TensorMeta;
+  TensorMeta own{static_cast<std::int64_t>(detail::element_type<T>.family), sizeof(T), Dims, check_shape_stride ? 1 : 0};
+  for (int dim = 0; dim < Dims; ++dim) {
+    own.extents[dim] = tensor.extent(dim);
+    own.strides[dim] = tensor.stride(dim);
+  }
+  constexpr std::int64_t bytes = sizeof(TensorMeta);
+  LocalTensor<std::byte, 2, Device> table(mesh, {mesh.size(), bytes});
+  const auto row = table.local().slice(0, mesh.rank(), 1);
+  mesh.backend().upload(row.data(), reinterpret_cast<const std::byte*>(&own), bytes);
+  detail::Pattern pattern = detail::all_gather_pattern(0);
+  pattern.name = "check_tensor_meta";
+  detail::run_pattern(mesh, pattern, detail::dims_of(table.local()), row, table.local());
+  std::vector<TensorMeta> metas(static_cast<std::size_t>(mesh.size()));
+  mesh.backend().download(reinterpret_cast<std::byte*>(metas.data()), table.local().data(), table.local().size());
+  detail::compare_metas(metas);
+}
+
+}  // namespace shardwright

@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: MIT
+// A redistribution as a plain value, and what follows from its placements alone.
+#pragma once
+
+#include "shardwright/layout/layout.hpp"
+
+namespace shardwright::detail {
+
+struct Move {
+  Layout from;
+  Layout to;
+  bool floats = true;  ///< elements can be divided into equal terms; only Stepwise asks
+
+  constexpr const Grid& grid() const { return from.grid; }
+
+  constexpr void check(const Dims& shape) const {
+    check_layout(from, shape);
+    check_layout(to, shape);
+  }
+};
+
+constexpr bool keeps_terms(const Role& from, const Role& to) {
+  return from.kind == Kind::partial && to.kind == Kind::partial && from.op == to.op;
+}
+constexpr bool reduces_terms(const Role& from, const Role& to) {
+  return from.kind == Kind::partial && !keeps_terms(from, to);
+}
+constexpr bool makes_terms(const Role& from, const Role& to) {
+  return to.kind == Kind::partial && !keeps_terms(from, to);
+}
+
+/// The arithmetic between two lists of roles. `splits_sums`: a new Partial sum is made by division.
+constexpr Needs needs_between(const auto& from, const auto& to, bool splits_sums) {
+  Needs needs;
+  for (int axis = 0; axis < max_axes; ++axis) {
+    if (reduces_terms(from[axis], to[axis])) {
+      needs.fold = folding_op(from[axis].op);
+      needs.averages = needs.averages || from[axis].op == Op::avg;
+    }
+    if (makes_terms(from[axis], to[axis])) {
+      needs.splits = needs.splits || (splits_sums && to[axis].op == Op::sum);
+      needs.ones = needs.ones || to[axis].op == Op::product;
+    }
+  }
+  return needs;
+}
+
+/// Enough memory to plan and bind `move` for any shape up to `largest`. It is generous, since pages that are
+/// never touched cost nothing, and capped: past the cap an Arena grows instead.
+inline std::size_t planning_bytes(const Move& move, const Dims& largest) {
+  struct Side {
+    double parts = 1;   // holdings along the dimension
+    double runs = 1;    // in one holding
+    double period = 0;  // of its pattern of runs, if it has one
+    Index stride = 0;   // the same, if a single cyclic cut makes the pattern
+  };
+  const auto measure = [&](const Layout& layout, int dim) {
+    Side side;
+    const Chain cuts = layout.chain(dim);
+    for (int level = 0; level < cuts.levels; ++level) {
+      const int n = layout.grid.extent[cuts.axis[level]];
+      const Cut& cut = layout.on[cuts.axis[level]].cut;
+      side.parts *= n;
+      side.runs *= cut.size() * (may_repeat(cut) && level + 1 < cuts.levels ? 2.0 * n : 1.0);
+      for (const SegmentRule& segment : cut) {
+        if (!segment.is_periodic()) continue;
+        const double period = static_cast<double>(segment.unit) * n;
+        side.runs *= 4 * (side.period == 0 ? 1 : side.period + period);
+        side.stride = side.period == 0 && segment.rule == Rule::cyclic ? saturated_product(segment.unit, n) : 0;
+        side.period = side.period == 0 ? period : side.period * period;
+      }
+    }
+    return side;
+  };
+  const auto at_most = [](double value, Index limit) {
+    return value < static_cast<double>(limit) ? value : static_cast<double>(limit);
+  };
+
+  double received = 1;
+  double sent = 1;
+  double strands = 0;
+  double copies = move.grid().size;
+  for (int dim = 0; dim < largest.count; ++dim) {
+    const Side from = measure(move.from, dim);
+    const Side to = measure(move.to, dim);
+    const double shared = from.stride > 0 && to.stride > 0 ? static_cast<double>(gcd(from.stride, to.stride)) : 1;
+    const double crossings = from.period > 0 && to.period > 0 ? (from.period + to.period) / shared : 1;
+    const double runs = from.runs * to.runs * crossings;
+    received *= at_most(from.parts * runs, greater(largest[dim], 1));
+    sent *= at_most(to.parts * runs, greater(largest[dim], 1));
+    strands += (from.parts + to.parts) * at_most(runs, greater(largest[dim], 1));
+    if (!move.to.repeats(move.to.chain(dim))) copies /= to.parts;
+  }
+  const double terms = move.grid().count(move.from.axes_of(Kind::partial));
+  double line_ranks = 0;
+  for (int axis = 0; axis < move.grid().axes; ++axis) line_ranks += move.grid().extent[axis];
+  const double entries = received * (terms + 2 * copies) + sent * copies + 8 * (strands + line_ranks + move.grid().size);
+  return static_cast<std::size_t>(at_most(16384 + entries * (1024 + 512 * largest.count), Index{256} << 20));
+}
+
+}  // namespace shardwright::detail

@@ -1,0 +1,14 @@
+// SPDX-License-Identifier: MIT
+// Shardwright: moves sharded tensors between the ranks of a device mesh. This header needs only the standard library.
+#pragma once
+
+#include "shardwright/backend/threads/launch.hpp"
+#include "shardwright/layout/local.hpp"
+#include "shardwright/ops/barrier.hpp"
+#include "shardwright/ops/collectives.hpp"
+#include "shardwright/ops/pad.hpp"
+#include "shardwright/ops/redistribute.hpp"
+#include "shardwright/ops/row_exchange.hpp"
+#include "shardwright/ops/tensor_meta.hpp"
+#include "shardwright/ops/token_split.hpp"
+#include "shardwright/plan/cost.hpp"
