@@ -19,6 +19,11 @@ constexpr void check_shape(const Dims& shape, Index element_bytes = 1) {
                       "-byte elements is too large for 64-bit offsets: the limit is 2^62 bytes."});
 }
 
+constexpr Index tensor_bytes(const Dims& shape, Index element_bytes) {
+  check_shape(shape, element_bytes);
+  return shape.product() * element_bytes;
+}
+
 }  // namespace detail
 
 /// A tensor's extents, each a constant or `dyn`. `Shape<dyn, 8>{5}` and `Shape<dyn, 8>{5, 8}` are the same,

@@ -16,8 +16,7 @@ class LocalTensor {
   /// Not collective.
   LocalTensor(const Device& mesh, const DynShape<Dims>& shape, bool zeroed = true) {
     static_assert(detail::is_element<T>());
-    detail::check_shape(detail::dims_of(shape), sizeof(T));
-    memory_ = mesh.backend().allocate(shape.size() * static_cast<std::int64_t>(sizeof(T)), alignof(T), zeroed);
+    memory_ = mesh.backend().allocate(detail::tensor_bytes(detail::dims_of(shape), sizeof(T)), alignof(T), zeroed);
     view_ = {reinterpret_cast<T*>(memory_.data()), shape};
   }
 

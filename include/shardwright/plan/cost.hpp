@@ -70,8 +70,7 @@ constexpr double ring_cost(double gib, const MeshTopoInfo& topology, int axis, i
 /// The bytes of a whole tensor.
 template <class T, std::int64_t... E>
 constexpr std::int64_t spec_to_bytes(const Shape<E...>& shape) {
-  detail::check_shape(detail::dims_of(shape), sizeof(T));
-  return shape.size() * static_cast<std::int64_t>(sizeof(T));
+  return detail::tensor_bytes(detail::dims_of(shape), sizeof(T));
 }
 
 /// `gib` is the size of the full buffer: an all-gather's output, a reduction's input.

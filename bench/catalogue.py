@@ -1,0 +1,87 @@
+"""The workloads, the targets that are set on them, and the table of results."""
+
+import re
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+
+Row = dict[str, float]  # microseconds, by contender
+Times = dict[str, Row]
+
+SIZES = ("4KiB", "1MiB", "64MiB")
+ON_TWO = ("S0-R", "S1-R", "S0-S1", "P-R", "P-S0", "P-S1", "S0-S1.uneven", "S0-S1.narrow")
+ON_FOUR = ("S0S1-S1S0", "S0S0-RS1", "PS0-S1R")
+CUTS = ("fused", "units", "cyclic64")
+PEERS = ("mpi", "torch", "jax")
+
+WORKLOADS = [
+    *(f"redist/2/{move}/{size}" for size in SIZES for move in ON_TWO),
+    *(f"redist/2x2/{move}/{size}" for size in SIZES for move in ON_FOUR),
+    "transpose/2/S0-S1/64MiB",
+    *(f"cut/2/{move}.{cut}/64MiB" for cut in CUTS for move in ("S0-R", "S1-R", "S1-S0", "S0-S1")),
+    *(f"pad/1/dim{dim}/64MiB" for dim in (0, 1)),
+    *(f"plan/{move}" for move in ("4096/S0-S1", "4096/S0-R", "4096/P-R", "64x64/PS0-RR", "16x16x16/S0S1R-S1RS0")),
+    *(f"compile/{compiler}/first_program" for compiler in ("g++", "clang++-19")),
+]
+
+
+def has_peers(name: str) -> bool:
+    return name.startswith(("redist/", "transpose/"))
+
+
+def ranks(name: str) -> int:
+    return 4 if "/2x2/" in name else 2
+
+
+def speed_up(row: Row) -> float | None:
+    peers = [row[peer] for peer in PEERS if peer in row]
+    return min(peers) / row["threads"] if peers else None
+
+
+def time_over(other: str) -> Callable[[Row], float | None]:
+    return lambda row: row["threads"] / row[other] if other in row else None
+
+
+@dataclass(frozen=True)
+class Target:
+    pattern: str
+    meaning: str
+    figure: Callable[[Row], float | None]
+    combine: Callable[[list[float]], float]
+    goal: str
+
+
+MEAN = statistics.geometric_mean
+FASTER = "times the fastest peer's speed"
+TARGETS = [
+    Target("redist/2/.*/4KiB", FASTER, speed_up, MEAN, "1.3 or more"),
+    Target("redist/2/.*/1MiB", FASTER, speed_up, MEAN, "1.8 or more"),
+    Target("redist/2/.*/64MiB", FASTER, speed_up, MEAN, "1.8 or more"),
+    Target("redist/2/.*/64MiB", "of memcpy's time", time_over("memcpy"), MEAN, "1.15 or less"),
+    Target("redist/2x2/", FASTER, speed_up, MEAN, "1.5 or more"),
+    Target("transpose/", FASTER, speed_up, MEAN, "above 1"),
+    Target("cut/", "of plain Shard's time, at worst", time_over("plain"), max, "1.2 or less"),
+    Target("pad/", "of memcpy's time, at worst", time_over("memcpy"), max, "1.2 or less"),
+    Target("plan/", "ms, at worst", lambda row: row["threads"] / 1e3, max, "under 5"),
+    Target("compile/", "s, at worst", lambda row: row["threads"] / 1e6, max, "under 8"),
+]
+
+
+def print_table(times: Times) -> None:
+    def cell(value: float | None) -> str:
+        return f"{'-':>12}" if value is None else f"{value:12.2f}"
+
+    contenders = ("threads", "memcpy", "plain", *PEERS)
+    print(f"{'median, in microseconds':36}" + "".join(f"{name:>12}" for name in (*contenders, "peer/ours", "ours/limit")))
+    for name, row in times.items():
+        over_limit = time_over("plain" if "plain" in row else "memcpy")(row)
+        print(f"{name:36}" + "".join(map(cell, (*map(row.get, contenders), speed_up(row), over_limit))))
+    print()
+    for target in TARGETS:
+        figures = [target.figure(row) for name, row in times.items() if re.match(target.pattern, name)]
+        if measured := [figure for figure in figures if figure is not None]:
+            total = sum(1 for name in WORKLOADS if re.match(target.pattern, name))
+            print(
+                f"{target.pattern:20}{target.combine(measured):7.2f} {target.meaning} "
+                f"({len(measured)} of {total} workloads; target: {target.goal})"
+            )

@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: MIT
+// The timing method that every C++ contender shares. docs/benchmarks.md describes it.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace bench {
+
+/// Comparable between the processes of one machine.
+inline double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+
+/// Page-aligned floats, already faulted in.
+class Buffer {
+ public:
+  explicit Buffer(long count)
+      : bytes_(static_cast<std::size_t>(count) * sizeof(float)),
+        data_(static_cast<float*>(std::aligned_alloc(4096, (bytes_ / 4096 + 1) * 4096)), std::free) {
+    spoil();
+  }
+
+  float* data() const { return data_.get(); }
+  std::size_t bytes() const { return bytes_; }
+  void spoil() const { std::memset(data(), 0xff, bytes_); }
+
+  /// Writes every cache line without changing it, as if the owner had just produced the buffer.
+  void rewrite() const {
+    auto* bytes = reinterpret_cast<volatile char*>(data());
+    for (std::size_t i = 0; i < bytes_; i += 64) bytes[i] = bytes[i];
+  }
+
+ private:
+  std::size_t bytes_;
+  std::unique_ptr<float, void (*)(void*)> data_;
+};
+
+/// One way of doing a workload. A contender's time is that of its best variant.
+struct Variant {
+  std::string contender;
+  std::string name;
+  const Buffer* in;
+  const Buffer* out;
+  std::function<void()> run;
+  std::function<bool()> is_right;
+};
+
+inline void report(const std::string& workload, const std::string& contender, const std::string& variant, std::vector<double> seconds) {
+  std::ranges::sort(seconds);
+  std::printf(R"({"workload": "%s", "contender": "%s", "variant": "%s", "median_us": %.3f})" "\n", workload.c_str(), contender.c_str(),
+              variant.c_str(), seconds[seconds.size() / 2] * 1e6);
+  std::fflush(stdout);
+}
+
+/// One repetition: rewrite the buffers off the clock, a barrier, and one call. It lasts as long as the slowest rank's
+/// call; with more than 2 ranks, which may share cores, from the first start to the last end.
+/// A Team has `rank`, `size`, `barrier()` and `max(values, count)`.
+template <class Team>
+double time_once(Team& team, const Variant& variant) {
+  variant.out->rewrite();
+  variant.in->rewrite();
+  team.barrier();
+  const double start = now();
+  variant.run();
+  const double end = now();
+  double times[] = {end - start, end, -start};
+  team.max(times, 3);
+  return team.size <= 2 ? times[0] : times[1] + times[2];
+}
+
+/// Checks every variant's result, and then lets them take turns.
+template <class Team>
+void measure(Team& team, const std::string& workload, const std::vector<Variant>& variants) {
+  for (const Variant& variant : variants) {
+    variant.out->spoil();
+    time_once(team, variant);
+    if (variant.is_right()) continue;
+    std::fprintf(stderr, "wrong result: %s, %s, %s\n", workload.c_str(), variant.contender.c_str(), variant.name.c_str());
+    std::abort();
+  }
+  constexpr int turns = 3;
+  constexpr double seconds_a_turn = 0.01;
+  std::vector<std::vector<double>> times(variants.size());
+  for (int turn = 0; turn < turns; ++turn) {
+    for (std::size_t i = 0; i < variants.size(); ++i) {
+      double spent = 0;
+      for (int repetition = 0; repetition < 300 && (repetition < 3 || spent < seconds_a_turn); ++repetition)
+        spent += times[i].emplace_back(time_once(team, variants[i]));
+    }
+  }
+  for (std::size_t i = 0; team.rank == 0 && i < variants.size(); ++i) report(workload, variants[i].contender, variants[i].name, times[i]);
+}
+
+}  // namespace bench

@@ -1,0 +1,134 @@
+"""Times Shardwright, its peers and memcpy in turns, and prints ratios. Start it through tools/bench."""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import catalogue
+
+ROOT = Path(__file__).resolve().parent.parent
+
+# Without this, page faults slow the Python peers 2 to 15 times.
+KEEP_FREED_MEMORY = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184:glibc.malloc.arena_max=1"
+PEER_ENVIRONMENT = {"GLIBC_TUNABLES": KEEP_FREED_MEMORY, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+
+Samples = dict[tuple[str, str, str], list[float]]  # by workload, contender and variant
+
+
+@dataclass(frozen=True)
+class Turn:
+    command: list[str]
+    environment: dict[str, str]
+    setting: str = ""
+
+
+def mpi_turns(program: Path, ranks: int, names: list[str]) -> Iterator[Turn]:
+    """Open MPI with and without its single-copy path; either can be the faster."""
+    crowded = ranks > len(os.sched_getaffinity(0))
+    placement = "--oversubscribe --bind-to none --mca mpi_yield_when_idle 1" if crowded else "--bind-to core"
+    transport = "--allow-run-as-root --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo"
+    for setting in ("", "--mca btl_vader_single_copy_mechanism none"):
+        options = f"-n {ranks} {transport} {placement} {setting}".split()
+        yield Turn([shutil.which("mpirun.openmpi") or "mpirun", *options, str(program), *names], {}, setting)
+
+
+def turns(names: list[str], build: Path, python: str | None) -> Iterator[Turn]:
+    """One pass. The latency between cores drifts over seconds, so the C++ contenders alternate closely."""
+    groups = defaultdict(list)
+    for name in names:
+        if not name.startswith("compile"):
+            groups[name.split("/")[0], catalogue.ranks(name), name.split("/")[-1]].append(name)
+    for group in groups.values():
+        yield Turn([str(build / "bench/threads_bench"), *group], {})
+        if catalogue.has_peers(group[0]) and (build / "bench/mpi_peer").exists():
+            yield from mpi_turns(build / "bench/mpi_peer", catalogue.ranks(group[0]), group)
+    for ranks in (2, 4):
+        chosen = [name for name in names if catalogue.has_peers(name) and catalogue.ranks(name) == ranks]
+        for script in ("torch_peer.py", "jax_peer.py"):
+            if chosen and python:
+                yield Turn([python, str(ROOT / "bench" / script), str(ranks), *chosen], PEER_ENVIRONMENT)
+
+
+def take(turn: Turn, samples: Samples) -> None:
+    environment = {**os.environ, **turn.environment}
+    done = subprocess.run(turn.command, env=environment, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        raise SystemExit(f"bench: {' '.join(turn.command)} failed:\n{done.stderr}")
+    for line in done.stdout.splitlines():
+        if line.startswith("{"):
+            row = json.loads(line)
+            samples[row["workload"], row["contender"], row["variant"] + turn.setting].append(row["median_us"])
+
+
+def time_compile(name: str, build: Path, samples: Samples) -> None:
+    compiler = name.split("/")[1]
+    if shutil.which(compiler) is None:
+        print(f"skipped {name}: {compiler} is not installed", file=sys.stderr)
+        return
+    command = [compiler, "-std=c++20", "-O2", "-pthread", "-Iinclude", "examples/first_program.cpp"]
+    start = time.perf_counter()
+    subprocess.run([*command, "-o", str(build / "timed")], cwd=ROOT, env={**os.environ, "CCACHE_DISABLE": "1"}, check=True)
+    samples[name, "threads", ""].append((time.perf_counter() - start) * 1e6)
+    subprocess.run([build / "timed"], check=True)
+
+
+def best_variants(samples: Samples) -> catalogue.Times:
+    times: catalogue.Times = defaultdict(dict)
+    for (workload, contender, _), passes in samples.items():
+        median = statistics.median(passes)
+        times[workload][contender] = min(median, times[workload].get(contender, median))
+    return times
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__.split(".")[0])
+    parser.add_argument("regex", nargs="?", default="", help="run the workloads whose name it matches")
+    parser.add_argument("--json", action="store_true", help="print one line per workload and contender")
+    parser.add_argument("--passes", type=int, default=3, help="how often each contender has a turn")
+    parser.add_argument("--portable", action="store_true", help="build without -march=native")
+    parser.add_argument("--no-python", action="store_true", help="skip PyTorch and JAX")
+    arguments = parser.parse_args()
+    try:
+        names = [name for name in catalogue.WORKLOADS if re.search(arguments.regex, name)]
+    except re.error as error:
+        parser.error(f"{arguments.regex!r} is not a regular expression: {error}")
+    if not names or arguments.passes < 1:
+        parser.error(f"nothing to run. The workloads are: {' '.join(catalogue.WORKLOADS)}")
+
+    with_peers = any(catalogue.has_peers(name) for name in names)
+    wishes = [str(int(flag)) for flag in (arguments.portable, with_peers, with_peers and not arguments.no_python)]
+    ready = subprocess.run([ROOT / "bench/prepare", *wishes], stdout=subprocess.PIPE, text=True, check=False)
+    if ready.returncode != 0:
+        raise SystemExit(ready.returncode)
+    folder, *python = ready.stdout.splitlines()
+
+    samples: Samples = defaultdict(list)
+    for number in range(arguments.passes):
+        print(f"pass {number + 1} of {arguments.passes}", file=sys.stderr)
+        for turn in turns(names, Path(folder), python[0] if python else None):
+            take(turn, samples)
+        for name in names:
+            if name.startswith("compile"):
+                time_compile(name, Path(folder), samples)
+
+    times = best_variants(samples)
+    if not arguments.json:
+        catalogue.print_table({name: times[name] for name in names if name in times})
+        return
+    for name in names:
+        for contender, median in times.get(name, {}).items():
+            print(json.dumps({"workload": name, "contender": contender, "median_us": round(median, 3)}))
+
+
+if __name__ == "__main__":
+    main()

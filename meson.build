@@ -1,0 +1,28 @@
+project(
+  'shardwright',
+  'cpp',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=1.12',
+  default_options: ['cpp_std=c++20', 'optimization=2', 'debug=false', 'warning_level=3'],
+)
+
+shardwright_dep = declare_dependency(
+  include_directories: 'include',
+  dependencies: dependency('threads'),
+)
+meson.override_dependency('shardwright', shardwright_dep)
+
+if get_option('developer').disable_auto_if(meson.is_subproject()).allowed()
+  # Partial aggregate initialisers are how this code base says "the rest is default".
+  warnings = ['-Wconversion', '-Wshadow', '-Wno-missing-field-initializers']
+  own_dep = declare_dependency(
+    dependencies: shardwright_dep,
+    compile_args: meson.get_compiler('cpp').get_supported_arguments(warnings),
+  )
+  json_dep = dependency('nlohmann_json', include_type: 'system')
+
+  subdir('examples')
+  subdir('tests')
+  subdir('bench')
+endif

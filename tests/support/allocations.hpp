@@ -1,0 +1,21 @@
+// SPDX-License-Identifier: MIT
+// Counts this thread's calls of operator new.
+#pragma once
+
+namespace testing {
+
+inline thread_local long allocations = 0;
+
+/// A test's back end stands for an engine whose own allocations are not the library's.
+class Uncounted {
+ public:
+  Uncounted() = default;
+  Uncounted(const Uncounted&) = delete;
+  Uncounted& operator=(const Uncounted&) = delete;
+  ~Uncounted() { allocations = before_; }
+
+ private:
+  long before_ = allocations;
+};
+
+}  // namespace testing

@@ -1,0 +1,256 @@
+// SPDX-License-Identifier: MIT
+// A back end on the staged executor, for tests. It does nothing until it is waited for, and moves only copies of
+// messages, so it shows up any op that touches a buffer itself or counts on work being done early.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <shardwright/backend/staged_executor.hpp>
+#include <shardwright/shardwright.hpp>
+
+#include "support/allocations.hpp"
+
+namespace testing::deferred {
+
+namespace sw = shardwright;
+using namespace sw::detail;
+using Members = std::vector<int>;
+
+struct Letter {
+  std::vector<std::byte> bytes = {};
+  // In a handshake:
+  long call = 0;
+  std::string signature = {};
+  Traffic traffic = {};
+};
+
+/// The mailboxes of one launch. Failures and departures are kept by a threads World.
+struct Post {
+  std::shared_ptr<threads::World> world;
+  std::mutex mutex;
+  std::condition_variable delivered;
+  std::map<std::tuple<Members, int, int>, std::deque<Letter>> boxes;
+};
+
+/// One rank's work, in the order in which it was given.
+struct Queue {
+  std::deque<std::function<void()>> work;
+  long given = 0;
+  std::map<Members, long> calls;
+  Traffic bytes_moved;
+
+  void run_until(long end) {
+    const Uncounted uncounted;
+    while (given - static_cast<long>(work.size()) < end) {
+      const auto next = std::move(work.front());
+      work.pop_front();
+      next();
+    }
+  }
+};
+
+class Backend {
+ public:
+  struct Stream {};
+  using Execution = StagedExecution<Backend>;
+  static constexpr bool stream_ordered = false;
+
+  /// Freeing it first finishes what may use it, as freeing device memory does.
+  class Memory {
+   public:
+    Memory() = default;
+    Memory(host::Memory memory, std::shared_ptr<Queue> queue) : memory_(std::move(memory)), queue_(std::move(queue)) {}
+    Memory(Memory&&) = default;
+    Memory& operator=(Memory&&) = default;
+    ~Memory() {
+      if (queue_ != nullptr && std::uncaught_exceptions() == 0) queue_->run_until(queue_->given);
+    }
+    std::byte* data() const { return memory_.data(); }
+
+   private:
+    host::Memory memory_;
+    std::shared_ptr<Queue> queue_;
+  };
+
+  class Completion;
+
+  Backend(std::shared_ptr<Post> post, int rank) : post_(std::move(post)), in_world_(rank), rank_(rank) {
+    for (int member = 0; member < post_->world->size(); ++member) members_.push_back(member);
+  }
+
+  int rank() const { return rank_; }
+  int size() const { return static_cast<int>(members_.size()); }
+  Traffic bytes_moved() const { return queue_->bytes_moved; }
+  long pending() const { return static_cast<long>(queue_->work.size()); }
+
+  Backend subset(std::span<const int> members, const sw::Options&) const {
+    Backend part = *this;
+    part.members_.clear();
+    for (const int member : members) {
+      if (member == rank_) part.rank_ = part.size();
+      part.members_.push_back(members_[static_cast<std::size_t>(member)]);
+    }
+    return part;
+  }
+
+  void check() const {
+    if (!post_->world->has_failed()) return;
+    queue_->work.clear();
+    ++post_->world->rank(in_world_).failures_raised;
+    post_->world->raise_failure();
+  }
+
+  void skip_call() const noexcept {
+    const Uncounted uncounted;
+    ++queue_->calls[members_];
+  }
+
+  Memory allocate(Index bytes, Index alignment, bool zeroed) const {
+    host::Memory memory(bytes, alignment, zeroed);
+    if (!zeroed && bytes > 0) std::memset(memory.data(), 0xcd, static_cast<std::size_t>(bytes));
+    return {std::move(memory), queue_};
+  }
+  void upload(std::byte* to, const std::byte* from, Index bytes) const {
+    queue_->run_until(queue_->given);
+    if (bytes > 0) std::memcpy(to, from, static_cast<std::size_t>(bytes));
+  }
+  void download(std::byte* to, const std::byte* from, Index bytes) const { upload(to, from, bytes); }
+  Stream default_stream() const { return {}; }
+
+  template <class A>
+  void launch(const Batch& batch, Stream) const {
+    const Uncounted uncounted;
+    const Job& last = batch.jobs.back();
+    defer([jobs = std::vector(batch.jobs.begin(), batch.jobs.end()),
+           operands = std::vector(batch.operands, batch.operands + last.first_operand + last.sources + last.targets)]() mutable {
+      host::Kernels<A>::run({jobs, operands.data()});
+    });
+  }
+
+  void agree(const Signature& signature, std::span<const Traffic> traffic, const sw::Options& options, Stream) const {
+    const Uncounted uncounted;
+    defer([self = unowned(), call = ++queue_->calls[members_], own = to_text(signature), timeout = options.timeout,
+           traffic = std::vector(traffic.begin(), traffic.end())] {
+      for (int peer = 0; peer < self.size(); ++peer) self.send(peer, {{}, call, own, traffic[static_cast<std::size_t>(peer)]});
+      for (int peer = 0; peer < self.size(); ++peer) {
+        const Letter theirs = self.receive(peer, timeout);
+        const Index expected = traffic[static_cast<std::size_t>(peer)].received;
+        if (theirs.call != call) self.fail(Failure::mismatch, text({"rank ", peer, " or rank ", self.rank_, " skipped a call."}));
+        if (theirs.signature != own) self.fail(Failure::mismatch, mismatch_text(self.rank_, own, peer, theirs.signature));
+        if (theirs.traffic.sent != expected)
+          self.fail(Failure::mismatch, count_mismatch_text(peer, theirs.traffic.sent, self.rank_, expected, "elements"));
+        const Index sent = traffic[static_cast<std::size_t>(peer)].sent;
+        if (theirs.traffic.received != sent)
+          self.fail(Failure::mismatch, count_mismatch_text(self.rank_, sent, peer, theirs.traffic.received, "elements"));
+      }
+    });
+  }
+
+  void exchange(std::span<const Message> sends, std::span<const Message> receives, Stream) const {
+    const Uncounted uncounted;
+    defer([self = unowned(), sends = std::vector(sends.begin(), sends.end()), receives = std::vector(receives.begin(), receives.end())] {
+      for (const Message& message : sends) {
+        self.send(message.peer, {{message.data, message.data + message.bytes}});
+        self.queue_->bytes_moved.sent += message.bytes;
+      }
+      for (const Message& message : receives) {
+        const Letter letter = self.receive(message.peer, std::chrono::seconds(60));
+        if (message.bytes == 0 || static_cast<Index>(letter.bytes.size()) != message.bytes)
+          throw std::logic_error("the executor's messages do not match");
+        std::memcpy(message.data, letter.bytes.data(), letter.bytes.size());
+        self.queue_->bytes_moved.received += message.bytes;
+      }
+    });
+  }
+
+ private:
+  /// A copy that the queue can hold without keeping itself alive.
+  Backend unowned() const {
+    Backend copy = *this;
+    copy.queue_ = std::shared_ptr<Queue>(std::shared_ptr<Queue>(), queue_.get());
+    return copy;
+  }
+
+  void defer(std::function<void()> work) const {
+    queue_->work.push_back(std::move(work));
+    ++queue_->given;
+  }
+
+  void fail(Failure kind, const std::string& cause) const {
+    post_->world->fail(in_world_, kind, cause);
+    check();
+  }
+
+  void send(int peer, Letter letter) const {
+    const std::lock_guard lock(post_->mutex);
+    post_->boxes[{members_, rank_, peer}].push_back(std::move(letter));
+    post_->delivered.notify_all();
+  }
+
+  Letter receive(int peer, std::chrono::milliseconds timeout) const {
+    const auto deadline = std::chrono::steady_clock::now() + timeout;
+    std::unique_lock lock(post_->mutex);
+    auto& box = post_->boxes[{members_, peer, rank_}];
+    while (box.empty()) {
+      check();
+      if (post_->world->rank(members_[static_cast<std::size_t>(peer)]).left) fail(Failure::peer, text({"rank ", peer, " has left."}));
+      if (std::chrono::steady_clock::now() > deadline) fail(Failure::timeout, text({"rank ", peer, " has not come."}));
+      post_->delivered.wait_for(lock, std::chrono::milliseconds(5));
+    }
+    Letter letter = std::move(box.front());
+    box.pop_front();
+    return letter;
+  }
+
+  std::shared_ptr<Post> post_;
+  std::shared_ptr<Queue> queue_ = std::make_shared<Queue>();
+  Members members_;
+  int in_world_;
+  int rank_;
+};
+
+class Backend::Completion {
+ public:
+  Completion(Backend backend, const sw::Options&) : backend_(std::move(backend)) {}
+
+  void record(Stream) { end_ = backend_.queue_->given; }
+  void wait() {
+    if (backend_.queue_->work.empty() && !done_when_empty()) backend_.check();
+    backend_.queue_->run_until(end_);
+  }
+  void drop(bool unwinding) noexcept {
+    if (unwinding) {
+      backend_.post_->world->fail(backend_.in_world_, Failure::peer, text({"rank ", backend_.in_world_, " threw in mid-call."}));
+      backend_.queue_->work.clear();
+      return;
+    }
+    try {
+      wait();
+    } catch (const sw::Error&) {
+      --backend_.post_->world->rank(backend_.in_world_).failures_raised;
+    }
+  }
+
+ private:
+  /// A failure empties the queue without running it.
+  bool done_when_empty() const { return backend_.post_->world->rank(backend_.in_world_).failures_raised == 0; }
+
+  Backend backend_;
+  long end_ = 0;
+};
+
+template <class MeshType, class Body>
+void launch(const MeshType& grid, const Body& body, const sw::Options& options) {
+  threads::Crew crew(grid.size());
+  const auto post = std::make_shared<Post>();
+  post->world = crew.world();
+  crew.run([&](int rank) {
+    sw::DeviceMesh<Backend, MeshType> mesh(Backend(post, rank), grid, options);
+    body(mesh);
+  });
+}
+
+}  // namespace testing::deferred

@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: MIT
+// The typed suites and the conformance runner, on the deferred back end.
+#pragma once
+
+#include "support/deferred_backend.hpp"
+
+namespace harness {
+
+using Backend = testing::deferred::Backend;
+
+inline constexpr int thinning = 1;
+/// The deadline in tests that wait for one to pass.
+inline constexpr int short_timeout_ms = 500;
+
+/// So little staging that even small moves go in several pieces.
+inline shardwright::Options options() { return {.staging_bytes = 256}; }
+
+template <class MeshType, class Body>
+void launch(const MeshType& grid, const Body& body, const shardwright::Options& settings = options()) {
+  testing::deferred::launch(grid, body, settings);
+}
+
+}  // namespace harness

@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: MIT
+// Runs a move whose placements are read at run time, through the same planners and executors as the typed calls.
+#pragma once
+
+#include "support/device_data.hpp"
+
+namespace testing {
+
+template <class T, class Planner>
+std::vector<T> run_move(const Line& mesh, const sw::detail::Move& move, const sw::detail::Dims& shape, const std::vector<T>& input) {
+  using namespace sw::detail;
+  move.check(shape);
+  MoveCall<harness::Backend> call(mesh.backend(), mesh.options(), redistribution_recipe<Planner>(move, shape, false),
+                                  element_type<T>, schedule_of<Planner>(move, shape, mesh.rank()));
+  const Dims from = call.schedule.input;
+  const Dims to = call.schedule.output;
+  auto in = holding(mesh, sw::Shape{from.product()}, input);
+  auto out = filled(mesh, sw::Shape{to.product()}, T{-77});
+  const Arguments& arguments = call.check({buffer_of(in.local()).data, from, from.dense_strides()},
+                                          {buffer_of(out.local()).data, to, to.dense_strides()}, {});
+  const auto run = [&]<Op Fold>() {
+    using A = Arithmetic<T, Fold, Fold == Op::sum, true, true>;
+    call.execution.template start<A>(call.signature, arguments, mesh.backend().default_stream());
+    call.execution.template wait<A>();
+  };
+  switch (needs_between(move.from.on, move.to.on, true).fold) {
+    case Op::max: run.template operator()<Op::max>(); break;
+    case Op::min: run.template operator()<Op::min>(); break;
+    case Op::product: run.template operator()<Op::product>(); break;
+    default: run.template operator()<Op::sum>();
+  }
+  return read(mesh, out.local());
+}
+
+}  // namespace testing

@@ -1,0 +1,65 @@
+# shellcheck shell=bash
+# What the commands in this folder share: installing what is missing, and configuring and building under build/.
+# All of it writes to standard error, so a command's own output stays clean.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/shardwright
+
+say() { echo "$*" >&2; }
+
+# Installs those of the Debian packages that are missing. Fails if it cannot.
+need_packages() {
+  local missing=() package as_root=()
+  if ! command -v dpkg-query >/dev/null; then
+    say "This is not Debian or Ubuntu; assuming that the equivalents of these are installed: $*"
+    return 0
+  fi
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  say "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq >&2 &&
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# need_python NAME REQUIREMENTS: a virtual environment in the user's cache, brought up to date when the file changes.
+need_python() {
+  local home=$cache/$1
+  cmp -s "$2" "$home/requirements.txt" && return 0
+  say "Installing $(tr '\n' ' ' <"$2")into $home"
+  need_packages python3-venv && python3 -m venv "$home" >&2 && "$home/bin/pip" install -q -r "$2" >&2 &&
+    cp "$2" "$home/requirements.txt"
+}
+
+# Meson comes from PyPI, since the distributions' versions miss header changes in CUDA sources.
+need_build_tools() {
+  need_packages g++ pkg-config ccache python3 ca-certificates doctest-dev nlohmann-json3-dev
+  need_python tools "$root/tools/requirements.txt"
+  export PATH=$cache/tools/bin:$PATH
+}
+
+# Runs a command, and shows its output only if it fails.
+quietly() {
+  local output
+  output=$("$@" 2>&1) && return 0
+  say "$output"
+  return 1
+}
+
+# configure NAME [MESON OPTION...]
+configure() {
+  local folder=$root/build/$1
+  shift
+  [[ -f $folder/build.ninja && $(cat "$folder/options" 2>/dev/null) == "$*" ]] && return 0
+  mkdir -p "$folder"
+  quietly meson setup --reconfigure "$@" "$folder" "$root"
+  echo "$*" >"$folder/options"
+}
+
+# build NAME TARGET...
+build() {
+  say "Building ${*:2}"
+  quietly meson compile -C "$root/build/$1" -j "$(nproc)" "${@:2}"
+}
