@@ -55,10 +55,10 @@ class DirectBinding {
     return bytes;
   }
 
-  /// Ranks that pushed short rows would fight over the receiver's cache lines. Both ranks work this out alike.
+  /// Ranks that pushed short, ragged rows would fight over the receiver's cache lines. Both ranks work this out alike.
   bool is_pulled(const Job& loops, const Operand& from, const Operand& into) const {
     const Index written = dense_bytes(loops, into);
-    return written < 256 && written < dense_bytes(loops, from);
+    return written < 256 && written % 64 != 0 && written < dense_bytes(loops, from);
   }
 
   void bind_round(int round) {

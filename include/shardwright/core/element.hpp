@@ -16,10 +16,36 @@ SHARDWRIGHT_HOST_DEVICE constexpr To bits_as(From from) {
   return __builtin_bit_cast(To, from);
 }
 
-/// `condition ? a : b` with no branch, so that loops over conversions vectorise.
-SHARDWRIGHT_HOST_DEVICE constexpr std::uint32_t pick(bool condition, std::uint32_t a, std::uint32_t b) {
-  const std::uint32_t mask = 0U - static_cast<std::uint32_t>(condition);
-  return (a & mask) | (b & ~mask);
+// Conversions between the bits of a 16-bit float and of a float. `Word` is a 32-bit unsigned integer and `Real` a
+// float, or both are vectors of those. Floats in [0.5, 1) are 2^-24 apart, as subnormal halves are.
+
+template <class Real, class Word>
+SHARDWRIGHT_HOST_DEVICE constexpr Real widen_half(Word bits) {
+  const Word size = bits & 0x7fffU;
+  const Word normal = size >= 0x7c00U ? (size << 13) + (224U << 23) : (size << 13) + (112U << 23);
+  const auto subnormal = bits_as<Word>(bits_as<Real>(size | 0x3f000000U) - 0.5F);
+  return bits_as<Real>((size < 0x400U ? subnormal : normal) | (bits & 0x8000U) << 16);
+}
+
+template <class Word, class Real>
+SHARDWRIGHT_HOST_DEVICE constexpr Word narrow_to_half(Real value) {
+  const auto wide = bits_as<Word>(value);
+  const Word size = wide & 0x7fffffffU;
+  const Word subnormal = bits_as<Word>(bits_as<Real>(size < 113U << 23 ? size : Word{}) + 0.5F) & 0x7ffU;
+  const Word normal = (size - (112U << 23) + 0xfffU + (size >> 13 & 1U)) >> 13;
+  const Word beyond = size > 0x7f800000U ? 0x7e00U | (size >> 13 & 0x3ffU) : Word{} + 0x7c00U;
+  return (size >= 143U << 23 ? beyond : size < 113U << 23 ? subnormal : normal) | (wide >> 16 & 0x8000U);
+}
+
+template <class Real, class Word>
+SHARDWRIGHT_HOST_DEVICE constexpr Real widen_bfloat(Word bits) {
+  return bits_as<Real>(bits << 16);
+}
+
+template <class Word, class Real>
+SHARDWRIGHT_HOST_DEVICE constexpr Word narrow_to_bfloat(Real value) {
+  const auto wide = bits_as<Word>(value);
+  return ((wide & 0x7fffffffU) > 0x7f800000U ? wide | 0x400000U : wide + 0x7fffU + (wide >> 16 & 1U)) >> 16;
 }
 
 }  // namespace detail
@@ -29,26 +55,9 @@ struct Half {
   std::uint16_t bits;
 
   Half() = default;
-  SHARDWRIGHT_HOST_DEVICE constexpr explicit Half(float value) : bits(narrow(detail::bits_as<std::uint32_t>(value))) {}
-
-  SHARDWRIGHT_HOST_DEVICE constexpr operator float() const {
-    const std::uint32_t size = bits & 0x7fffU;
-    const std::uint32_t normal = (size << 13) + detail::pick(size >= 0x7c00U, 224U << 23, 112U << 23);
-    const auto subnormal = detail::bits_as<std::uint32_t>(static_cast<float>(static_cast<int>(size)) * 0x1p-24F);
-    return detail::bits_as<float>(detail::pick(size < 0x400U, subnormal, normal) | (bits & 0x8000U) << 16);
-  }
-
- private:
-  SHARDWRIGHT_HOST_DEVICE static constexpr std::uint16_t narrow(std::uint32_t wide) {
-    const std::uint32_t size = wide & 0x7fffffffU;
-    const bool tiny = size < 113U << 23;
-    // Floats in [0.5, 1) are 2^-24 apart, as subnormal halves are, so the addition does the rounding.
-    const auto subnormal = detail::bits_as<std::uint32_t>(detail::bits_as<float>(detail::pick(tiny, size, 0)) + 0.5F);
-    const std::uint32_t normal = (size - (112U << 23) + 0xfffU + (size >> 13 & 1U)) >> 13;
-    const std::uint32_t finite = detail::pick(tiny, subnormal & 0x7ffU, normal);
-    const std::uint32_t beyond = detail::pick(size > 0x7f800000U, 0x7e00U | (size >> 13 & 0x3ffU), 0x7c00U);
-    return static_cast<std::uint16_t>(detail::pick(size >= 143U << 23, beyond, finite) | (wide >> 16 & 0x8000U));
-  }
+  SHARDWRIGHT_HOST_DEVICE constexpr explicit Half(float value)
+      : bits(static_cast<std::uint16_t>(detail::narrow_to_half<std::uint32_t>(value))) {}
+  SHARDWRIGHT_HOST_DEVICE constexpr operator float() const { return detail::widen_half<float, std::uint32_t>(bits); }
 };
 
 /// The upper half of a `float`, for storage: it converts to and from `float`, rounding to nearest even.
@@ -57,17 +66,8 @@ struct BFloat16 {
 
   BFloat16() = default;
   SHARDWRIGHT_HOST_DEVICE constexpr explicit BFloat16(float value)
-      : bits(narrow(detail::bits_as<std::uint32_t>(value))) {}
-
-  SHARDWRIGHT_HOST_DEVICE constexpr operator float() const {
-    return detail::bits_as<float>(static_cast<std::uint32_t>(bits) << 16);
-  }
-
- private:
-  SHARDWRIGHT_HOST_DEVICE static constexpr std::uint16_t narrow(std::uint32_t wide) {
-    const bool is_nan = static_cast<int>(wide & 0x7fffffffU) > 0x7f800000;
-    return static_cast<std::uint16_t>(detail::pick(is_nan, wide | 0x400000U, wide + 0x7fffU + (wide >> 16 & 1U)) >> 16);
-  }
+      : bits(static_cast<std::uint16_t>(detail::narrow_to_bfloat<std::uint32_t>(value))) {}
+  SHARDWRIGHT_HOST_DEVICE constexpr operator float() const { return detail::widen_bfloat<float, std::uint32_t>(bits); }
 };
 
 namespace detail {

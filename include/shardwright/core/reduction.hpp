@@ -34,16 +34,12 @@ constexpr bool can_reduce(Family family, Op op) {
   return op == Op::none || (family != Family::opaque && (family != Family::complex || (op != Op::max && op != Op::min)));
 }
 
+/// `A` may also be a vector; of unsigned lanes, if it is to wrap.
 template <Op Fold, class A>
 SHARDWRIGHT_HOST_DEVICE constexpr A fold(A total, A term) {
   if constexpr (Fold == Op::max || Fold == Op::min) {
-    const bool term_wins = Fold == Op::max ? total < term : term < total;
-    if constexpr (std::integral<A>) {
-      return term_wins ? term : total;
-    } else {
-      // `|` leaves no branch, so loops over this vectorise.
-      return (static_cast<int>(term_wins) | static_cast<int>(term != term)) != 0 ? term : total;
-    }
+    const A winner = (Fold == Op::max ? total < term : term < total) ? term : total;
+    return term != term ? term : winner;  // NOLINT(misc-redundant-expression): true of NaN
   } else if constexpr (std::integral<A>) {
     using Wrapping = std::common_type_t<std::make_unsigned_t<A>, unsigned>;
     const Wrapping a = static_cast<std::make_unsigned_t<A>>(total);

@@ -10,7 +10,12 @@ namespace shardwright::detail::host {
 struct RowReader {
   const std::byte* data;
   Index stride;
+  Index ahead;
 
+  template <Index Size>
+  [[gnu::always_inline]] void prefetch(Index row, Index at) const {
+    host::prefetch<Size>(data + row * stride + at, ahead);
+  }
   template <Index Size>
   [[gnu::always_inline]] Block<Size> read(Index row, Index at) const {
     return Block<Size>::load(data + row * stride + at);
@@ -24,6 +29,9 @@ struct NarrowReader {
   Index stride;
 
   template <Index Size>
+  void prefetch(Index, Index) const {}
+
+  template <Index Size>
   [[gnu::always_inline]] Block<Size> read(Index, Index at) const {
     const std::byte* from = data + at / RowBytes * stride;
     Block<Size> block;
@@ -34,6 +42,11 @@ struct NarrowReader {
   }
 
  private:
+  template <class Whole, class Half, std::size_t... I>
+  [[gnu::always_inline]] static Whole concatenate(Half low, Half high, std::index_sequence<I...>) {
+    return Whole{low[I]..., high[I]...};
+  }
+
   template <Index Size>
   [[gnu::always_inline]] Block<Size> join(const std::byte* from) const {
     if constexpr (Size == RowBytes) {
@@ -41,11 +54,9 @@ struct NarrowReader {
     } else {
       const auto low = join<Size / 2>(from).part[0];
       const auto high = join<Size / 2>(from + Size / 2 / RowBytes * stride).part[0];
-      if constexpr (Size == 32) {
-        return {{{low[0], low[1], high[0], high[1]}}};
-      } else {
-        return {{{low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]}}};
-      }
+      Block<Size> both;
+      both.part[0] = concatenate<typename Block<Size>::Part>(low, high, std::make_index_sequence<Size / 16>{});
+      return both;
     }
   }
 };
@@ -57,26 +68,33 @@ inline void copy_pieces(std::byte* to, Index to_stride, const std::byte* from, I
   for (Index i = 0; i < count; ++i) std::memcpy(to + i * to_stride, from + i * from_stride, Size);
 }
 
-template <Index RowBytes>
-inline void copy_narrow_rows(const Operand& source, Operands targets, const Plane& plane) {
-  if constexpr (RowBytes == 16)
-    if (dense_along(targets, 1, RowBytes))
-      return write_rows<RowBytes>(NarrowReader<RowBytes>{source.data, source.stride[1]}, targets, 1, plane.rows * RowBytes, plane.stream);
-  for (const Operand& target : targets)
-    copy_pieces<RowBytes>(target.data, target.stride[1], source.data, source.stride[1], plane.rows);
+/// Rows of `Size` bytes or more. A row's last piece may overlap the one before it, which leaves no tail.
+template <Index Size>
+inline void copy_short_rows(const Operand& source, Operands targets, Index rows, Index bytes) {
+  if constexpr (Size > 1)
+    if (bytes < Size) return copy_short_rows<Size / 2>(source, targets, rows, bytes);
+  for (const Operand& target : targets) {
+    std::byte* const to = target.data;
+    const std::byte* const from = source.data;
+    const Index to_stride = target.stride[1];
+    const Index from_stride = source.stride[1];
+    if (bytes == Size) {
+      copy_pieces<Size>(to, to_stride, from, from_stride, rows);
+      continue;
+    }
+    for (Index row = 0; row < rows; ++row) {
+      for (Index at = 0; at < bytes - Size; at += Size) Block<Size>::load(from + row * from_stride + at).store(to + row * to_stride + at);
+      Block<Size>::load(from + row * from_stride + bytes - Size).store(to + row * to_stride + bytes - Size);
+    }
+  }
 }
 
-template <Index Unit>
-[[gnu::noinline]] void copy_rows(const Operand& source, Operands targets, const Plane& plane, Index bytes) {
-  switch (bytes) {
-    case 4: return copy_narrow_rows<4>(source, targets, plane);
-    case 8: return copy_narrow_rows<8>(source, targets, plane);
-    case 16: return copy_narrow_rows<16>(source, targets, plane);
-    case 32: return copy_narrow_rows<32>(source, targets, plane);
-    default:
-      // Streaming a short row would write parts of cache lines, which costs more than it saves.
-      write_rows<Unit>(RowReader{source.data, source.stride[1]}, targets, plane.rows, bytes, plane.stream && bytes >= 4 * line_bytes);
-  }
+[[gnu::noinline]] inline void copy_rows(const Operand& source, Operands targets, const Plane& plane, Index bytes) {
+  if (bytes == 16 && dense_along(targets, 1, 16))
+    return write_rows<16>(NarrowReader<16>{source.data, source.stride[1]}, targets, 1, plane.rows * 16, plane.stream);
+  if (bytes < short_row_bytes) return copy_short_rows<vector_bytes>(source, targets, plane.rows, bytes);
+  const RowReader reader{source.data, source.stride[1], plane.stream ? Lookahead(bytes).distance(source) : 0};
+  write_rows<1>(reader, targets, plane.rows, bytes, plane.stream);
 }
 
 inline constexpr Index tile_bytes = 16384;
@@ -102,7 +120,7 @@ template <Index Width>
       transpose_tile<Width>(tile, side * Width, source.data + column * source.stride[0] + row * Width, source.stride[0],
                             part.columns, part.rows);
       place.data = row_of(target, row) + column * Width;
-      copy_rows<granule_of(Width)>(buffer, {&place, 1}, part, part.columns * Width);
+      copy_rows(buffer, {&place, 1}, part, part.columns * Width);
     }
   }
 }
@@ -110,10 +128,10 @@ template <Index Width>
 template <Index Width>
 [[gnu::noinline]] void copy_plane(const Operand& source, Operands targets, const Plane& plane) {
   if (source.stride[0] == Width && dense_along(targets, 0, Width))
-    return copy_rows<granule_of(Width)>(source, targets, plane, plane.columns * Width);
+    return copy_rows(source, targets, plane, plane.columns * Width);
   for (const Operand& target : targets) {
     if (source.stride[0] == Width && target.stride[0] == Width) {
-      copy_rows<granule_of(Width)>(source, {&target, 1}, plane, plane.columns * Width);
+      copy_rows(source, {&target, 1}, plane, plane.columns * Width);
       continue;
     }
     if constexpr (Width <= line_bytes) {

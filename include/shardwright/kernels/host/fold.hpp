@@ -2,8 +2,8 @@
 // Reductions of one plane: the sources are folded in order, in registers, and narrowed once.
 #pragma once
 
-#include "shardwright/core/reduction.hpp"
 #include "shardwright/kernels/host/copy.hpp"
+#include "shardwright/kernels/host/total.hpp"
 
 namespace shardwright::detail::host {
 
@@ -11,33 +11,45 @@ template <class T, Op Fold, bool Divides>
 struct FoldReader {
   Operands sources;
   int divisor;
+  Lookahead ahead = Lookahead(INT64_MAX);
 
-  /// Loops of constant length over local arrays, which compilers vectorise even at -O2.
+  template <Index Size>
+  [[gnu::always_inline]] void prefetch(Index row, Index at) const {
+    for (const Operand& source : sources) host::prefetch<Size>(row_of(source, row) + at, ahead.distance(source));
+  }
+
   template <Index Size>
   [[gnu::always_inline]] Block<Size> read(Index row, Index at) const {
-    using A = Accumulator<T>;
-    constexpr Index lanes = Size / static_cast<Index>(sizeof(T));
-    A total[lanes];
-    const std::byte* first = row_of(sources[0], row) + at;
-    for (Index i = 0; i < lanes; ++i) total[i] = static_cast<A>(reinterpret_cast<const T*>(first)[i]);
+    constexpr Index part_bytes = Block<Size>::part_bytes;
+    constexpr Index parts = Block<Size>::parts;
+    using Running = Total<T, Fold, part_bytes>;
+    Running total[parts];
+    const std::byte* terms = row_of(sources[0], row) + at;
+    
+#pragma GCC unroll 4
+    for (Index i = 0; i < parts; ++i) total[i] = Running::load(terms + i * part_bytes);
     for (const Operand& source : sources.subspan(1)) {
-      const T* terms = reinterpret_cast<const T*>(row_of(source, row) + at);
-      for (Index i = 0; i < lanes; ++i) total[i] = fold<Fold>(total[i], static_cast<A>(terms[i]));
+      terms = row_of(source, row) + at;
+      
+#pragma GCC unroll 4
+      for (Index i = 0; i < parts; ++i) total[i].add(Running::load(terms + i * part_bytes));
     }
-    if constexpr (Divides)
-      if (divisor != 1)
-        for (Index i = 0; i < lanes; ++i) total[i] = divide(total[i], divisor);
-    T result[lanes];
-    for (Index i = 0; i < lanes; ++i) result[i] = static_cast<T>(total[i]);
-    return Block<Size>::load(result);
+    Block<Size> block;
+#pragma GCC unroll 4
+    for (Index i = 0; i < parts; ++i) {
+      if constexpr (Divides)
+        if (divisor != 1) total[i].divide_by(divisor);
+      total[i].store(&block.part[i]);
+    }
+    return block;
   }
 };
 
 template <class T, Op Fold, bool Divides>
 [[gnu::noinline]] void fold_rows(Operands sources, Operands targets, const Plane& plane, int divisor) {
   constexpr Index width = sizeof(T);
-  write_rows<width>(FoldReader<T, Fold, Divides>{sources, divisor}, targets, plane.rows, plane.columns * width,
-                    plane.stream && plane.columns * width >= 4 * line_bytes);
+  write_rows<width>(FoldReader<T, Fold, Divides>{sources, divisor, Lookahead(plane.columns * width)}, targets, plane.rows, plane.columns * width,
+                    plane.stream && plane.columns * width >= short_row_bytes);
 }
 
 /// Moves operands within their plane, for as long as it lives.

@@ -10,9 +10,9 @@ struct Tuning {
   /// A batch that writes this much goes past the caches. Streaming gains about 1.4 times on outputs that do not fit,
   /// and loses 2 to 3 times on those that do.
   static constexpr Index stream_from_bytes = 8 << 20;
-  /// Jobs with short rows often share cache lines, so a few such jobs advance together, about this much at a time.
+  /// Jobs over parts of rows often share cache lines and pages, so a few such jobs advance together, about this much at a time.
   static constexpr Index lockstep_bytes = 16 << 10;
-  static constexpr Index lockstep_below_row_bytes = 4096;
+  static constexpr Index lockstep_below_row_bytes = 32 << 10;
   static constexpr std::size_t most_lockstep_jobs = 64;
 };
 
@@ -25,22 +25,21 @@ class Kernels {
  public:
   static void run(const Batch& batch) {
     Index bytes = 0;
-    Index short_row_bytes = 0;
-    for (const Job& job : batch.jobs) {
-      bytes += job.elements() * width * job.targets;
-      if (has_short_rows(job)) short_row_bytes += job.elements() * width;
-    }
+    Index lockstep_bytes = 0;
+    for (const Job& job : batch.jobs) bytes += job.elements() * width * job.targets;
     const bool stream = bytes >= Tuning::stream_from_bytes;
+    for (const Job& job : batch.jobs)
+      if (takes_steps(job, batch, stream)) lockstep_bytes += job.elements() * width;
     const Index steps = batch.jobs.size() == 1 || batch.jobs.size() > Tuning::most_lockstep_jobs
                             ? 1
-                            : lesser(1 + short_row_bytes / Tuning::lockstep_bytes, INT32_MAX);
+                            : lesser(1 + lockstep_bytes / Tuning::lockstep_bytes, INT32_MAX);
     for (Index step = 0; step < steps; ++step) {
       for (const Job& job : batch.jobs) {
         const Index trips = job.extent[job.depth - 1];
         Index first = 0;
         Index end = step == 0 ? trips : 0;
-        if (steps > 1 && has_short_rows(job)) {
-          const Index each = round_up(ceil_div(trips, steps), job.depth == 2 ? 16 : 1);
+        if (steps > 1 && takes_steps(job, batch, stream)) {
+          const Index each = round_up(ceil_div(trips, steps), job.depth == 2 && job.extent[0] * width < short_row_bytes ? 16 : 1);
           first = step * each;
           end = lesser(trips, first + each);
         }
@@ -53,7 +52,10 @@ class Kernels {
   }
 
  private:
-  static bool has_short_rows(const Job& job) { return job.extent[0] * width < Tuning::lockstep_below_row_bytes; }
+  static bool takes_steps(const Job& job, const Batch& batch, bool stream) {
+    if (!dense_along({batch.operands + job.first_operand, static_cast<std::size_t>(job.sources + job.targets)}, 0, width)) return false;
+    return job.extent[0] * width < (stream ? Tuning::lockstep_below_row_bytes : X[0]);
+  }
 
   /// Trips [first, end) of `loop`, with all the loops inside it.
   static void run_loop(const Job& job, std::span<Operand> operands, int loop, Index first, Index end, bool stream) {

@@ -22,6 +22,25 @@ using Operands = std::span<const Operand>;
   return operand.data + row * operand.stride[1];
 }
 
+/// How far ahead of its reads a streaming kernel prefetches: along a long row, or else into a later row. Data that is
+/// in cache is read faster without.
+class Lookahead {
+ public:
+  explicit Lookahead(Index row_bytes)
+      : rows_(row_bytes > long_row_bytes ? 0 : ceil_div(ahead_bytes, row_bytes)), bytes_(rows_ == 0 ? ahead_bytes : 0) {}
+  Index distance(const Operand& source) const { return rows_ * source.stride[1] + bytes_; }
+
+ private:
+  static constexpr Index ahead_bytes = 2048;
+  static constexpr Index long_row_bytes = 16384;
+
+  Index rows_;
+  Index bytes_;
+};
+
+/// Streaming a shorter row would write parts of cache lines, which costs more than it saves.
+inline constexpr Index short_row_bytes = 4 * line_bytes;
+
 /// Whether all step by `bytes` along `loop`.
 inline bool dense_along(Operands operands, int loop, Index bytes) {
   for (const Operand& operand : operands)
@@ -29,20 +48,26 @@ inline bool dense_along(Operands operands, int loop, Index bytes) {
   return true;
 }
 
-/// The largest power of two, up to 16, that divides an element's size.
-constexpr Index granule_of(Index width) { return lesser(width & -width, 16); }
-
 template <Index Size, class Reader>
 [[gnu::always_inline]] inline void write_block(const Reader& reader, Operands targets, Index row, Index& at, bool stream) {
+  if (stream) reader.template prefetch<Size>(row, at);
   const Block<Size> block = reader.template read<Size>(row, at);
   for (const Operand& target : targets) {
     if (stream) {
       block.stream(row_of(target, row) + at);
     } else {
+      
       block.store(row_of(target, row) + at);
     }
   }
   at += Size;
+}
+
+template <Index Unit, class Reader>
+[[gnu::always_inline]] inline void write_tail(const Reader& reader, Operands targets, Index row, Index& at, Index end) {
+  if constexpr (Unit < 4)
+    while (at + 4 <= end) write_block<4>(reader, targets, row, at, false);
+  while (at < end) write_block<Unit>(reader, targets, row, at, false);
 }
 
 /// `reader.read<Size>(row, at)` gives bytes [at, at + Size) of a row; both are multiples of `Unit`. A block is read
@@ -55,15 +80,15 @@ template <Index Unit, class Reader>
     Index at = 0;
     // Long rows first bring the first target to the start of a cache line.
     const auto to_line = static_cast<Index>(-reinterpret_cast<std::uintptr_t>(row_of(targets[0], row)) % line_bytes);
-    if (to_line != 0 && bytes >= 4 * line_bytes && to_line % Unit == 0) {
-      while (at < to_line % small) write_block<Unit>(reader, targets, row, at, false);
+    if (to_line != 0 && bytes >= short_row_bytes && to_line % Unit == 0) {
+      write_tail<Unit>(reader, targets, row, at, to_line % small);
       while (at < to_line) write_block<small>(reader, targets, row, at, stream);
     }
     while (at + large <= bytes) write_block<large>(reader, targets, row, at, stream);
     if constexpr (large > line_bytes)
       while (at + line_bytes <= bytes) write_block<line_bytes>(reader, targets, row, at, stream);
     while (at + small <= bytes) write_block<small>(reader, targets, row, at, stream);
-    while (at < bytes) write_block<Unit>(reader, targets, row, at, false);
+    write_tail<Unit>(reader, targets, row, at, bytes);
   }
 }
 

@@ -34,7 +34,9 @@ template <Index Size>
 struct Block {
   static constexpr Index part_bytes = lesser(Size, vector_bytes);
   static constexpr Index parts = Size / part_bytes;
-  typename VectorOf<std::conditional_t<(Size < 16), char, long long>, part_bytes>::Type part[parts];
+  using Part = typename VectorOf<std::conditional_t<(Size < 16), char, long long>, part_bytes>::Type;
+
+  Part part[parts];
 
   [[gnu::always_inline]] static Block load(const void* from) {
     Block block;
@@ -77,6 +79,15 @@ struct Block {
   }
 #endif
 };
+
+/// Fetches `Size` bytes that lie `distance` after `from` and will be read once, so they should evict nothing. They need
+/// not exist.
+template <Index Size>
+[[gnu::always_inline]] inline void prefetch(const std::byte* from, Index distance) {
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(from) + static_cast<std::uintptr_t>(distance);
+#pragma GCC unroll 4
+  for (std::uintptr_t i = 0; i + line_bytes <= Size; i += line_bytes) __builtin_prefetch(reinterpret_cast<const void*>(address + i), 0, 0);
+}
 
 /// Makes streamed stores visible before any later store.
 inline void finish_streaming() {
