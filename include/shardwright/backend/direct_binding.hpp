@@ -55,10 +55,13 @@ class DirectBinding {
     return bytes;
   }
 
-  /// Ranks that pushed short, ragged rows would fight over the receiver's cache lines. Both ranks work this out alike.
+  /// Ranks that push into the same rows fight over cache lines: over those that they share, and, while the output
+  /// stays in cache, over those that their prefetchers run on into. Both ranks work this out alike.
   bool is_pulled(const Job& loops, const Operand& from, const Operand& into) const {
     const Index written = dense_bytes(loops, into);
-    return written < 256 && written % 64 != 0 && written < dense_bytes(loops, from);
+    if (written >= 4096 || written >= dense_bytes(loops, from)) return false;
+    const Index bytes = loops.elements() * width_;
+    return (written < 256 && written % 64 != 0) || (bytes >= (32 << 10) && bytes < (4 << 20));
   }
 
   void bind_round(int round) {

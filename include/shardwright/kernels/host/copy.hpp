@@ -12,6 +12,9 @@ struct RowReader {
   Index stride;
   Index ahead;
 
+  static bool is_usual() { return true; }
+  RowReader usual(Index row) const { return {data + row * stride, 0, ahead}; }
+
   template <Index Size>
   [[gnu::always_inline]] void prefetch(Index row, Index at) const {
     host::prefetch<Size>(data + row * stride + at, ahead);
@@ -27,6 +30,9 @@ template <Index RowBytes>
 struct NarrowReader {
   const std::byte* data;
   Index stride;
+
+  static bool is_usual() { return true; }
+  NarrowReader usual(Index) const { return *this; }
 
   template <Index Size>
   void prefetch(Index, Index) const {}

@@ -7,39 +7,60 @@
 
 namespace shardwright::detail::host {
 
-template <class T, Op Fold, bool Divides>
-struct FoldReader {
+/// Any number of terms.
+struct AllTerms {
   Operands sources;
-  int divisor;
   Lookahead ahead = Lookahead(INT64_MAX);
+
+  std::size_t count() const { return sources.size(); }
+  const std::byte* row(std::size_t term, Index row) const { return row_of(sources[term], row); }
+  Index distance(std::size_t term) const { return ahead.distance(sources[term]); }
+};
+
+/// One row of two terms.
+struct TwoTerms {
+  const std::byte* data[2];
+  Index ahead[2];
+
+  static constexpr std::size_t count() { return 2; }
+  const std::byte* row(std::size_t term, Index) const { return term == 0 ? data[0] : data[1]; }
+  Index distance(std::size_t term) const { return term == 0 ? ahead[0] : ahead[1]; }
+};
+
+template <class T, Op Fold, bool Divides, class Terms = AllTerms>
+struct FoldReader {
+  Terms terms;
+  int divisor;
+
+  bool is_usual() const { return terms.count() == 2; }
+  FoldReader<T, Fold, Divides, TwoTerms> usual(Index row) const {
+    return {{{terms.row(0, row), terms.row(1, row)}, {terms.distance(0), terms.distance(1)}}, divisor};
+  }
 
   template <Index Size>
   [[gnu::always_inline]] void prefetch(Index row, Index at) const {
-    for (const Operand& source : sources) host::prefetch<Size>(row_of(source, row) + at, ahead.distance(source));
+    host::prefetch<Size>(terms.row(0, row) + at, terms.distance(0));
+    for (std::size_t term = 1; term < terms.count(); ++term) host::prefetch<Size>(terms.row(term, row) + at, terms.distance(term));
   }
 
   template <Index Size>
   [[gnu::always_inline]] Block<Size> read(Index row, Index at) const {
-    constexpr Index part_bytes = Block<Size>::part_bytes;
-    constexpr Index parts = Block<Size>::parts;
+    constexpr Index part_bytes = greater(Block<Size>::part_bytes, sizeof(T));
+    constexpr Index parts = Size / part_bytes;
     using Running = Total<T, Fold, part_bytes>;
     Running total[parts];
-    const std::byte* terms = row_of(sources[0], row) + at;
-    
 #pragma GCC unroll 4
-    for (Index i = 0; i < parts; ++i) total[i] = Running::load(terms + i * part_bytes);
-    for (const Operand& source : sources.subspan(1)) {
-      terms = row_of(source, row) + at;
-      
+    for (Index i = 0; i < parts; ++i) total[i] = Running::load(terms.row(0, row) + at + i * part_bytes);
+    for (std::size_t term = 1; term < terms.count(); ++term) {
 #pragma GCC unroll 4
-      for (Index i = 0; i < parts; ++i) total[i].add(Running::load(terms + i * part_bytes));
+      for (Index i = 0; i < parts; ++i) total[i].add(Running::load(terms.row(term, row) + at + i * part_bytes));
     }
     Block<Size> block;
 #pragma GCC unroll 4
     for (Index i = 0; i < parts; ++i) {
       if constexpr (Divides)
         if (divisor != 1) total[i].divide_by(divisor);
-      total[i].store(&block.part[i]);
+      total[i].store(&block.part[i * part_bytes / block.part_bytes]);
     }
     return block;
   }
@@ -48,7 +69,7 @@ struct FoldReader {
 template <class T, Op Fold, bool Divides>
 [[gnu::noinline]] void fold_rows(Operands sources, Operands targets, const Plane& plane, int divisor) {
   constexpr Index width = sizeof(T);
-  write_rows<width>(FoldReader<T, Fold, Divides>{sources, divisor, Lookahead(plane.columns * width)}, targets, plane.rows, plane.columns * width,
+  write_rows<width>(FoldReader<T, Fold, Divides>{{sources, Lookahead(plane.columns * width)}, divisor}, targets, plane.rows, plane.columns * width,
                     plane.stream && plane.columns * width >= short_row_bytes);
 }
 
@@ -89,7 +110,7 @@ template <class T, Op Fold, bool Divides>
         for (Index i = 0; i < part.columns; ++i) {
           const Shifted one_column(operands.first(source_count), i, 0);
           for (Index j = 0; j < part.rows; ++j)
-            FoldReader<T, Fold, Divides>{sources, divisor}.template read<width>(j, 0).store(row_of(buffer, j) + i * width);
+            FoldReader<T, Fold, Divides>{{sources}, divisor}.template read<width>(j, 0).store(row_of(buffer, j) + i * width);
         }
       }
       copy_plane<width>(buffer, operands.subspan(source_count), {part.columns, part.rows, plane.stream});

@@ -52,9 +52,10 @@ class Kernels {
   }
 
  private:
+  /// Data in cache gains only where rows share lines. Transposing jobs have tiles of their own.
   static bool takes_steps(const Job& job, const Batch& batch, bool stream) {
     if (!dense_along({batch.operands + job.first_operand, static_cast<std::size_t>(job.sources + job.targets)}, 0, width)) return false;
-    return job.extent[0] * width < (stream ? Tuning::lockstep_below_row_bytes : X[0]);
+    return job.extent[0] * width < (stream ? Tuning::lockstep_below_row_bytes : short_row_bytes);
   }
 
   /// Trips [first, end) of `loop`, with all the loops inside it.

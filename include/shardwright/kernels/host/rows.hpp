@@ -38,6 +38,8 @@ class Lookahead {
   Index bytes_;
 };
 
+inline constexpr Index large_block_bytes = 4 * vector_bytes;
+
 /// Streaming a shorter row would write parts of cache lines, which costs more than it saves.
 inline constexpr Index short_row_bytes = 4 * line_bytes;
 
@@ -70,24 +72,52 @@ template <Index Unit, class Reader>
   while (at < end) write_block<Unit>(reader, targets, row, at, false);
 }
 
+/// The bulk of a row, with every pointer in a register. How many cache misses the processor overlaps depends on how few
+/// instructions lie between them, so the usual cases get this loop of their own.
+template <bool Stream, bool Twice, class RowOf>
+[[gnu::always_inline]] inline void write_bulk(const RowOf row, std::byte* first, std::byte* second, Index& at, Index end) {
+  for (; at + large_block_bytes <= end; at += large_block_bytes) {
+    if constexpr (Stream) row.template prefetch<large_block_bytes>(0, at);
+    const Block<large_block_bytes> block = row.template read<large_block_bytes>(0, at);
+    Stream ? block.stream_aligned(first + at) : block.store(first + at);
+    if constexpr (Twice) Stream ? block.stream_aligned(second + at) : block.store(second + at);
+  }
+}
+
+template <class Reader>
+[[gnu::always_inline]] inline void try_bulk(const Reader& reader, Operands targets, Index row, Index& at, Index end, bool stream) {
+  if (targets.size() > 2 || !reader.is_usual()) return;
+  std::byte* const first = row_of(targets.front(), row);
+  std::byte* const second = row_of(targets.back(), row);
+  if (!stream) {
+    return first == second ? write_bulk<false, false>(reader.usual(row), first, second, at, end)
+                           : write_bulk<false, true>(reader.usual(row), first, second, at, end);
+  }
+  if (!is_aligned(first + at, vector_bytes) || !is_aligned(second + at, vector_bytes)) return;
+  return first == second ? write_bulk<true, false>(reader.usual(row), first, second, at, end)
+                         : write_bulk<true, true>(reader.usual(row), first, second, at, end);
+}
+
 /// `reader.read<Size>(row, at)` gives bytes [at, at + Size) of a row; both are multiples of `Unit`. A block is read
-/// whole before any of it is stored, so a target may be one of the reader's sources.
+/// whole before any of it is stored, so a target may be one of the reader's sources. If `reader.is_usual()`,
+/// `reader.usual(row)` is a reader of that one row that holds nothing but pointers.
 template <Index Unit, class Reader>
 [[gnu::always_inline]] inline void write_rows(const Reader& reader, Operands targets, Index rows, Index bytes, bool stream) {
   constexpr Index small = greater(Unit, 16);
-  constexpr Index large = 4 * vector_bytes;
+  constexpr Index large = large_block_bytes;
   for (Index row = 0; row < rows; ++row) {
     Index at = 0;
     // Long rows first bring the first target to the start of a cache line.
     const auto to_line = static_cast<Index>(-reinterpret_cast<std::uintptr_t>(row_of(targets[0], row)) % line_bytes);
     if (to_line != 0 && bytes >= short_row_bytes && to_line % Unit == 0) {
       write_tail<Unit>(reader, targets, row, at, to_line % small);
-      while (at < to_line) write_block<small>(reader, targets, row, at, stream);
+      while (at < to_line) write_block<small>(reader, targets, row, at, false);
     }
+    if (at + large <= bytes) try_bulk(reader, targets, row, at, bytes, stream);
     while (at + large <= bytes) write_block<large>(reader, targets, row, at, stream);
     if constexpr (large > line_bytes)
       while (at + line_bytes <= bytes) write_block<line_bytes>(reader, targets, row, at, stream);
-    while (at + small <= bytes) write_block<small>(reader, targets, row, at, stream);
+    while (at + small <= bytes) write_block<small>(reader, targets, row, at, false);
     write_tail<Unit>(reader, targets, row, at, bytes);
   }
 }

@@ -24,6 +24,8 @@ inline constexpr Index line_bytes = 64;
 #define SHARDWRIGHT_STREAMING_STORES
 #endif
 
+inline bool is_aligned(const void* address, std::uintptr_t bytes) { return reinterpret_cast<std::uintptr_t>(address) % bytes == 0; }
+
 template <class Lane, Index Size>
 struct VectorOf {
   typedef Lane Type __attribute__((vector_size(Size)));  // NOLINT(modernize-use-using): `using` drops the attribute
@@ -51,17 +53,20 @@ struct Block {
     for (Index i = 0; i < parts; ++i) std::memcpy(to + i * part_bytes, &part[i], part_bytes);
   }
 
-  /// Stores past the caches, where `to` is aligned for it.
-  [[gnu::always_inline]] void stream(std::byte* to) const {
+  /// Stores past the caches. @pre `to` is aligned to a part.
+  [[gnu::always_inline]] void stream_aligned(std::byte* to) const {
 #if defined(SHARDWRIGHT_STREAMING_STORES)
-    if constexpr (Size >= 16) {
-      if (reinterpret_cast<std::uintptr_t>(to) % part_bytes == 0) {
 #pragma GCC unroll 4
-        for (Index i = 0; i < parts; ++i) stream_part(to + i * part_bytes, i);
-        return;
-      }
-    }
+    for (Index i = 0; i < parts; ++i) stream_part(to + i * part_bytes, i);
+#else
+    store(to);
 #endif
+  }
+
+  /// The same where it can be done.
+  [[gnu::always_inline]] void stream(std::byte* to) const {
+    if constexpr (Size >= 16)
+      if (is_aligned(to, part_bytes)) return stream_aligned(to);
     store(to);
   }
 
