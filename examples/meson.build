@@ -1,1 +1,5 @@
-first_program = executable('first_program', 'first_program.cpp', dependencies: own_dep)
+foreach name : ['first_program', 'quick_start']
+  test(name, executable(name, name + '.cpp', dependencies: own_dep), suite: ['examples', 'quick'])
+endforeach
+
+demo = executable('demo', 'checkpoint/demo.cpp', dependencies: [own_dep, json_dep])

@@ -4,13 +4,51 @@ main_dep = declare_dependency(
   dependencies: support_dep,
   link_whole: static_library('test_main', 'support/main.cpp', dependencies: support_dep),
 )
+python = find_program('python3')
 
+foreach name : ['core', 'plan', 'kernels']
+  program = executable('unit_' + name, 'unit' / name + '_test.cpp', dependencies: main_dep)
+  test('unit_' + name, program, suite: ['unit', 'quick'], timeout: 600)
+endforeach
+program = executable(
+  'unit_traffic',
+  'unit/traffic_test.cpp',
+  cpp_args: '-DSHARDWRIGHT_DATA="@0@"'.format(meson.current_source_dir() / 'data'),
+  dependencies: [main_dep, json_dep],
+)
+test('unit_traffic', program, suite: 'unit', timeout: 600, verbose: true)
+
+# Programs with many ranks run one at a time: a busy neighbour takes a whole time slice at each of their yields.
+foreach name : ['threads', 'counted']
+  program = executable('own_' + name, 'threads' / name + '_test.cpp', dependencies: main_dep)
+  test('own_' + name, program, suite: ['threads', 'concurrent'], timeout: 600, is_parallel: false)
+endforeach
+
+# The typed suites, which every back end passes.
 suites = ['typed', 'sweep', 'cuts', 'reduction', 'running', 'backward', 'collectives', 'errors']
 foreach backend : ['threads', 'staged']
   harness = '-DSHARDWRIGHT_HARNESS="support/harness_@0@.hpp"'.format(backend)
   foreach suite : suites
     name = backend + '_' + suite
+    labels = [backend]
+    if backend == 'threads' and suite in ['sweep', 'running', 'collectives', 'errors']
+      labels += 'concurrent'
+    endif
+    if backend == 'threads' and suite in ['cuts', 'collectives', 'errors']
+      labels += 'quick'
+    endif
     program = executable(name, 'suite' / suite + '_test.cpp', cpp_args: harness, dependencies: main_dep)
-    test(name, program, suite: backend, timeout: 600)
+    test(name, program, suite: labels, timeout: 1200, is_parallel: false)
   endforeach
+
+  name = 'conformance_' + backend
+  program = executable(name, 'conformance/main.cpp', cpp_args: harness, dependencies: [support_dep, json_dep])
+  test(name, python, args: [files('tools/conformance_test.py'), program], suite: 'tools', timeout: 1200, is_parallel: false)
+endforeach
+
+test('demo', python, args: [files('tools/demo_test.py'), demo], suite: 'tools', timeout: 600, is_parallel: false)
+
+foreach name : ['MustFail', 'Headers', 'Layers']
+  arguments = [files('compile/compile_test.py'), name, meson.get_compiler('cpp').cmd_array()]
+  test('compile_' + name, python, args: arguments, suite: 'compile', timeout: 900)
 endforeach

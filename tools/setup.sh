@@ -63,3 +63,6 @@ build() {
   say "Building ${*:2}"
   quietly meson compile -C "$root/build/$1" -j "$(nproc)" "${@:2}"
 }
+
+# The build that tools/test and tools/conformance share.
+configure_tests() { configure test -Doptimization=1 -Dwerror=true; }

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <fstream>
 
-#include "conformance_src/cases.hpp"
+#include "conformance/cases.hpp"
 
 namespace {
 

@@ -35,7 +35,11 @@ struct NarrowReader {
   NarrowReader usual(Index) const { return *this; }
 
   template <Index Size>
-  void prefetch(Index, Index) const {}
+  [[gnu::always_inline]] void prefetch(Index, Index at) const {
+    if (stride <= 0 || stride >= line_bytes) return;  // rows with lines of their own are left to the processor
+    for (Index line = 0; line < Size / RowBytes * stride; line += line_bytes)
+      host::prefetch<line_bytes>(data + at / RowBytes * stride, line + Lookahead::ahead_bytes);
+  }
 
   template <Index Size>
   [[gnu::always_inline]] Block<Size> read(Index, Index at) const {
@@ -123,7 +127,10 @@ template <Index Width>
   for (Index column = 0; column < plane.columns; column += side) {
     for (Index row = 0; row < plane.rows; row += side) {
       const Plane part{lesser(side, plane.columns - column), lesser(side, plane.rows - row), plane.stream};
-      transpose_tile<Width>(tile, side * Width, source.data + column * source.stride[0] + row * Width, source.stride[0],
+      const std::byte* corner = source.data + column * source.stride[0] + row * Width;
+      // A tile reads more rows at once than the processor can follow.
+      for (Index i = 0; plane.stream && i < part.columns; ++i) prefetch<side * Width, true>(corner + i * source.stride[0], side * Width);
+      transpose_tile<Width>(tile, side * Width, corner, source.stride[0],
                             part.columns, part.rows);
       place.data = row_of(target, row) + column * Width;
       copy_rows(buffer, {&place, 1}, part, part.columns * Width);

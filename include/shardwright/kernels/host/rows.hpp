@@ -26,12 +26,13 @@ using Operands = std::span<const Operand>;
 /// in cache is read faster without.
 class Lookahead {
  public:
+  static constexpr Index ahead_bytes = 4096;
+
   explicit Lookahead(Index row_bytes)
       : rows_(row_bytes > long_row_bytes ? 0 : ceil_div(ahead_bytes, row_bytes)), bytes_(rows_ == 0 ? ahead_bytes : 0) {}
   Index distance(const Operand& source) const { return rows_ * source.stride[1] + bytes_; }
 
  private:
-  static constexpr Index ahead_bytes = 2048;
   static constexpr Index long_row_bytes = 16384;
 
   Index rows_;

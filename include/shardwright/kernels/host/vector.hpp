@@ -85,13 +85,13 @@ struct Block {
 #endif
 };
 
-/// Fetches `Size` bytes that lie `distance` after `from` and will be read once, so they should evict nothing. They need
-/// not exist.
-template <Index Size>
+/// Fetches `Size` bytes that lie `distance` after `from` and need not exist. By default they will be read once and soon, so
+/// they should evict nothing; `Keep` is for lines that would not all fit the first cache.
+template <Index Size, bool Keep = false>
 [[gnu::always_inline]] inline void prefetch(const std::byte* from, Index distance) {
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(from) + static_cast<std::uintptr_t>(distance);
 #pragma GCC unroll 4
-  for (std::uintptr_t i = 0; i + line_bytes <= Size; i += line_bytes) __builtin_prefetch(reinterpret_cast<const void*>(address + i), 0, 0);
+  for (std::uintptr_t i = 0; i + line_bytes <= Size; i += line_bytes) __builtin_prefetch(reinterpret_cast<const void*>(address + i), 0, Keep ? 2 : 0);
 }
 
 /// Makes streamed stores visible before any later store.

@@ -4,7 +4,7 @@
 #include <fstream>
 #include <iostream>
 
-#include "conformance_src/redistribute.hpp"
+#include "conformance/redistribute.hpp"
 
 namespace conformance {
 namespace {

@@ -2,7 +2,7 @@
 // A line of redistribute.jsonl or torch_faults.jsonl, run under every planner.
 #pragma once
 
-#include "conformance_src/cases.hpp"
+#include "conformance/cases.hpp"
 #include "support/reference.hpp"
 #include "support/value_move.hpp"
 

@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: MIT
+// The running total of one vector's worth of elements.
+#pragma once
+
+#include "shardwright/core/reduction.hpp"
+#include "shardwright/kernels/host/vector.hpp"
+
+namespace shardwright::detail::host {
+
+/// Element by element: the form that serves every type.
+template <class T, Op Fold, Index Size>
+struct Total {
+  static constexpr Index lanes = Size / static_cast<Index>(sizeof(T));
+  Accumulator<T> lane[lanes];
+
+  [[gnu::always_inline]] static Total load(const std::byte* from) {
+    Total total;
+    for (Index i = 0; i < lanes; ++i) total.lane[i] = static_cast<Accumulator<T>>(reinterpret_cast<const T*>(from)[i]);
+    return total;
+  }
+  [[gnu::always_inline]] void add(const Total& term) {
+    for (Index i = 0; i < lanes; ++i) lane[i] = fold<Fold>(lane[i], term.lane[i]);
+  }
+  void divide_by(int divisor) {
+    for (auto& value : lane) value = divide(value, divisor);
+  }
+  [[gnu::always_inline]] void store(void* to) const {
+    T narrowed[lanes];
+    for (Index i = 0; i < lanes; ++i) narrowed[i] = static_cast<T>(lane[i]);
+    std::memcpy(to, static_cast<const void*>(narrowed), Size);
+  }
+};
+
+/// Numbers that the processor has vectors of.
+template <class T, Op Fold, Index Size>
+  requires(Size >= 16 && std::is_arithmetic_v<T> && sizeof(T) <= 8)
+struct Total<T, Fold, Size> {
+  static constexpr bool wraps = std::integral<T> && (Fold == Op::sum || Fold == Op::product);
+  using Lane = typename std::conditional_t<wraps, std::make_unsigned<T>, std::type_identity<T>>::type;
+  typename VectorOf<Lane, Size>::Type lanes;
+
+  [[gnu::always_inline]] static Total load(const std::byte* from) {
+    Total total;
+    std::memcpy(&total.lanes, from, Size);
+    return total;
+  }
+  [[gnu::always_inline]] void add(const Total& term) { lanes = fold<Fold>(lanes, term.lanes); }
+  [[gnu::always_inline]] void divide_by(int divisor) {
+    if constexpr (std::integral<T>) {
+      T each[Size / sizeof(T)];
+      store(each);
+      for (T& value : each) value = divide(value, divisor);
+      std::memcpy(&lanes, each, Size);
+    } else {
+      lanes /= static_cast<T>(divisor);
+    }
+  }
+  [[gnu::always_inline]] void store(void* to) const { std::memcpy(to, &lanes, Size); }
+};
+
+/// Complex numbers are summed part by part.
+template <ComplexLike T, Index Size>
+  requires(Size >= 16)
+struct Total<T, Op::sum, Size> : Total<typename T::value_type, Op::sum, Size> {
+  [[gnu::always_inline]] static Total load(const std::byte* from) { return {Total<typename T::value_type, Op::sum, Size>::load(from)}; }
+};
+
+/// 16-bit floats, as the low and the high halves of 32-bit lanes; that takes no shuffles.
+template <class T, Op Fold, Index Size>
+  requires(Size >= 16 && (narrow_float<T> == Family::ieee || narrow_float<T> == Family::bfloat))
+struct Total<T, Fold, Size> {
+  using Words = typename VectorOf<std::uint32_t, Size>::Type;
+  using Reals = typename VectorOf<float, Size>::Type;
+  Reals low;
+  Reals high;
+
+  [[gnu::always_inline]] static Total load(const std::byte* from) {
+    Words pairs;
+    std::memcpy(&pairs, from, Size);
+    return {widen(pairs & 0xffffU), widen(pairs >> 16)};
+  }
+  [[gnu::always_inline]] void add(const Total& term) {
+    low = fold<Fold>(low, term.low);
+    high = fold<Fold>(high, term.high);
+  }
+  [[gnu::always_inline]] void divide_by(int divisor) {
+    low /= static_cast<float>(divisor);
+    high /= static_cast<float>(divisor);
+  }
+  [[gnu::always_inline]] void store(void* to) const {
+    const Words pairs = narrow(low) | narrow(high) << 16;
+    std::memcpy(to, &pairs, Size);
+  }
+
+ private:
+  static constexpr bool is_half = narrow_float<T> == Family::ieee;
+  [[gnu::always_inline]] static Reals widen(Words bits) { return is_half ? widen_half<Reals>(bits) : widen_bfloat<Reals>(bits); }
+  [[gnu::always_inline]] static Words narrow(Reals value) { return is_half ? narrow_to_half<Words>(value) : narrow_to_bfloat<Words>(value); }
+};
+
+}  // namespace shardwright::detail::host

@@ -1,0 +1,92 @@
+"""What only a compiler can show: compile_test.py TEST_CLASS COMPILER..."""
+
+import re
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+HERE = Path(__file__).parent
+INCLUDE = HERE.parent.parent / "include"
+LIBRARY = INCLUDE / "shardwright"
+COMPILER = sys.argv[2:]
+del sys.argv[2:]
+
+
+def compile_with(*arguments):
+    command = [*COMPILER, "-std=c++20", "-pthread", f"-I{INCLUDE}", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def host_headers():
+    return sorted(path.relative_to(INCLUDE) for path in LIBRARY.rglob("*.hpp"))
+
+
+class MustFail(unittest.TestCase):
+    def test_each_misuse_gives_its_own_error(self):
+        source = HERE / "must_fail.cpp"
+        self.assertEqual(compile_with("-fsyntax-only", source).stderr, "")
+        cases = re.findall(r"CASE == (\d+) +// (.*)", source.read_text())
+        self.assertGreater(len(cases), 10)
+        for number, words in cases:
+            with self.subTest(words):
+                errors = re.findall(r"error: (.*)", compile_with("-fsyntax-only", f"-DCASE={number}", source).stderr)
+                self.assertEqual(len(errors), 1, errors)
+                self.assertIn(words, errors[0])
+
+
+class Headers(unittest.TestCase):
+    def test_each_header_builds_alone(self):
+        for header in host_headers():
+            with self.subTest(header):
+                done = compile_with("-fsyntax-only", "-Wall", "-Wextra", "-Werror", "-include", header, "-xc++", "/dev/null")
+                self.assertEqual(done.returncode, 0, done.stderr)
+
+    def test_two_files_link_and_need_no_exceptions(self):
+        with tempfile.TemporaryDirectory() as folder:
+            second = Path(folder) / "second.cpp"
+            second.write_text("".join(f"#include <{header}>\n" for header in host_headers()))
+            done = compile_with("-fno-exceptions", "-fno-rtti", HERE / "copy_only.cpp", second, "-o", f"{folder}/both")
+            self.assertEqual(done.returncode, 0, done.stderr)
+            self.assertEqual(subprocess.run([f"{folder}/both"], check=False).returncode, 0)
+
+    def test_a_program_that_only_copies_has_no_reduction_code(self):
+        def reductions(*flags):
+            with tempfile.TemporaryDirectory() as folder:
+                self.assertEqual(compile_with("-O0", "-c", *flags, HERE / "copy_only.cpp", "-o", f"{folder}/o").stderr, "")
+                symbols = subprocess.run(["nm", "-C", f"{folder}/o"], capture_output=True, text=True, check=True).stdout
+            return re.findall(r"fold_\w+<|FoldReader|detail::(?:fold|divide)<", symbols)
+
+        self.assertEqual(reductions(), [])
+        self.assertNotEqual(reductions("-DREDUCE"), [])
+
+
+# What each layer may include besides itself.
+BELOW = {
+    "core": [],
+    "layout": ["core/"],
+    "plan": ["core/", "layout/"],
+    "kernels": ["core/"],
+    "backend": ["core/", "kernels/", "layout/mesh.hpp"],
+    "ops": ["core/", "layout/", "plan/", "backend/concept.hpp", "backend/device_mesh.hpp"],
+}
+
+
+class Layers(unittest.TestCase):
+    def test_includes_point_downward(self):
+        headers = [path for path in LIBRARY.rglob("*.*") if path.parent != LIBRARY]
+        self.assertGreater(len(headers), 30)
+        for path in headers:
+            layer = path.relative_to(LIBRARY).parts[0]
+            for included in re.findall(r'#\s*include\s+(?:"|<(?=shardwright))(.*)[">]', path.read_text()):
+                allowed = tuple(f"shardwright/{prefix}" for prefix in [f"{layer}/", *BELOW[layer]])
+                self.assertTrue(included.startswith(allowed), f"{path} includes {included}")
+
+    def test_there_is_no_run_time_dispatch(self):
+        for path in LIBRARY.rglob("*.*"):
+            code = re.sub(r"//.*", "", path.read_text())
+            self.assertIsNone(re.search(r"\bvirtual\b|std::(function|variant|any)\b", code), path)
+
+
+unittest.main()

@@ -1,0 +1,57 @@
+"""The conformance runner passes the data, and fails a wrong line of each kind: conformance_test.py RUNNER."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+RUNNER = sys.argv.pop(1)
+DATA = Path(__file__).parent.parent / "data"
+
+
+def run(*paths):
+    done = subprocess.run([RUNNER, *paths], capture_output=True, text=True, check=False)
+    return done.returncode, done.stdout
+
+
+def first(name, wanted):
+    lines = map(json.loads, (DATA / name).read_text().splitlines())
+    return next(line for line in lines if wanted(line))
+
+
+class Conformance(unittest.TestCase):
+    def test_the_data_passes(self):
+        for name in ("redistribute", "torch_faults", "plans", "costs", "moe"):
+            with self.subTest(name):
+                path = DATA / f"{name}.jsonl"
+                lines = path.read_text().splitlines()
+                known = sum(name != "moe" or "drop_gather" in line for line in lines)
+                status, output = run(path)
+                self.assertEqual(output.splitlines()[-1], f"{known} passed, 0 failed, {len(lines) - known} skipped", output)
+                self.assertEqual(status, 0)
+
+    def test_wrong_lines_fail(self):
+        move = first("redistribute.jsonl", lambda line: len(line["checksums"]) > 1 and line["logical"])
+        plan = first("plans.jsonl", lambda line: line["recv_bound"] and not line["partial"])
+        cost = first("costs.jsonl", lambda line: line.get("cost_2_7"))
+        tokens = first("moe.jsonl", lambda line: line["kind"] == "drop_gather" and line["world"] > 1)
+        wrong = [
+            {**move, "logical": move["logical"] + 1},
+            {**move, "checksums": [value + 1 for value in move["checksums"]]},
+            {**move, "src": ["S7"] * len(move["src"])},
+            {**plan, "recv_bound": plan["recv_bound"] - 1},
+            {**cost, "cost_2_7": cost["cost_2_7"] * (1 + 1e-9)},
+            {**tokens, "parts": tokens["parts"][::-1]},
+            {"kind": "unheard of"},
+        ]
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "wrong.jsonl"
+            path.write_text("\r\n".join([*map(json.dumps, wrong), "{cut off", "", json.dumps(move)]))
+            status, output = run(path, Path(folder) / "absent.jsonl")
+        self.assertEqual(output.splitlines()[-1], f"1 passed, {len(wrong) + 2} failed, 0 skipped", output)
+        self.assertEqual(status, 1)
+
+
+unittest.main()
