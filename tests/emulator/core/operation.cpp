@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: MIT
+#include "core/operation.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/failure.hpp"
+#include "core/state.hpp"
+
+namespace shardwright::emulator {
+
+/// Walks the graph of operations with a stack of its own, since a stream can be very long.
+class Scheduler {
+ public:
+  /// Runs what `target` needs until it has finished or nothing moves, and returns what stands in the way.
+  static Obstacles drive(const OperationPointer& target, bool describe = false) {
+    while (true) {
+      const std::uint64_t activity = state().activity;
+      Scheduler pass;
+      pass.obstacles_.describe = describe;
+      pass.run(target);
+      if (target->finished() || state().activity == activity) return std::move(pass.obstacles_);
+    }
+  }
+
+  static bool first_poll(Operation& operation) { return !std::exchange(operation.polled_, true); }
+
+ private:
+  enum class Stage { dependencies, first_try, second_try };
+  struct Step {
+    OperationPointer operation;
+    Stage stage;
+  };
+
+  void run(const OperationPointer& target) {
+    static std::uint64_t passes = 0;
+    pass_ = ++passes;
+    steps_.push_back({target, Stage::dependencies});
+    while (!steps_.empty()) {
+      const Step step = std::move(steps_.back());
+      steps_.pop_back();
+      if (!step.operation->finished()) take(step);
+    }
+  }
+
+  void take(const Step& step) {
+    Operation& operation = *step.operation;
+    if (step.stage == Stage::dependencies) {
+      if (std::exchange(operation.last_visit_, pass_) == pass_) return;
+      steps_.push_back({step.operation, Stage::first_try});
+      schedule(operation.dependencies_);
+      return;
+    }
+    if (!operation.started()) return;
+    operation.dependencies_.clear();
+    obstacles_.needed.clear();
+    if (operation.advance(obstacles_)) {
+      operation.finished_ = true;
+      ++state().activity;
+    } else if (step.stage == Stage::first_try && !obstacles_.needed.empty()) {
+      steps_.push_back({step.operation, Stage::second_try});
+      schedule(obstacles_.needed);
+    }
+  }
+
+  void schedule(const std::vector<OperationPointer>& operations) {
+    const auto first = static_cast<std::ptrdiff_t>(steps_.size());
+    for (const OperationPointer& operation : operations) steps_.push_back({operation, Stage::dependencies});
+    if (state().order == ThreadOrder::ascending) std::reverse(steps_.begin() + first, steps_.end());
+  }
+
+  std::vector<Step> steps_;
+  Obstacles obstacles_;
+  std::uint64_t pass_ = 0;
+};
+
+namespace {
+
+class Action : public Operation {
+ public:
+  explicit Action(std::function<void()> action) : action_(std::move(action)) {}
+
+ private:
+  bool advance(Obstacles& /*obstacles*/) override {
+    std::exchange(action_, nullptr)();
+    return true;
+  }
+  std::function<void()> action_;
+};
+
+std::string describe_obstacles(const OperationPointer& target) {
+  return Scheduler::drive(target, true).description;
+}
+
+Failure deadlock(const std::string& description) {
+  return Failure("deadlock: " + description, cudaErrorLaunchTimeout);
+}
+
+}  // namespace
+
+Operation::Operation() : generation_(state().generation) {}
+
+Operation::~Operation() {
+  // Unlinks a chain that never ran one node at a time; recursion would overflow the stack.
+  while (!dependencies_.empty()) {
+    const OperationPointer last = std::move(dependencies_.back());
+    dependencies_.pop_back();
+    if (last.use_count() != 1) continue;
+    for (OperationPointer& next : last->dependencies_) dependencies_.push_back(std::move(next));
+    last->dependencies_.clear();
+  }
+}
+
+void Operation::depend_on(const OperationPointer& other) {
+  if (other && !other->finished()) dependencies_.push_back(other);
+}
+
+bool Operation::finished() const { return finished_ || generation_ != state().generation; }
+
+bool Operation::started() const {
+  return std::ranges::all_of(dependencies_, [](const OperationPointer& other) { return other->finished(); });
+}
+
+Recipe recipe_for(std::function<void()> action) {
+  return [action = std::move(action)] { return std::make_shared<Action>(action); };
+}
+
+void wait_for(const OperationPointer& target) {
+  if (!target || target->finished()) return;
+  // The caller's pointer may be reassigned by another thread while this one sleeps.
+  wait_until(
+      [target] {
+        const Obstacles obstacles = Scheduler::drive(target);
+        if (target->finished()) return true;
+        if (obstacles.abandoned || !obstacles.host_can_help) throw deadlock(describe_obstacles(target));
+        return false;
+      },
+      [target] { return describe_obstacles(target); });
+}
+
+bool poll(const OperationPointer& target) {
+  if (!target || target->finished()) return true;
+  if (Scheduler::first_poll(*target)) return false;
+  const Obstacles obstacles = Scheduler::drive(target);
+  if (target->finished()) return true;
+  if (!obstacles.abandoned && !obstacles.host_can_help) throw deadlock(describe_obstacles(target));
+  return false;
+}
+
+void wait_until(const std::function<bool()>& ready, const std::function<std::string()>& describe) {
+  State& shared = state();
+  const std::uint64_t generation = shared.generation;
+  while (!ready()) {
+    const std::uint64_t activity = shared.activity;
+    const std::chrono::milliseconds patience = shared.deadlock_time;
+    std::unique_lock lock(shared.mutex, std::adopt_lock);
+    const bool active = shared.changed.wait_for(lock, patience, [&] { return shared.activity != activity; });
+    lock.release();
+    refuse_after_failure();
+    refuse_unless(shared.generation == generation, cudaErrorLaunchFailure);
+    if (!active) throw deadlock(text("nothing has moved for ", patience.count(), " ms: ", describe()));
+  }
+}
+
+}  // namespace shardwright::emulator

@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: MIT
+#include "core/state.hpp"
+
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+
+namespace shardwright::emulator {
+namespace {
+
+[[noreturn]] void reject_environment(const char* rule) {
+  std::fprintf(stderr, "emulator: %s\n", rule);
+  std::_Exit(EXIT_FAILURE);
+}
+
+struct ConfiguredState : State {
+  ConfiguredState() {
+    if (const char* value = std::getenv("SHARDWRIGHT_EMULATOR_ORDER")) {
+      if (std::string_view(value) == "descending") {
+        order = ThreadOrder::descending;
+      } else if (std::string_view(value) != "ascending") {
+        reject_environment("SHARDWRIGHT_EMULATOR_ORDER must be ascending or descending");
+      }
+    }
+    if (const char* value = std::getenv("SHARDWRIGHT_EMULATOR_DEADLOCK_MS")) {
+      char* end = nullptr;
+      deadlock_time = std::chrono::milliseconds(std::strtol(value, &end, 10));
+      if (*end != '\0' || deadlock_time.count() <= 0) {
+        reject_environment("SHARDWRIGHT_EMULATOR_DEADLOCK_MS must be a positive number of milliseconds");
+      }
+    }
+  }
+};
+
+}  // namespace
+
+State& state() { return immortal<ConfiguredState>(); }
+
+HostThread& this_thread() {
+  thread_local HostThread thread;
+  return thread;
+}
+
+void announce_change() {
+  ++state().activity;
+  state().changed.notify_all();
+}
+
+Counters counters() { return this_thread().counters; }
+void reset_counters() { this_thread().counters = {}; }
+void fail_next_allocation(int successes) { this_thread().allocation_error.arm(successes); }
+void fail_next_launch(int successes) { this_thread().launch_error.arm(successes); }
+
+ThreadOrder thread_order() {
+  const std::lock_guard lock(state().mutex);
+  return state().order;
+}
+
+void set_thread_order(ThreadOrder order) {
+  const std::lock_guard lock(state().mutex);
+  state().order = order;
+}
+
+std::chrono::milliseconds deadlock_time() {
+  const std::lock_guard lock(state().mutex);
+  return state().deadlock_time;
+}
+
+void set_deadlock_time(std::chrono::milliseconds time) {
+  const std::lock_guard lock(state().mutex);
+  state().deadlock_time = time;
+}
+
+void set_compute_capability(int capability) {
+  const std::lock_guard lock(state().mutex);
+  state().compute_capability = capability;
+}
+
+}  // namespace shardwright::emulator

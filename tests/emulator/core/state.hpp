@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: MIT
+#pragma once
+
+#include <driver_types.h>
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <string>
+
+#include "emulator.hpp"
+
+namespace shardwright::emulator {
+
+/// What all host threads share. Every entry point holds `mutex`, which guards the emulator's other globals
+/// too.
+struct State {
+  std::mutex mutex;
+  std::condition_variable changed;
+  /// Grows whenever anything makes progress, so that a waiter can tell slow from stuck.
+  std::uint64_t activity = 0;
+  /// Grows when a failure is taken. Work of an earlier generation counts as finished.
+  std::uint64_t generation = 0;
+
+  cudaError_t sticky_error = cudaSuccess;
+  std::string failure_message;
+  bool failure_expected = false;
+
+  ThreadOrder order = ThreadOrder::ascending;
+  std::chrono::milliseconds deadlock_time{30'000};
+  int compute_capability = 80;
+};
+
+/// An error that a test has ordered for a later call.
+class Injection {
+ public:
+  void arm(int successes) { successes_ = successes; }
+  /// Counts one call and says whether it is the one that fails.
+  bool strikes() { return successes_ >= 0 && successes_-- == 0; }
+
+ private:
+  int successes_ = -1;
+};
+
+struct HostThread {
+  int device = 0;
+  cudaError_t last_error = cudaSuccess;
+  cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
+  bool in_host_function = false;
+  Counters counters;
+  Injection allocation_error;
+  Injection launch_error;
+};
+
+State& state();
+HostThread& this_thread();
+
+/// Wakes the blocked host threads. Call it after anything that may let one of them go on.
+void announce_change();
+
+/// The one `T` of the process. It is never destroyed, since static destructors still call CUDA.
+template <class T>
+T& immortal() {
+  static T* const instance = new T;
+  return *instance;
+}
+
+}  // namespace shardwright::emulator

@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: MIT
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <string>
+
+struct ncclComm;
+
+// Weak, so that a test linked with the real libraries still links and can ask `present()`.
+#define SHARDWRIGHT_EMULATOR_API __attribute__((weak, visibility("default")))
+
+/// What a test can ask of the emulator beyond the CUDA and NCCL interfaces.
+/// Call nothing but `present()` unless `present()` is true.
+namespace shardwright::emulator {
+
+/// The calls that one host thread has made. A captured call counts once, when it is captured.
+struct Counters {
+  std::size_t kernel_launches = 0;
+  std::size_t graph_launches = 0;
+  std::size_t copies = 0;
+  std::size_t memsets = 0;
+  std::size_t device_allocations = 0;
+  std::size_t pinned_allocations = 0;
+  /// Calls that may block on the device: the synchronise calls, cudaMemcpy to or from the host, the frees.
+  std::size_t host_synchronizations = 0;
+  /// Calls of cudaStreamQuery, cudaEventQuery and cudaEventElapsedTime.
+  std::size_t queries = 0;
+
+  /// Outermost pairs of ncclGroupStart and ncclGroupEnd.
+  std::size_t groups = 0;
+  std::size_t sends = 0;
+  std::size_t receives = 0;
+  std::size_t all_gathers = 0;
+  std::size_t reduce_scatters = 0;
+  std::size_t all_reduces = 0;
+  std::size_t broadcasts = 0;
+  std::size_t all_to_alls = 0;
+  std::size_t splits = 0;
+  /// Through ncclSend and ncclRecv only.
+  std::size_t bytes_sent = 0;
+  std::size_t bytes_received = 0;
+
+  [[nodiscard]] std::size_t collectives() const {
+    return all_gathers + reduce_scatters + all_reduces + broadcasts + all_to_alls;
+  }
+  bool operator==(const Counters&) const = default;
+};
+
+/// The calling thread's counts since it started or last called `reset_counters()`.
+SHARDWRIGHT_EMULATOR_API Counters counters();
+SHARDWRIGHT_EMULATOR_API void reset_counters();
+
+/// The device and pinned allocations of the whole process that have not been freed.
+SHARDWRIGHT_EMULATOR_API std::size_t live_allocations();
+
+/// The order in which threads, warps, blocks and independent stream work take their turns.
+enum class ThreadOrder { ascending, descending };
+
+/// Starts as SHARDWRIGHT_EMULATOR_ORDER says. It applies when work runs, not when it is enqueued.
+SHARDWRIGHT_EMULATOR_API ThreadOrder thread_order();
+SHARDWRIGHT_EMULATOR_API void set_thread_order(ThreadOrder order);
+
+/// How long a blocking wait may see no progress anywhere, and how long one kernel may compute.
+/// Starts as SHARDWRIGHT_EMULATOR_DEADLOCK_MS says, or at 30 seconds.
+SHARDWRIGHT_EMULATOR_API std::chrono::milliseconds deadlock_time();
+SHARDWRIGHT_EMULATOR_API void set_deadlock_time(std::chrono::milliseconds time);
+
+/// What the devices report, as major * 10 + minor; 80 at the start. NCCL reduces fp8 from 90.
+SHARDWRIGHT_EMULATOR_API void set_compute_capability(int capability);
+
+/// Keeps the next failure off the standard error stream. It must still be taken.
+SHARDWRIGHT_EMULATOR_API void expect_failure();
+
+/// The message of the first failure that has not been taken; empty if there is none.
+SHARDWRIGHT_EMULATOR_API std::string failure();
+
+/// Claims the failure and returns its message. A failure that nobody takes makes the process exit with 70.
+///
+/// @post If there was one, the sticky error is gone, and so is all work that had not run, on every device.
+///       Memory, streams and events stay valid.
+SHARDWRIGHT_EMULATOR_API std::string take_failure();
+
+/// Makes ncclCommGetAsyncError report the ncclResult_t `result` for this rank, as a broken link would.
+/// The rank's unfinished work stays stuck until ncclCommAbort. Not a failure.
+SHARDWRIGHT_EMULATOR_API void inject_async_error(ncclComm* communicator, int result);
+
+/// After `successes` more, the calling thread's next device or pinned allocation returns
+/// cudaErrorMemoryAllocation. Not a failure.
+SHARDWRIGHT_EMULATOR_API void fail_next_allocation(int successes = 0);
+
+/// After `successes` more, the calling thread's next kernel launch returns cudaErrorLaunchOutOfResources.
+/// Not a failure.
+SHARDWRIGHT_EMULATOR_API void fail_next_launch(int successes = 0);
+
+#ifndef SHARDWRIGHT_EMULATOR_BUILD
+/// Whether this program is linked with the emulator rather than with the real libraries.
+inline bool present() { return &counters != nullptr; }
+#endif
+
+}  // namespace shardwright::emulator
