@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: MIT
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "core/memory.hpp"
+#include "ptx/kernel.hpp"
+#include "ptx/launch.hpp"
+
+namespace shardwright::emulator {
+
+/// What the blocks of one running launch share.
+struct Grid {
+  explicit Grid(const Launch& launch);
+
+  /// Counts a taken branch. @throws Failure once the kernel has computed for longer than the deadlock time.
+  void count_branch() {
+    if (++branches % branches_per_clock_check == 0) check_clock();
+  }
+
+  const Launch& launch;
+  const Kernel& kernel;
+  bool descending;
+  /// What every thread's registers start with.
+  std::vector<std::pair<Slot, std::uint64_t>> constants;
+  /// The kernel's shared variables and the launch's dynamic shared memory.
+  Layout shared;
+  /// The allocation that each instruction touched last, so that few accesses need a search.
+  std::array<Allocation, 16> recent_allocations{};
+  std::uint32_t branches = 0;
+
+ private:
+  static constexpr std::uint32_t branches_per_clock_check = 1U << 18;
+  void check_clock();
+  double first_check_seconds_ = -1;
+};
+
+/// One CUDA thread, as the handlers see it.
+struct Thread {
+  enum class Status : std::uint8_t { runnable, at_warp_operation, at_barrier, exited };
+
+  /// Ends the thread's turn. It goes on at `position`, or after it if that is where it waits.
+  const Instruction* pause(Status new_status, const Instruction* position) {
+    status = new_status;
+    resume = position;
+    return nullptr;
+  }
+
+  /// Null until the thread's first turn.
+  Registers registers = nullptr;
+  const Instruction* resume = nullptr;
+  Grid* grid = nullptr;
+  std::byte* shared = nullptr;
+  std::byte* local = nullptr;
+  /// The block's count of reads that may be waiting for another block.
+  std::uint32_t* global_polls = nullptr;
+  std::uint8_t polls = 0;
+  Status status = Status::runnable;
+  bool carry = false;
+};
+
+/// Goes on after an instruction that may be part of a spin loop, now and then letting other threads run
+/// first.
+inline const Instruction* continue_after_poll(const Instruction* self, Thread& thread, bool global) {
+  constexpr unsigned polls_per_turn = 16;
+  if (global) ++*thread.global_polls;
+  return ++thread.polls % polls_per_turn == 0 ? thread.pause(Thread::Status::runnable, self + 1) : self + 1;
+}
+
+}  // namespace shardwright::emulator
