@@ -23,6 +23,11 @@ struct Obstacles {
   /// Set when a message is wanted; the operations then fill in `description`.
   bool describe = false;
   std::string description;
+
+  /// Adds a line to the description, once, however often the operation is tried.
+  void explain(const std::string& line) {
+    if (description.find(line) == std::string::npos) description += "\n  " + line;
+  }
 };
 
 /// A node in the graph of all enqueued work. It runs only when a host thread waits for it or for something

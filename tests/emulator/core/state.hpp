@@ -37,7 +37,10 @@ class Injection {
  public:
   void arm(int successes) { successes_ = successes; }
   /// Counts one call and says whether it is the one that fails.
-  bool strikes() { return successes_ >= 0 && successes_-- == 0; }
+  bool strikes() {
+    if (successes_ < 0) return false;
+    return successes_-- == 0;
+  }
 
  private:
   int successes_ = -1;

@@ -22,7 +22,7 @@ class HostFunction : public Operation, public std::enable_shared_from_this<HostF
     if (returned_) return true;
     if (!std::exchange(called_, true)) std::thread(call, shared_from_this()).detach();
     obstacles.host_can_help = true;
-    if (obstacles.describe) obstacles.description += "\n  a host function has not returned";
+    if (obstacles.describe) obstacles.explain("a host function has not returned");
     return false;
   }
 

@@ -42,8 +42,7 @@ class Batch : public Operation {
     if (status == Status::gone) return true;
     if (status == Status::broken) {
       obstacles.host_can_help = true;
-      if (obstacles.describe)
-        obstacles.description += text("\n  rank ", rank_, " has an asynchronous error and needs an abort");
+      if (obstacles.describe) obstacles.explain(text("rank ", rank_, " has an error and needs an abort"));
       return false;
     }
     bool all_met = true;
@@ -106,8 +105,7 @@ class Batch : public Operation {
       reason = "whose matching call is behind other work";
     }
     if (obstacles.describe) {
-      obstacles.description +=
-          text("\n  ", request.describe(), " on rank ", rank_, " waits for rank ", rank, ", ", reason);
+      obstacles.explain(text(request.describe(), " on rank ", rank_, " waits for rank ", rank, ", ", reason));
     }
     return false;
   }

@@ -20,8 +20,10 @@ constexpr std::uint64_t window_of(Space space) {
 }
 
 inline Space space_of(std::uint64_t generic_address) {
-  const auto space = static_cast<Space>(generic_address >> window_shift);
-  return space >= Space::shared && space <= Space::parameter ? space : Space::global;
+  for (const Space space : {Space::shared, Space::local, Space::parameter}) {
+    if (generic_address >> window_shift == static_cast<std::uint64_t>(space)) return space;
+  }
+  return Space::global;
 }
 
 [[noreturn, gnu::noinline]] inline void fail_access(const char* reason, std::uint64_t address, unsigned size,

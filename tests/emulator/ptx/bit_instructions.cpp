@@ -28,8 +28,10 @@ Handler decode_move(Statement& statement) {
   return computes([](Operands in) {
     const unsigned width = in.instruction.type.bits / in.instruction.count;
     std::uint64_t whole = 0;
-    for (unsigned part = 0; part < in.instruction.count; ++part)
-      whole |= (in[1 + part] & low_bits(width)) << part * width;
+    const std::uint64_t mask = (std::uint64_t{1} << width) - 1;
+    for (unsigned part = 0; part < in.instruction.count; ++part) {
+      whole |= (in[1 + part] & mask) << part * width;
+    }
     return whole;
   });
 }

@@ -108,9 +108,9 @@ inline void Block::run_thread(unsigned index) {
   Registers registers = thread.registers;
   const Instruction* position = thread.resume;
   try {
-    while (position != nullptr) position = position->execute(position, registers, thread);
+    while (position != nullptr) position = proceed(position, registers, thread);
   } catch (const Failure& failure) {
-    fail(failure, index, position);
+    fail(failure, index, thread.resume);
   }
 }
 

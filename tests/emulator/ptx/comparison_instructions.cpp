@@ -113,11 +113,8 @@ Handler decode_set(Statement& statement) {
     const int lanes = in.instruction.source_type.lanes();
     const int width = type.bits / lanes;
     const std::uint64_t truth = type.is_float() ? encode(type.format, 1) : low_bits(width);
-    std::uint64_t result = 0;
-    for (int lane = 0; lane < lanes; ++lane) {
-      if (combine(in, compare(in, 1, lane), 3)) result |= truth << lane * width;
-    }
-    return result;
+    const auto answer = [&](int lane) { return combine(in, compare(in, 1, lane), 3) ? truth : 0; };
+    return lanes == 2 ? answer(1) << 16 | answer(0) : answer(0);
   });
 }
 

@@ -32,11 +32,13 @@ const Instruction* branch(const Instruction* self, Registers /*registers*/, Thre
 }
 
 const Instruction* branch_if(const Instruction* self, Registers registers, Thread& thread) {
-  return (registers[self->operands[0]] & 1) != 0 ? branch(self, registers, thread) : self + 1;
+  return (registers[self->operands[0]] & 1) != 0 ? branch(self, registers, thread)
+                                                 : proceed(self + 1, registers, thread);
 }
 
 const Instruction* branch_unless(const Instruction* self, Registers registers, Thread& thread) {
-  return (registers[self->operands[0]] & 1) == 0 ? branch(self, registers, thread) : self + 1;
+  return (registers[self->operands[0]] & 1) == 0 ? branch(self, registers, thread)
+                                                 : proceed(self + 1, registers, thread);
 }
 
 const Instruction* branch_indexed(const Instruction* self, Registers registers, Thread& /*thread*/) {

@@ -164,13 +164,12 @@ Handler decode_sign_change(Statement& statement) {
   statement.instruction.flush_subnormals = statement.take("ftz");
   return computes([](Operands in) {
     const FloatFormat format = in.instruction.type.format;
-    std::uint64_t result = 0;
-    for (int lane = 0; lane < in.instruction.type.lanes(); ++lane) {
-      std::uint64_t bits = in[1] >> lane * format.bits() & low_bits(format.bits());
+    const auto change = [&](std::uint64_t bits) {
+      bits &= low_bits(format.bits());
       if (in.instruction.flush_subnormals) bits = flush_subnormal(format, bits);
-      result |= (negate ? bits ^ format.sign_bit() : bits & ~format.sign_bit()) << lane * format.bits();
-    }
-    return result;
+      return negate ? bits ^ format.sign_bit() : bits & ~format.sign_bit();
+    };
+    return in.instruction.type.lanes() == 2 ? change(in[1] >> 16) << 16 | change(in[1]) : change(in[1]);
   });
 }
 

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "ptx/kernel.hpp"
+#include "ptx/thread.hpp"
 
 /// Helpers for writing handlers.
 namespace shardwright::emulator {
@@ -44,10 +45,10 @@ struct Operands {
 /// Operands.
 template <class Function>
 Handler computes(Function /*function*/) {
-  return [](const Instruction* self, Registers registers, Thread& /*thread*/) {
+  return [](const Instruction* self, Registers registers, Thread& thread) {
     const Operands operands{*self, registers};
     operands[0] = static_cast<std::uint64_t>(Function{}(operands));
-    return self + 1;
+    return proceed(self + 1, registers, thread);
   };
 }
 

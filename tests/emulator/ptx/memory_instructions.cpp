@@ -88,14 +88,15 @@ const Instruction* load(const Instruction* self, Registers registers, Thread& th
   const std::byte* bytes = locate<space>(self, thread, address, sizeof(T) * self->count, false);
   for (unsigned index = 0; index < self->count; ++index)
     operands[index] = read_element<T>(*self, bytes + index * sizeof(T));
-  return self->polls ? continue_after_poll(self, thread, reaches_global(*self, address)) : self + 1;
+  return self->polls ? continue_after_poll(self, thread, reaches_global(*self, address))
+                     : proceed(self + 1, registers, thread);
 }
 
 /// Most threads of a small kernel do little but this, so its bounds are checked once, when it is decoded.
 template <class T>
 const Instruction* load_fixed_parameter(const Instruction* self, Registers registers, Thread& thread) {
   registers[self->operands[0]] = read_element<T>(*self, thread.grid->launch.parameters.data() + self->offset);
-  return self + 1;
+  return proceed(self + 1, registers, thread);
 }
 
 template <Space space, class T>
@@ -107,7 +108,7 @@ const Instruction* store(const Instruction* self, Registers registers, Thread& t
     const T value = operands.as<T>(1 + index);
     std::memcpy(bytes + index * sizeof(T), &value, sizeof value);
   }
-  return self + 1;
+  return proceed(self + 1, registers, thread);
 }
 
 Handler decode_load(Statement& statement) {

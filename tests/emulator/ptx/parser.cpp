@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <string>
 #include <unordered_map>
+#include <utility>
 
 #include "ptx/control_instructions.hpp"
 #include "ptx/declaration.hpp"
@@ -153,6 +154,8 @@ class BodyParser {
       return;
     }
     if (directive == ".pragma") {
+      Lexer pragma = lexer_;
+      if (pragma.accept("\"") && pragma.accept("used_bytes_mask")) used_bytes_ = pragma.number();
       lexer_.skip_past(';');
       return;
     }
@@ -214,9 +217,29 @@ class BodyParser {
     } else {
       Statement statement(word);
       if (lexer_.peek() != ";") parse_operands(statement);
-      emit(decode_statement(statement));
+      const Instruction instruction = decode_statement(statement);
+      const std::uint64_t used_bytes = std::exchange(used_bytes_, 0);
+      if (used_bytes != 0 && statement.opcode() == "ld" && instruction.count > 1) {
+        emit_used_elements(instruction, used_bytes);
+      } else {
+        emit(instruction);
+      }
     }
     lexer_.expect(";");
+  }
+
+  /// nvcc may widen a vector load past the end of a variable, and then says which bytes the program asked
+  /// for.
+  void emit_used_elements(const Instruction& load, std::uint64_t used_bytes) {
+    const unsigned width = load.type.bytes();
+    for (unsigned element = 0; element < load.count; ++element) {
+      if ((used_bytes >> element * width) % (1U << width) == 0) continue;
+      Instruction single = load;
+      single.count = 1;
+      single.operands = {load.operands.at(element), load.operands.at(load.count)};
+      single.offset += std::int64_t{element} * width;
+      emit(single);
+    }
   }
 
   void parse_indexed_branch() {
@@ -343,6 +366,8 @@ class BodyParser {
   Origin& origin_;
   Lexer lexer_;
   int call_depth_;
+  /// From the pragma before the next instruction; 0 if there is none.
+  std::uint64_t used_bytes_ = 0;
   std::vector<LabelScope> label_scopes_;
   std::unordered_map<std::string_view, std::vector<std::string_view>> branch_tables_;
 };

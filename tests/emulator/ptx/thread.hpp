@@ -52,6 +52,7 @@ struct Thread {
 
   /// Null until the thread's first turn.
   Registers registers = nullptr;
+  /// While the thread runs, the instruction that it is executing.
   const Instruction* resume = nullptr;
   Grid* grid = nullptr;
   std::byte* shared = nullptr;
@@ -62,6 +63,14 @@ struct Thread {
   Status status = Status::runnable;
   bool carry = false;
 };
+
+/// Executes `position`. A handler that ends with this jumps straight to the next one, which the processor
+/// predicts better than one central loop. A taken branch must return instead, so that the stack stays
+/// bounded.
+inline const Instruction* proceed(const Instruction* position, Registers registers, Thread& thread) {
+  thread.resume = position;
+  return position->execute(position, registers, thread);
+}
 
 /// Goes on after an instruction that may be part of a spin loop, now and then letting other threads run
 /// first.
