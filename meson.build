@@ -4,7 +4,7 @@ project(
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=1.12',
-  default_options: ['cpp_std=c++20', 'optimization=2', 'debug=false', 'warning_level=3'],
+  default_options: ['cpp_std=c++20', 'cuda_std=c++20', 'optimization=2', 'debug=false', 'warning_level=3'],
 )
 
 shardwright_dep = declare_dependency(
@@ -21,6 +21,13 @@ if get_option('developer').disable_auto_if(meson.is_subproject()).allowed()
     compile_args: meson.get_compiler('cpp').get_supported_arguments(warnings),
   )
   json_dep = dependency('nlohmann_json', include_type: 'system')
+
+  has_cuda = add_languages('cuda', required: get_option('cuda'), native: false)
+  if has_cuda
+    nvcc = meson.get_compiler('cuda')
+    nccl_dep = nvcc.find_library('nccl', required: get_option('cuda'))
+    has_cuda = nvcc.version().version_compare('>=13') and nccl_dep.found()
+  endif
 
   subdir('examples')
   subdir('tests')

@@ -15,7 +15,9 @@
 namespace bench {
 
 /// Comparable between the processes of one machine.
-inline double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+inline double now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
 
 /// Page-aligned floats, already faulted in.
 class Buffer {
@@ -51,15 +53,17 @@ struct Variant {
   std::function<bool()> is_right;
 };
 
-inline void report(const std::string& workload, const std::string& contender, const std::string& variant, std::vector<double> seconds) {
+inline void report(const std::string& workload, const std::string& contender, const std::string& variant,
+                   std::vector<double> seconds) {
   std::ranges::sort(seconds);
-  std::printf(R"({"workload": "%s", "contender": "%s", "variant": "%s", "median_us": %.3f})" "\n", workload.c_str(), contender.c_str(),
-              variant.c_str(), seconds[seconds.size() / 2] * 1e6);
+  std::printf(R"({"workload": "%s", "contender": "%s", "variant": "%s", "median_us": %.3f})"
+              "\n",
+              workload.c_str(), contender.c_str(), variant.c_str(), seconds[seconds.size() / 2] * 1e6);
   std::fflush(stdout);
 }
 
-/// One repetition: rewrite the buffers off the clock, a barrier, and one call. It lasts as long as the slowest rank's
-/// call; with more than 2 ranks, which may share cores, from the first start to the last end.
+/// One repetition: rewrite the buffers off the clock, a barrier, and one call. It lasts as long as the
+/// slowest rank's call; with more than 2 ranks, which may share cores, from the first start to the last end.
 /// A Team has `rank`, `size`, `barrier()` and `max(values, count)`.
 template <class Team>
 double time_once(Team& team, const Variant& variant) {
@@ -81,7 +85,8 @@ void measure(Team& team, const std::string& workload, const std::vector<Variant>
     variant.out->spoil();
     time_once(team, variant);
     if (variant.is_right()) continue;
-    std::fprintf(stderr, "wrong result: %s, %s, %s\n", workload.c_str(), variant.contender.c_str(), variant.name.c_str());
+    std::fprintf(stderr, "wrong result: %s, %s, %s\n", workload.c_str(), variant.contender.c_str(),
+                 variant.name.c_str());
     std::abort();
   }
   constexpr int turns = 3;
@@ -94,7 +99,8 @@ void measure(Team& team, const std::string& workload, const std::vector<Variant>
         spent += times[i].emplace_back(time_once(team, variants[i]));
     }
   }
-  for (std::size_t i = 0; team.rank == 0 && i < variants.size(); ++i) report(workload, variants[i].contender, variants[i].name, times[i]);
+  for (std::size_t i = 0; team.rank == 0 && i < variants.size(); ++i)
+    report(workload, variants[i].contender, variants[i].name, times[i]);
 }
 
 }  // namespace bench

@@ -17,7 +17,9 @@ struct Team {
   int rank = 0;
   int size = 0;
   void barrier() const { MPI_Barrier(MPI_COMM_WORLD); }
-  void max(double* values, int count) const { MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD); }
+  void max(double* values, int count) const {
+    MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+  }
 };
 
 void copy_box(float* to, long to_stride, const float* from, long from_stride, const Box& box) {
@@ -28,7 +30,8 @@ void copy_box(float* to, long to_stride, const float* from, long from_stride, co
   } else if (row_bytes == 16) {  // an expert inlines the narrow row
     for (long row = 0; row < rows; ++row) std::memcpy(to + row * to_stride, from + row * from_stride, 16);
   } else {
-    for (long row = 0; row < rows; ++row) std::memcpy(to + row * to_stride, from + row * from_stride, row_bytes);
+    for (long row = 0; row < rows; ++row)
+      std::memcpy(to + row * to_stride, from + row * from_stride, row_bytes);
   }
 }
 
@@ -52,7 +55,8 @@ void transpose_box(float* to, long to_stride, const float* from, long from_strid
       for (long i = 0; i < Side; ++i)
         for (long j = 0; j < Side; ++j) tile[j][i] = corner[i * from_stride + j];
 #endif
-      for (long j = 0; j < Side; ++j) std::memcpy(to + (left + j) * to_stride + top, tile[j], sizeof(tile[j]));
+      for (long j = 0; j < Side; ++j)
+        std::memcpy(to + (left + j) * to_stride + top, tile[j], sizeof(tile[j]));
     }
   }
 }
@@ -67,7 +71,8 @@ std::vector<Piece> pieces_of(const Workload& work, int rank) {
   std::vector<Piece> pieces;
   for (int first = 0; first < work.ranks(); ++first) {
     Piece piece{work.box(work.from, first) & work.box(work.to, rank), {}};
-    if ((first & work.mask("P")) != 0 || ((first ^ rank) & work.mask("R")) != 0 || piece.box.size() == 0) continue;
+    if ((first & work.mask("P")) != 0 || ((first ^ rank) & work.mask("R")) != 0 || piece.box.size() == 0)
+      continue;
     for (int source = 0; source < work.ranks(); ++source)
       if ((source & ~work.mask("P")) == first) piece.sources.push_back(source);
     pieces.push_back(piece);
@@ -75,7 +80,8 @@ std::vector<Piece> pieces_of(const Workload& work, int rank) {
   return pieces;
 }
 
-/// One direction of a rank's traffic. Full-width boxes travel unpacked, and the rank's own never goes through MPI.
+/// One direction of a rank's traffic. Full-width boxes travel unpacked, and the rank's own never goes through
+/// MPI.
 struct Direction {
   static constexpr int most_ranks = 4;
 
@@ -136,7 +142,8 @@ class Peer {
   std::vector<Variant> variants() {
     std::vector<Variant> all;
     const auto add = [&](const std::string& name, std::function<void()> run) {
-      all.push_back({"mpi", name, &in_, &out_, std::move(run), [this] { return work_.is_right(out_.data(), me_); }});
+      all.push_back(
+          {"mpi", name, &in_, &out_, std::move(run), [this] { return work_.is_right(out_.data(), me_); }});
     };
     for (const long side : work_.transposed ? std::vector<long>{32, 64, 128} : std::vector<long>{0}) {
       add("alltoallv" + (side == 0 ? "" : std::to_string(side)), [this, side] { all_to_all_v(side); });
@@ -145,16 +152,20 @@ class Peer {
     if (!partial_ && !work_.transposed) {
       add("alltoallw", [this] {
         const int zeros[Direction::most_ranks] = {};
-        MPI_Alltoallw(in_.data(), send_.one_or_none, zeros, send_.type, out_.data(), receive_.one_or_none, zeros, receive_.type, MPI_COMM_WORLD);
+        MPI_Alltoallw(in_.data(), send_.one_or_none, zeros, send_.type, out_.data(), receive_.one_or_none,
+                      zeros, receive_.type, MPI_COMM_WORLD);
       });
     }
     if (work_.pair == "S0-R") {
       add("allgatherv", [this] {
-        MPI_Allgatherv(in_.data(), input_sizes_[me_], MPI_FLOAT, out_.data(), input_sizes_, input_starts_, MPI_FLOAT, MPI_COMM_WORLD);
+        MPI_Allgatherv(in_.data(), input_sizes_[me_], MPI_FLOAT, out_.data(), input_sizes_, input_starts_,
+                       MPI_FLOAT, MPI_COMM_WORLD);
       });
     }
     if (work_.pair == "P-R")
-      add("allreduce", [this] { MPI_Allreduce(in_.data(), out_.data(), output_sizes_[me_], MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD); });
+      add("allreduce", [this] {
+        MPI_Allreduce(in_.data(), out_.data(), output_sizes_[me_], MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+      });
     if (work_.pair == "P-S0" || work_.pair == "P-S1") add("reduce_scatter", [this] { reduce_scatter(); });
     return all;
   }
@@ -168,15 +179,21 @@ class Peer {
     if (send_.packed && send_.count[peer] > 0) pack(peer, send_.offset[peer]);
   }
 
-  const float* source_of(int rank, const Box& box) const { return rank == me_ ? in_.data() + held_.offset(box) : incoming_ + receive_.offset[rank]; }
+  const float* source_of(int rank, const Box& box) const {
+    return rank == me_ ? in_.data() + held_.offset(box) : incoming_ + receive_.offset[rank];
+  }
   long stride_of(int rank, const Box& box) const { return rank == me_ ? held_.columns() : box.columns(); }
 
   /// `tile_side` is 0 unless the output is transposed.
   void place(int source, const Box& box, long tile_side) {
-    if (tile_side == 0) return copy_box(out_.data() + wanted_.offset(box), wanted_.columns(), source_of(source, box), stride_of(source, box), box);
-    const auto transpose = tile_side == 32 ? transpose_box<32> : tile_side == 64 ? transpose_box<64> : transpose_box<128>;
-    transpose(out_.data() + (box.left - wanted_.left) * wanted_.rows() + box.top - wanted_.top, wanted_.rows(), source_of(source, box),
-              stride_of(source, box), box);
+    if (tile_side == 0)
+      return copy_box(out_.data() + wanted_.offset(box), wanted_.columns(), source_of(source, box),
+                      stride_of(source, box), box);
+    const auto transpose = tile_side == 32   ? transpose_box<32>
+                           : tile_side == 64 ? transpose_box<64>
+                                             : transpose_box<128>;
+    transpose(out_.data() + (box.left - wanted_.left) * wanted_.rows() + box.top - wanted_.top,
+              wanted_.rows(), source_of(source, box), stride_of(source, box), box);
   }
 
   void copy_own(long tile_side) {
@@ -201,7 +218,8 @@ class Peer {
 
   void all_to_all_v(long tile_side) {
     for (int peer = 0; peer < team_.size; ++peer) pack_for(peer);
-    MPI_Alltoallv(outgoing_, send_.count, send_.offset, MPI_FLOAT, incoming_, receive_.count, receive_.offset, MPI_FLOAT, MPI_COMM_WORLD);
+    MPI_Alltoallv(outgoing_, send_.count, send_.offset, MPI_FLOAT, incoming_, receive_.count, receive_.offset,
+                  MPI_FLOAT, MPI_COMM_WORLD);
     copy_own(tile_side);
     unpack(tile_side);
   }
@@ -211,11 +229,13 @@ class Peer {
     int started = 0;
     for (int peer = 0; peer < team_.size; ++peer)
       if (receive_.count[peer] > 0)
-        MPI_Irecv(incoming_ + receive_.offset[peer], receive_.count[peer], MPI_FLOAT, peer, 0, MPI_COMM_WORLD, &requests[started++]);
+        MPI_Irecv(incoming_ + receive_.offset[peer], receive_.count[peer], MPI_FLOAT, peer, 0, MPI_COMM_WORLD,
+                  &requests[started++]);
     for (int peer = 0; peer < team_.size; ++peer) {
       if (send_.count[peer] == 0) continue;
       pack_for(peer);
-      MPI_Isend(outgoing_ + send_.offset[peer], send_.count[peer], MPI_FLOAT, peer, 0, MPI_COMM_WORLD, &requests[started++]);
+      MPI_Isend(outgoing_ + send_.offset[peer], send_.count[peer], MPI_FLOAT, peer, 0, MPI_COMM_WORLD,
+                &requests[started++]);
     }
     copy_own(tile_side);
     MPI_Waitall(started, requests, MPI_STATUSES_IGNORE);
@@ -223,7 +243,8 @@ class Peer {
   }
 
   void reduce_scatter() {
-    for (int peer = 0, offset = 0; send_.packed && peer < team_.size; offset += output_sizes_[peer++]) pack(peer, offset);
+    for (int peer = 0, offset = 0; send_.packed && peer < team_.size; offset += output_sizes_[peer++])
+      pack(peer, offset);
     MPI_Reduce_scatter(outgoing_, out_.data(), output_sizes_, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
   }
 

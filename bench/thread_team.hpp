@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-// The ranks of a benchmark on threads. They meet without the library's help, so its speed is not in the method.
+// The ranks of a benchmark on threads. They meet without the library's help, so its speed is not in the
+// method.
 #pragma once
 
 #include <atomic>

@@ -20,11 +20,13 @@ using S0 = Shard<0>;
 using S1 = Shard<1>;
 using Matrix = sw::DynShape<2>;
 
-/// Past the caches, which the C library does only above a size of its own choosing. @pre Both are page-aligned.
+/// Past the caches, which the C library does only above a size of its own choosing. @pre Both are
+/// page-aligned.
 void streaming_copy(float* to, const float* from, std::size_t bytes) {
   std::size_t done = 0;
 #if defined(__AVX512F__)
-  for (; (done + 16) * sizeof(float) <= bytes; done += 16) _mm512_stream_ps(to + done, _mm512_load_ps(from + done));
+  for (; (done + 16) * sizeof(float) <= bytes; done += 16)
+    _mm512_stream_ps(to + done, _mm512_load_ps(from + done));
 #elif defined(__SSE2__)
   for (; (done + 4) * sizeof(float) <= bytes; done += 4) _mm_stream_ps(to + done, _mm_load_ps(from + done));
 #endif
@@ -41,8 +43,10 @@ class Memcpy {
 
   void add_to(std::vector<Variant>& variants) const {
     const auto is_right = [this] { return std::memcmp(to_.data(), from_.data(), to_.bytes()) == 0; };
-    variants.push_back({"memcpy", "libc", &from_, &to_, [this] { std::memcpy(to_.data(), from_.data(), to_.bytes()); }, is_right});
-    variants.push_back({"memcpy", "streaming", &from_, &to_, [this] { streaming_copy(to_.data(), from_.data(), to_.bytes()); }, is_right});
+    variants.push_back({"memcpy", "libc", &from_, &to_,
+                        [this] { std::memcpy(to_.data(), from_.data(), to_.bytes()); }, is_right});
+    variants.push_back({"memcpy", "streaming", &from_, &to_,
+                        [this] { streaming_copy(to_.data(), from_.data(), to_.bytes()); }, is_right});
   }
 
  private:
@@ -61,22 +65,24 @@ void on_team(const MeshType& grid, const Body& body) {
 
 template <class From, class To>
 void redistribute(const Workload& work) {
-  on_team(sw::DynMesh<From::axes>(sw::detail::Dims{From::axes, {2, 2}}), [&](const auto& mesh, ThreadTeam& team) {
-    const Matrix shape{work.rows, work.columns};
-    const Matrix held = sw::local_shape<From>(mesh.grid(), shape, mesh.rank());
-    const Matrix wanted = sw::local_shape<To>(mesh.grid(), shape, mesh.rank());
-    const Buffer in(held.size());
-    const Buffer out(wanted.size());
-    work.fill(in.data(), mesh.rank());
-    const auto input = sw::make_view(in.data(), held);
-    const auto output = work.transposed ? sw::make_view(out.data(), wanted, {1, wanted.extent(0)}) : sw::make_view(out.data(), wanted);
-    auto call = sw::prepare<float, From, To>(mesh, shape);
-    std::vector<Variant> variants{
-        {"threads", "prepared", &in, &out, [&] { call(input, output); }, [&] { return work.is_right(out.data(), mesh.rank()); }}};
-    const Memcpy limit(wanted.size());
-    limit.add_to(variants);
-    measure(team, work.name, variants);
-  });
+  on_team(sw::DynMesh<From::axes>(sw::detail::Dims{From::axes, {2, 2}}),
+          [&](const auto& mesh, ThreadTeam& team) {
+            const Matrix shape{work.rows, work.columns};
+            const Matrix held = sw::local_shape<From>(mesh.grid(), shape, mesh.rank());
+            const Matrix wanted = sw::local_shape<To>(mesh.grid(), shape, mesh.rank());
+            const Buffer in(held.size());
+            const Buffer out(wanted.size());
+            work.fill(in.data(), mesh.rank());
+            const auto input = sw::make_view(in.data(), held);
+            const auto output = work.transposed ? sw::make_view(out.data(), wanted, {1, wanted.extent(0)})
+                                                : sw::make_view(out.data(), wanted);
+            auto call = sw::prepare<float, From, To>(mesh, shape);
+            std::vector<Variant> variants{{"threads", "prepared", &in, &out, [&] { call(input, output); },
+                                           [&] { return work.is_right(out.data(), mesh.rank()); }}};
+            const Memcpy limit(wanted.size());
+            limit.add_to(variants);
+            measure(team, work.name, variants);
+          });
 }
 
 /// A prepared move between buffers of its own, checked through the tensors' global indices.
@@ -86,14 +92,21 @@ class CheckedMove {
   CheckedMove(const Device& mesh, const Matrix& shape, From, To)
       : in_(sw::local_shape<From>(mesh.grid(), shape, mesh.rank()).size()),
         out_(sw::local_shape<To>(mesh.grid(), shape, mesh.rank()).size()),
-        x_(sw::from_local<From>(mesh, shape, sw::make_view(in_.data(), sw::local_shape<From>(mesh.grid(), shape, mesh.rank())))),
-        y_(sw::from_local<To>(mesh, shape, sw::make_view(out_.data(), sw::local_shape<To>(mesh.grid(), shape, mesh.rank())))),
+        x_(sw::from_local<From>(
+            mesh, shape, sw::make_view(in_.data(), sw::local_shape<From>(mesh.grid(), shape, mesh.rank())))),
+        y_(sw::from_local<To>(
+            mesh, shape, sw::make_view(out_.data(), sw::local_shape<To>(mesh.grid(), shape, mesh.rank())))),
         call_(sw::prepare<float, From, To>(mesh, shape)) {
     each(x_, [](float& value, float expected) { value = expected; });
   }
 
   Variant as(const char* contender) {
-    return {contender, "prepared", &in_, &out_, [this] { call_(x_.local(), y_.local()); }, [this] {
+    return {contender,
+            "prepared",
+            &in_,
+            &out_,
+            [this] { call_(x_.local(), y_.local()); },
+            [this] {
               bool right = true;
               each(y_, [&](float value, float expected) { right = right && value == expected; });
               return right;
@@ -117,7 +130,8 @@ class CheckedMove {
   sw::Redistribution<float, From, To, Matrix, Device> call_;
 };
 
-/// The cut takes the place of the plain one on the source, or on the target if the source is S0 and the target S1.
+/// The cut takes the place of the plain one on the source, or on the target if the source is S0 and the
+/// target S1.
 template <class Cut>
 void cut(const Workload& work) {
   on_team(sw::Mesh{2}, [&](const auto& mesh, ThreadTeam& team) {
@@ -150,7 +164,8 @@ void pad(const std::string& name) {
           if (output(i, j) != (i < shape.extent(0) && j < shape.extent(1) ? input(i, j) : 0)) return false;
       return true;
     };
-    std::vector<Variant> variants{{"threads", "pad_tensor", &in, &out, [&] { sw::pad_tensor<Dim>(mesh, input, output); }, is_right}};
+    std::vector<Variant> variants{
+        {"threads", "pad_tensor", &in, &out, [&] { sw::pad_tensor<Dim>(mesh, input, output); }, is_right}};
     const Memcpy limit(padded.size());
     limit.add_to(variants);
     measure(team, name, variants);
@@ -165,7 +180,8 @@ void plan(const std::string& name, const MeshType& grid, long expected) {
     const double start = now();
     const long received = sw::make_plan<From, To>(grid, Matrix{8192, 8192}).elements_received(rank);
     seconds.push_back(now() - start);
-    if (received > expected || (rank == 777 && received != expected)) throw std::logic_error("wrong plan: " + name + ": " + std::to_string(received));
+    if (received > expected || (rank == 777 && received != expected))
+      throw std::logic_error("wrong plan: " + name + ": " + std::to_string(received));
   }
   report(name, "threads", "Direct", seconds);
 }
@@ -177,8 +193,10 @@ void run(const std::string& name) {
   if (name == "plan/4096/S0-S1") return plan<Sharding<S0>, Sharding<S1>>(name, sw::Mesh{4096}, part - 4);
   if (name == "plan/4096/S0-R") return plan<Sharding<S0>, Sharding<R>>(name, sw::Mesh{4096}, 4095 * part);
   if (name == "plan/4096/P-R") return plan<Sharding<P>, Sharding<R>>(name, sw::Mesh{4096}, 2 * 4095L * part);
-  if (name == "plan/64x64/PS0-RR") return plan<Sharding<P, S0>, Sharding<R, R>>(name, sw::Mesh{64, 64}, (63 + 4095) * part);
-  if (name == "plan/16x16x16/S0S1R-S1RS0") return plan<Sharding<S0, S1, R>, Sharding<S1, R, S0>>(name, sw::Mesh{16, 16, 16}, 16 * part);
+  if (name == "plan/64x64/PS0-RR")
+    return plan<Sharding<P, S0>, Sharding<R, R>>(name, sw::Mesh{64, 64}, (63 + 4095) * part);
+  if (name == "plan/16x16x16/S0S1R-S1RS0")
+    return plan<Sharding<S0, S1, R>, Sharding<S1, R, S0>>(name, sw::Mesh{16, 16, 16}, 16 * part);
 
   const Workload work(name);
   using Kv = sw::Segment<512, sw::Units<128>>;

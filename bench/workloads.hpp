@@ -21,14 +21,15 @@ struct Box {
   /// Where `part` begins in a row-major array of this box.
   long offset(const Box& part) const { return (part.top - top) * columns() + part.left - left; }
   Box operator&(const Box& other) const {
-    return {std::max(top, other.top), std::min(bottom, other.bottom), std::max(left, other.left), std::min(right, other.right)};
+    return {std::max(top, other.top), std::min(bottom, other.bottom), std::max(left, other.left),
+            std::min(right, other.right)};
   }
 };
 
 inline float value_at(long position) { return static_cast<float>(position % 65521); }
 
-/// A name is `family/mesh/from-to[.shape]/size`, as in `redist/2x2/PS0-S1R/1MiB`. Every mesh axis has 2 ranks, and
-/// elements are floats. In the family `transpose`, each rank stores its output column by column.
+/// A name is `family/mesh/from-to[.shape]/size`, as in `redist/2x2/PS0-S1R/1MiB`. Every mesh axis has 2
+/// ranks, and elements are floats. In the family `transpose`, each rank stores its output column by column.
 struct Workload {
   using Placements = std::vector<std::string>;
 
@@ -82,7 +83,8 @@ struct Workload {
     const Box held = box(from, rank);
     const float factor = (rank & mask("P")) != 0 ? 2 : 1;
     for (long row = held.top; row < held.bottom; ++row)
-      for (long column = held.left; column < held.right; ++column) *in++ = factor * value_at(row * columns + column);
+      for (long column = held.left; column < held.right; ++column)
+        *in++ = factor * value_at(row * columns + column);
   }
 
   bool is_right(const float* out, int rank) const {
@@ -99,7 +101,8 @@ struct Workload {
  private:
   static Placements placements(const std::string& text) {
     Placements all;
-    for (std::size_t at = 0; at < text.size(); at += all.back().size()) all.push_back(text.substr(at, text[at] == 'S' ? 2 : 1));
+    for (std::size_t at = 0; at < text.size(); at += all.back().size())
+      all.push_back(text.substr(at, text[at] == 'S' ? 2 : 1));
     return all;
   }
 };

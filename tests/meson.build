@@ -1,12 +1,10 @@
 doctest_dep = dependency('doctest', include_type: 'system')
 support_dep = declare_dependency(dependencies: [own_dep, doctest_dep], include_directories: '.')
-main_dep = declare_dependency(
-  dependencies: support_dep,
-  link_whole: static_library('test_main', 'support/main.cpp', dependencies: support_dep),
-)
+main_library = static_library('test_main', 'support/main.cpp', dependencies: support_dep)
+main_dep = declare_dependency(dependencies: support_dep, link_whole: main_library)
 python = find_program('python3')
 
-foreach name : ['core', 'plan', 'kernels']
+foreach name : ['core', 'plan']
   program = executable('unit_' + name, 'unit' / name + '_test.cpp', dependencies: main_dep)
   test('unit_' + name, program, suite: ['unit', 'quick'], timeout: 600)
 endforeach
@@ -25,10 +23,13 @@ foreach name : ['threads', 'counted']
 endforeach
 
 # The typed suites, which every back end passes.
-suites = ['typed', 'sweep', 'cuts', 'reduction', 'running', 'backward', 'collectives', 'errors']
+suites = ['typed', 'sweep', 'cuts', 'reduction', 'running', 'backward', 'collectives', 'errors', 'kernels']
 foreach backend : ['threads', 'staged']
   harness = '-DSHARDWRIGHT_HARNESS="support/harness_@0@.hpp"'.format(backend)
   foreach suite : suites
+    if backend == 'staged' and suite == 'kernels'
+      continue  # it has the threads back end's
+    endif
     name = backend + '_' + suite
     labels = [backend]
     if backend == 'threads' and suite in ['sweep', 'running', 'collectives', 'errors']
@@ -52,3 +53,8 @@ foreach name : ['MustFail', 'Headers', 'Layers']
   arguments = [files('compile/compile_test.py'), name, meson.get_compiler('cpp').cmd_array()]
   test('compile_' + name, python, args: arguments, suite: 'compile', timeout: 900)
 endforeach
+
+if has_cuda
+  subdir('emulator')
+  subdir('nccl')
+endif

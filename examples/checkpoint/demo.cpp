@@ -30,16 +30,20 @@ enum class Split { none, rows, columns, qkv_rows, qkv_columns };
 /// Megatron's layout. GPT-2 stores its matrices as (in, out), and most other models as (out, in).
 Split split_of(const TensorInfo& tensor) {
   const auto named = [&](std::initializer_list<const char*> parts) {
-    return std::ranges::any_of(parts, [&](const char* part) { return tensor.name.find(part) != std::string::npos; });
+    return std::ranges::any_of(parts,
+                               [&](const char* part) { return tensor.name.find(part) != std::string::npos; });
   };
   const bool matrix = tensor.shape.size() == 2;
   if (!matrix && tensor.shape.size() != 1) return Split::none;
   if (named({"c_attn"})) return matrix ? Split::qkv_columns : Split::qkv_rows;
   if (named({"c_fc"})) return matrix ? Split::columns : Split::rows;
   if (named({"c_proj"})) return matrix ? Split::rows : Split::none;
-  if (named({"o_proj", "out_proj", "down_proj", "output.dense", "fc2"})) return matrix ? Split::columns : Split::none;
+  if (named({"o_proj", "out_proj", "down_proj", "output.dense", "fc2"}))
+    return matrix ? Split::columns : Split::none;
   if (named({"wpe", "position"})) return Split::none;
-  if (named({"q_proj", "k_proj", "v_proj", "query", "key", "value", "intermediate", "up_proj", "gate_proj", "fc1"})) return Split::rows;
+  if (named({"q_proj", "k_proj", "v_proj", "query", "key", "value", "intermediate", "up_proj", "gate_proj",
+             "fc1"}))
+    return Split::rows;
   return matrix ? Split::rows : Split::none;
 }
 
@@ -99,9 +103,11 @@ class Resharder {
       weights_.read(tensor.offset + global * row_bytes, row_bytes, row.data());
       for (const auto& [there, here] : columns)
         for (std::int64_t block = 0; block < here.count; ++block)
-          if (std::memcmp(&y.local()(i, here.start + block * here.stride, 0), row.data() + (there.start + block * there.stride) * shape.extent(2),
+          if (std::memcmp(&y.local()(i, here.start + block * here.stride, 0),
+                          row.data() + (there.start + block * there.stride) * shape.extent(2),
                           static_cast<std::size_t>(here.length * shape.extent(2))) != 0)
-            throw std::runtime_error("wrong bytes in row " + std::to_string(global) + " of " + checkpoint::quoted(tensor.name));
+            throw std::runtime_error("wrong bytes in row " + std::to_string(global) + " of " +
+                                     checkpoint::printable(tensor.name));
     }
   }
 
@@ -117,7 +123,8 @@ void run_rank(const Device& mesh, const std::filesystem::path& path, const std::
   for (const TensorInfo& tensor : tensors) {
     const char* layout = resharder.reshard(tensor);
     if (mesh.rank() != 0) continue;
-    std::printf("[%3zu/%zu] %-44s %8.2f MiB  %s\n", ++done, tensors.size(), checkpoint::quoted(tensor.name).c_str(), mib(tensor.bytes), layout);
+    std::printf("[%3zu/%zu] %-44s %8.2f MiB  %s\n", ++done, tensors.size(),
+                checkpoint::printable(tensor.name).c_str(), mib(tensor.bytes), layout);
     std::fflush(stdout);
   }
   Tally& tally = resharder.tally;
@@ -126,10 +133,10 @@ void run_rank(const Device& mesh, const std::filesystem::path& path, const std::
   sw::all_reduce<sw::Max>(mesh, sw::make_view(&tally.seconds, sw::Shape<>{}));
   if (mesh.rank() != 0) return;
   std::printf("Every byte of %zu tensors is right on all %d ranks.\n", tensors.size(), mesh.size());
-  std::printf("Moved between ranks: %lld bytes (%.1f MiB). Lower bound: %lld bytes.\n", static_cast<long long>(sums[0]), mib(sums[0]),
-              static_cast<long long>(sums[1]));
-  std::printf("Speed: %.1f MiB of output in %.1f ms, %.1f GiB/s (reading and checking are not timed).\n", mib(sums[2]),
-              1e3 * tally.seconds, mib(sums[2]) / 1024 / tally.seconds);
+  std::printf("Moved between ranks: %lld bytes (%.1f MiB). Lower bound: %lld bytes.\n",
+              static_cast<long long>(sums[0]), mib(sums[0]), static_cast<long long>(sums[1]));
+  std::printf("Speed: %.1f MiB of output in %.1f ms, %.1f GiB/s (reading and checking are not timed).\n",
+              mib(sums[2]), 1e3 * tally.seconds, mib(sums[2]) / 1024 / tally.seconds);
 }
 
 /// `TP`, or `DPxTP`.
@@ -138,7 +145,8 @@ Grid parse_mesh(const std::string& text) {
     int value = 0;
     const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value);
     if (error != std::errc{} || end != digits.end() || value < 1)
-      throw std::invalid_argument("--mesh takes TP or DPxTP, such as 4 or 2x3, not " + checkpoint::quoted(text));
+      throw std::invalid_argument("--mesh takes TP or DPxTP, such as 4 or 2x3, not " +
+                                  checkpoint::printable(text));
     return value;
   };
   const std::size_t cross = text.find_first_of("xX,");
@@ -148,7 +156,8 @@ Grid parse_mesh(const std::string& text) {
 
 constexpr const char* usage =
     "usage: tools/demo [--mesh TP|DPxTP] [FILE.safetensors]\n"
-    "Reshards a checkpoint from FSDP to tensor parallelism, and checks every byte. The mesh is 1x2 unless given.\n"
+    "Reshards a checkpoint from FSDP to tensor parallelism, and checks every byte. The mesh is 1x2 unless "
+    "given.\n"
     "With no file, it uses generated weights of distilgpt2's shapes.\n";
 
 }  // namespace
@@ -165,15 +174,18 @@ int main(int argc, char** argv) {
       } else if (word.starts_with("--mesh=")) {
         grid = parse_mesh(word.substr(7));
       } else if (word.empty() || word.starts_with("-") || !path.empty()) {
-        throw std::invalid_argument("unexpected argument " + checkpoint::quoted(word));
+        throw std::invalid_argument("unexpected argument " + checkpoint::printable(word));
       } else {
         path = word;
       }
     }
-    const std::vector<TensorInfo> tensors = path.empty() ? checkpoint::distilgpt2_shapes() : checkpoint::read_header(path);
+    const std::vector<TensorInfo> tensors =
+        path.empty() ? checkpoint::distilgpt2_shapes() : checkpoint::read_header(path);
     std::printf("%s: from FSDP on %d ranks to %d-way tensor parallelism, mesh %dx%d\n",
-                path.empty() ? "Generated weights of distilgpt2's shapes" : path.c_str(), grid.size(), grid.extent(1), grid.extent(0), grid.extent(1));
-    sw::threads::launch(grid, [&](const Device& mesh) { run_rank(mesh, path, tensors); }, {.timeout = std::chrono::minutes(10)});
+                path.empty() ? "Generated weights of distilgpt2's shapes" : path.c_str(), grid.size(),
+                grid.extent(1), grid.extent(0), grid.extent(1));
+    sw::threads::launch(grid, [&](const Device& mesh) { run_rank(mesh, path, tensors); },
+                        {.timeout = std::chrono::minutes(10)});
   } catch (const std::invalid_argument& error) {
     std::fprintf(stderr, "demo: %s\n%s", error.what(), usage);
     return 2;

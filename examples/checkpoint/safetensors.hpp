@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-// Reads and checks the header of a safetensors file: an 8-byte length, that much JSON, and then the tensors' bytes.
+// Reads and checks the header of a safetensors file: an 8-byte length, that much JSON, and then the tensors'
+// bytes.
 #pragma once
 
 #include <algorithm>
@@ -28,7 +29,7 @@ struct TensorInfo {
 };
 
 /// A name from a file, made safe to print.
-inline std::string quoted(const std::string& name) {
+inline std::string printable(const std::string& name) {
   return nlohmann::json(name.substr(0, 120)).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
 }
 
@@ -41,7 +42,8 @@ inline void require(bool holds, const std::string& otherwise) {
 }
 
 inline std::vector<std::int64_t> read_sizes(const Json& entry, const char* field) {
-  const std::string complaint = std::string("its \"") + field + "\" is not a list of whole numbers from 0 to 2^62";
+  const std::string complaint =
+      std::string("its \"") + field + "\" is not a list of whole numbers from 0 to 2^62";
   require(entry.contains(field) && entry[field].is_array(), complaint);
   std::vector<std::int64_t> sizes;
   for (const Json& size : entry[field]) {
@@ -53,24 +55,29 @@ inline std::vector<std::int64_t> read_sizes(const Json& entry, const char* field
 
 inline TensorInfo read_entry(const std::string& name, const Json& entry) {
   static const std::map<std::string, std::int64_t> widths{
-      {"BOOL", 1}, {"U8", 1},  {"I8", 1},  {"F8_E4M3", 1}, {"F8_E5M2", 1}, {"F8_E8M0", 1}, {"F8_E4M3FNUZ", 1}, {"F8_E5M2FNUZ", 1}, {"U16", 2},
-      {"I16", 2},  {"F16", 2}, {"BF16", 2}, {"U32", 4},    {"I32", 4},     {"F32", 4},     {"U64", 8}, {"I64", 8}, {"F64", 8}, {"C64", 8}};
+      {"BOOL", 1},    {"U8", 1},          {"I8", 1},          {"F8_E4M3", 1}, {"F8_E5M2", 1},
+      {"F8_E8M0", 1}, {"F8_E4M3FNUZ", 1}, {"F8_E5M2FNUZ", 1}, {"U16", 2},     {"I16", 2},
+      {"F16", 2},     {"BF16", 2},        {"U32", 4},         {"I32", 4},     {"F32", 4},
+      {"U64", 8},     {"I64", 8},         {"F64", 8},         {"C64", 8}};
   require(entry.is_object() && entry.contains("dtype") && entry["dtype"].is_string(), "it has no \"dtype\"");
   TensorInfo tensor{name, entry["dtype"].get<std::string>(), read_sizes(entry, "shape")};
-  require(widths.contains(tensor.dtype), "its dtype " + quoted(tensor.dtype) + " is unknown, or smaller than a byte");
+  require(widths.contains(tensor.dtype),
+          "its dtype " + printable(tensor.dtype) + " is unknown, or smaller than a byte");
   tensor.element_bytes = widths.at(tensor.dtype);
 
   std::int64_t bytes = tensor.element_bytes;
   for (const std::int64_t extent : tensor.shape) {
-    require(extent == 0 || bytes <= (std::int64_t{1} << 62) / extent, "its shape is too large for 64-bit offsets");
+    require(extent == 0 || bytes <= (std::int64_t{1} << 62) / extent,
+            "its shape is too large for 64-bit offsets");
     bytes *= std::max<std::int64_t>(extent, 1);
   }
   tensor.bytes = std::ranges::count(tensor.shape, 0) > 0 ? 0 : bytes;
 
   const std::vector<std::int64_t> offsets = read_sizes(entry, "data_offsets");
   require(offsets.size() == 2 && offsets[0] <= offsets[1], "its \"data_offsets\" are not a start and an end");
-  require(offsets[1] - offsets[0] == tensor.bytes, "its shape and dtype need " + std::to_string(tensor.bytes) +
-                                                       " bytes, but its offsets span " + std::to_string(offsets[1] - offsets[0]));
+  require(offsets[1] - offsets[0] == tensor.bytes,
+          "its shape and dtype need " + std::to_string(tensor.bytes) + " bytes, but its offsets span " +
+              std::to_string(offsets[1] - offsets[0]));
   tensor.offset = offsets[0];
   return tensor;
 }
@@ -90,7 +97,8 @@ class Outline : public nlohmann::json_sax<Json> {
   bool end_object() override { return --depth_ >= 0; }
   bool end_array() override { return --depth_ >= 0; }
   bool key(string_t& name) override {
-    if (depth_ == 1 && !names_.insert(name).second) throw std::runtime_error("its header lists " + quoted(name) + " twice");
+    if (depth_ == 1 && !names_.insert(name).second)
+      throw std::runtime_error("its header lists " + printable(name) + " twice");
     return true;
   }
   bool parse_error(std::size_t position, const std::string&, const Json::exception&) override {
@@ -111,18 +119,22 @@ inline std::string read_header_text(const std::filesystem::path& path, std::uint
   std::ifstream file(path, std::ios::binary);
   require(file.is_open(), "it cannot be opened");
   unsigned char start[8] = {};
-  require(static_cast<bool>(file.read(reinterpret_cast<char*>(start), 8)), "it is cut off: it has only " + std::to_string(file_bytes) + " bytes");
+  require(static_cast<bool>(file.read(reinterpret_cast<char*>(start), 8)),
+          "it is cut off: it has only " + std::to_string(file_bytes) + " bytes");
   const std::string magic(std::begin(start), std::end(start));
   require(magic != "version ", "it is a Git LFS pointer, not the weights. Run `git lfs pull`");
-  require(!magic.starts_with("PK\3\4"), "it is a zip archive, such as a PyTorch .bin checkpoint, not a safetensors file");
+  require(!magic.starts_with("PK\3\4"),
+          "it is a zip archive, such as a PyTorch .bin checkpoint, not a safetensors file");
   std::uint64_t length = 0;
   for (int i = 7; i >= 0; --i) length = length << 8 | start[i];
-  require(length <= most_header_bytes, "its header claims " + std::to_string(length) + " bytes, past the limit of " +
-                                           std::to_string(most_header_bytes) + ". Is it a safetensors file?");
-  require(length <= file_bytes - 8, "it is cut off: its header claims " + std::to_string(length) + " bytes, but only " +
-                                        std::to_string(file_bytes - 8) + " follow");
+  require(length <= most_header_bytes, "its header claims " + std::to_string(length) +
+                                           " bytes, past the limit of " + std::to_string(most_header_bytes) +
+                                           ". Is it a safetensors file?");
+  require(length <= file_bytes - 8, "it is cut off: its header claims " + std::to_string(length) +
+                                        " bytes, but only " + std::to_string(file_bytes - 8) + " follow");
   std::string text(length, ' ');
-  require(static_cast<bool>(file.read(text.data(), static_cast<std::streamsize>(length))), "its header cannot be read");
+  require(static_cast<bool>(file.read(text.data(), static_cast<std::streamsize>(length))),
+          "its header cannot be read");
   return text;
 }
 
@@ -133,7 +145,8 @@ inline std::string read_header_text(const std::filesystem::path& path, std::uint
 inline std::vector<TensorInfo> read_header(const std::filesystem::path& path) {
   using detail::require;
   std::error_code error;
-  require(std::filesystem::is_regular_file(path, error), error ? error.message() : "it is not a regular file");
+  require(std::filesystem::is_regular_file(path, error),
+          error ? error.message() : "it is not a regular file");
   const std::uint64_t file_bytes = std::filesystem::file_size(path);
   const std::string text = detail::read_header_text(path, file_bytes);
   detail::Outline outline;
@@ -147,25 +160,30 @@ inline std::vector<TensorInfo> read_header(const std::filesystem::path& path) {
     try {
       tensors.push_back(detail::read_entry(name, entry));
     } catch (const std::runtime_error& cause) {
-      throw std::runtime_error("tensor " + quoted(name) + ": " + cause.what());
+      throw std::runtime_error("tensor " + printable(name) + ": " + cause.what());
     }
   }
   require(!tensors.empty(), "it holds no tensors");
-  std::ranges::sort(tensors, {}, [](const TensorInfo& tensor) { return std::pair(tensor.offset, tensor.bytes); });
+  std::ranges::sort(tensors, {},
+                    [](const TensorInfo& tensor) { return std::pair(tensor.offset, tensor.bytes); });
 
   const auto data_start = static_cast<std::int64_t>(8 + text.size());
   const auto data_bytes = static_cast<std::int64_t>(file_bytes) - data_start;
   std::int64_t covered = 0;
   for (TensorInfo& tensor : tensors) {
     if (tensor.offset != covered)
-      throw std::runtime_error("tensor " + quoted(tensor.name) + (tensor.offset < covered ? " overlaps the one before it" : " leaves a gap before it"));
+      throw std::runtime_error(
+          "tensor " + printable(tensor.name) +
+          (tensor.offset < covered ? " overlaps the one before it" : " leaves a gap before it"));
     covered += tensor.bytes;
     if (covered > data_bytes)
-      throw std::runtime_error("it is cut off: tensor " + quoted(tensor.name) + " ends at byte " + std::to_string(data_start + covered) +
-                               ", but the file has " + std::to_string(file_bytes));
+      throw std::runtime_error("it is cut off: tensor " + printable(tensor.name) + " ends at byte " +
+                               std::to_string(data_start + covered) + ", but the file has " +
+                               std::to_string(file_bytes));
     tensor.offset += data_start;
   }
-  require(covered == data_bytes, "it has " + std::to_string(data_bytes - covered) + " bytes after its last tensor");
+  require(covered == data_bytes,
+          "it has " + std::to_string(data_bytes - covered) + " bytes after its last tensor");
   return tensors;
 }
 

@@ -14,7 +14,8 @@ inline std::vector<TensorInfo> distilgpt2_shapes() {
   const auto add = [&](const std::string& name, const std::vector<std::int64_t>& shape) {
     std::int64_t bytes = 4;
     for (const std::int64_t extent : shape) bytes *= extent;
-    tensors.push_back({"transformer." + name, "F32", shape, 4, tensors.empty() ? 0 : tensors.back().offset + tensors.back().bytes, bytes});
+    tensors.push_back({"transformer." + name, "F32", shape, 4,
+                       tensors.empty() ? 0 : tensors.back().offset + tensors.back().bytes, bytes});
   };
   const auto add_layer = [&](const std::string& name, const std::vector<std::int64_t>& shape) {
     add(name + ".weight", shape);
@@ -40,7 +41,8 @@ inline std::vector<TensorInfo> distilgpt2_shapes() {
 class Weights {
  public:
   /// With an empty path, every 8 bytes are a hash of their position.
-  explicit Weights(const std::filesystem::path& path) : generated_(path.empty()), file_(path, std::ios::binary) {}
+  explicit Weights(const std::filesystem::path& path)
+      : generated_(path.empty()), file_(path, std::ios::binary) {}
 
   void read(std::int64_t offset, std::int64_t bytes, std::byte* into) {
     if (generated_) return generate(offset, bytes, into);
@@ -57,7 +59,8 @@ class Weights {
       if (count == 8) {
         std::memcpy(into + (at - offset), &word, 8);
       } else {
-        std::memcpy(into + (at - offset), reinterpret_cast<const std::byte*>(&word) + at % 8, static_cast<std::size_t>(count));
+        std::memcpy(into + (at - offset), reinterpret_cast<const std::byte*>(&word) + at % 8,
+                    static_cast<std::size_t>(count));
       }
       at += count;
     }

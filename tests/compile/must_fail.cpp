@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-// Misuses that must not compile. With no CASE defined this file builds; each case names the words of its one error.
+// Misuses that must not compile. With no CASE defined this file builds; each case names the words of its one
+// error.
 #include <complex>
 #include <shardwright/shardwright.hpp>
 
@@ -12,21 +13,21 @@ void misuse(const sw::threads::DeviceMesh<sw::Mesh<2>>& mesh) {
   auto x = sw::make_tensor<float, Rows>(mesh, shape);
 #if CASE == 1  // names a dimension that the tensor does not have
   sw::redistribute<Sharding<Shard<2>>>(x);
-#elif CASE == 2  // exactly one placement for each axis
+#elif CASE == 2   // exactly one placement for each axis
   sw::prepare<float, Sharding<Shard<0>, Replicate>, Rows>(mesh, shape);
-#elif CASE == 3  // do not commute
+#elif CASE == 3   // do not commute
   Sharding<Partial, PartialOf<sw::Max>> mixed;
-#elif CASE == 4  // cannot be reduced
+#elif CASE == 4   // cannot be reduced
   sw::prepare<std::complex<float>, Sharding<PartialOf<sw::Max>>, Rows>(mesh, shape);
-#elif CASE == 5  // cannot be reduced
+#elif CASE == 5   // cannot be reduced
   sw::prepare_all_reduce<bool>(mesh, shape);
-#elif CASE == 6  // trivially copyable
+#elif CASE == 6   // trivially copyable
   sw::make_tensor<std::string, Rows>(mesh, shape);
-#elif CASE == 7  // Pass it as an argument too
+#elif CASE == 7   // Pass it as an argument too
   sw::make_tensor<float, Sharding<Shard<0, sw::Units<sw::dyn>>>>(mesh, shape);
-#elif CASE == 8  // Wrap even a single placement
+#elif CASE == 8   // Wrap even a single placement
   sw::redistribute<Shard<1>>(x);
-#elif CASE == 9  // name one or more of the mesh's axes
+#elif CASE == 9   // name one or more of the mesh's axes
   mesh.submesh<1>();
 #elif CASE == 10  // no such dimension
   sw::all_gather<2>(mesh, x.local(), x.local());

@@ -20,7 +20,8 @@ inline void expect(bool holds, std::initializer_list<Word> otherwise) {
 }
 
 inline Dims read_dims(const Json& list) {
-  expect(list.is_array() && list.size() <= shardwright::max_dims, {"a shape or a mesh is a list of at most 8 numbers"});
+  expect(list.is_array() && list.size() <= shardwright::max_dims,
+         {"a shape or a mesh is a list of at most 8 numbers"});
   Dims dims;
   for (const Json& extent : list) dims[dims.count++] = extent.get<Index>();
   check_shape(dims);
@@ -28,13 +29,16 @@ inline Dims read_dims(const Json& list) {
 }
 
 inline Placement read_placement(const std::string& name, Index split) {
-  const std::pair<const char*, Op> ops[] = {{"Psum", Op::sum}, {"Pavg", Op::avg}, {"Pmax", Op::max}, {"Pmin", Op::min}, {"Pproduct", Op::product}};
+  const std::pair<const char*, Op> ops[] = {
+      {"Psum", Op::sum}, {"Pavg", Op::avg}, {"Pmax", Op::max}, {"Pmin", Op::min}, {"Pproduct", Op::product}};
   for (const auto& [spelling, op] : ops)
     if (name == spelling) return Placement::partial(op);
   if (name == "R") return {};
   const std::size_t letters = name.starts_with("SS") ? 2 : 1;
-  expect(name.starts_with("S") && name.size() == letters + 1 && name.back() >= '0' && name.back() <= '9', {"unknown placement ", name});
-  return Placement::shard(name.back() - '0', single(letters == 2 ? unit_rule(Rule::strided, split) : SegmentRule{}));
+  expect(name.starts_with("S") && name.size() == letters + 1 && name.back() >= '0' && name.back() <= '9',
+         {"unknown placement ", name});
+  return Placement::shard(name.back() - '0',
+                          single(letters == 2 ? unit_rule(Rule::strided, split) : SegmentRule{}));
 }
 
 /// `side` is "src" or "dst".
@@ -54,8 +58,10 @@ inline Layout read_layout(const Json& line, const std::string& side) {
   for (const Json& stated : line.at(side + "_order")) {
     const Chain cuts = layout.chain(dim++, true);
     const auto order = stated.get<std::vector<int>>();
-    expect(std::is_permutation(order.begin(), order.end(), cuts.axis, cuts.axis + cuts.levels), {side, "_order does not list the axes that cut dimension ", dim - 1});
-    for (int level = 0; level < cuts.levels; ++level) layout.order[cuts.axis[level]] = order[static_cast<std::size_t>(level)];
+    expect(std::is_permutation(order.begin(), order.end(), cuts.axis, cuts.axis + cuts.levels),
+           {side, "_order does not list the axes that cut dimension ", dim - 1});
+    for (int level = 0; level < cuts.levels; ++level)
+      layout.order[cuts.axis[level]] = order[static_cast<std::size_t>(level)];
   }
   return layout;
 }

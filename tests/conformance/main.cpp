@@ -13,20 +13,25 @@ namespace sw = shardwright;
 
 void check_plan(const Json& line) {
   const PlanTraffic traffic = traffic_of(read_move(line), read_dims(line.at("shape")));
-  expect(traffic.sent == traffic.received, {"ranks send ", traffic.sent, " elements but receive ", traffic.received});
+  expect(traffic.sent == traffic.received,
+         {"ranks send ", traffic.sent, " elements but receive ", traffic.received});
   const auto bound = line.at("recv_bound").get<Index>();
-  expect(line.at("partial").get<bool>() || traffic.most_received <= bound, {"a rank receives ", traffic.most_received, " elements; the bound is ", bound});
+  expect(line.at("partial").get<bool>() || traffic.most_received <= bound,
+         {"a rank receives ", traffic.most_received, " elements; the bound is ", bound});
 }
 
 void expect_close(double value, const Json& expected, const char* what) {
-  const bool close = expected.is_null() ? std::isinf(value) : std::abs(value - expected.get<double>()) <= 1e-12 * std::abs(expected.get<double>());
+  const bool close = expected.is_null() ? std::isinf(value)
+                                        : std::abs(value - expected.get<double>()) <=
+                                              1e-12 * std::abs(expected.get<double>());
   expect(close, {what, " is ", Json(value).dump(), ", not ", expected.dump()});
 }
 
 void check_cost(const Json& line) {
   const sw::MeshTopoInfo topology(Grid(read_dims(line.at("mesh"))), line.at("per_host").get<int>());
   for (int axis = 0; axis < topology.axes; ++axis) {
-    expect_close(topology.bandwidth[axis], line.at("bandwidth").at(static_cast<std::size_t>(axis)), "a bandwidth");
+    expect_close(topology.bandwidth[axis], line.at("bandwidth").at(static_cast<std::size_t>(axis)),
+                 "a bandwidth");
     expect_close(topology.latency[axis], line.at("latency").at(static_cast<std::size_t>(axis)), "a latency");
   }
   const auto name = line.at("fn").get<std::string>();
@@ -35,9 +40,13 @@ void check_cost(const Json& line) {
     expect(bytes == line.at("bytes").get<Index>(), {"the tensor has ", bytes, " bytes"});
     return expect_close(axis_by_axis_cost(read_move(line), bytes, topology), line.at("cost_2_7"), "the cost");
   }
-  expect(name == "allgather_cost" || name == "allreduce_cost" || name == "reduce_scatter_cost", {"unknown function ", name});
-  const auto cost = name == "allgather_cost" ? sw::allgather_cost : name == "allreduce_cost" ? sw::allreduce_cost : sw::reduce_scatter_cost;
-  expect_close(cost(line.at("gib").get<double>(), topology, line.at("axis").get<int>()), line.at("cost"), "the cost");
+  expect(name == "allgather_cost" || name == "allreduce_cost" || name == "reduce_scatter_cost",
+         {"unknown function ", name});
+  const auto cost = name == "allgather_cost"   ? sw::allgather_cost
+                    : name == "allreduce_cost" ? sw::allreduce_cost
+                                               : sw::reduce_scatter_cost;
+  expect_close(cost(line.at("gib").get<double>(), topology, line.at("axis").get<int>()), line.at("cost"),
+               "the cost");
 }
 
 void check_drop_gather(const Json& line) {
@@ -51,11 +60,13 @@ void check_drop_gather(const Json& line) {
   harness::launch(sw::Mesh{line.at("world").get<int>()}, [&](const testing::Line& mesh) {
     auto tokens = testing::holding(mesh, whole, testing::counting<float>(whole.size(), 1));
     auto part = sw::pad_tensor<0>(mesh, sw::drop_tokens<1>(mesh, tokens.local()), 0);  // a dense copy
-    expect(testing::read(mesh, part.local()) == line.at("parts").at(static_cast<std::size_t>(mesh.rank())).get<std::vector<float>>(),
+    expect(testing::read(mesh, part.local()) ==
+               line.at("parts").at(static_cast<std::size_t>(mesh.rank())).get<std::vector<float>>(),
            {"rank ", mesh.rank(), " has the wrong part"});
     auto again = testing::filled(mesh, whole, 0.0F);
     sw::gather_tokens<1>(mesh, part.local(), again.local());
-    expect(testing::read(mesh, again.local()) == testing::read(mesh, tokens.local()), {"rank ", mesh.rank(), " gathers the wrong tokens"});
+    expect(testing::read(mesh, again.local()) == testing::read(mesh, tokens.local()),
+           {"rank ", mesh.rank(), " gathers the wrong tokens"});
   });
 }
 
@@ -99,7 +110,8 @@ struct Tally {
       }
     }
     if (cases > 0) return;
-    std::cout << "FAILED " << path << ": " << (file.is_open() ? "it holds no cases" : "it cannot be opened") << "\n";
+    std::cout << "FAILED " << path << ": " << (file.is_open() ? "it holds no cases" : "it cannot be opened")
+              << "\n";
     ++failed;
   }
 };
@@ -116,7 +128,8 @@ int main(int argc, char** argv) {
   for (int i = 1; i < argc; ++i) tally.run_file(argv[i]);
   int skipped = 0;
   for (const auto& [kind, count] : tally.skipped) {
-    std::cout << "skipped " << count << " lines of kind " << kind << ": the library does not have that operation\n";
+    std::cout << "skipped " << count << " lines of kind " << kind
+              << ": the library does not have that operation\n";
     skipped += count;
   }
   std::cout << tally.passed << " passed, " << tally.failed << " failed, " << skipped << " skipped\n";

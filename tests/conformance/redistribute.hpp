@@ -42,21 +42,28 @@ void check_planner(const Json& line, const Move& move, const Dims& shape) {
   const auto scale = line.at("scale").get<Index>();
   std::vector<reference::Values> outputs(static_cast<std::size_t>(move.grid().size));
   harness::launch(shardwright::Mesh{move.grid().size}, [&](const testing::Line& mesh) {
-    const auto output = testing::run_move<float, Planner>(mesh, move, shape, stated_input(move.from, shape, scale, mesh.rank()));
+    const auto output = testing::run_move<float, Planner>(mesh, move, shape,
+                                                          stated_input(move.from, shape, scale, mesh.rank()));
     outputs[static_cast<std::size_t>(mesh.rank())] = {output.begin(), output.end()};
   });
+
+  harness::share(outputs);
 
   // Direct has a convention of its own for a new Partial sum, so there only the whole tensor is compared.
   const bool same_terms = is_stepwise<Planner> || !needs_between(move.from.on, move.to.on, true).any() ||
                           move.to.axes_of(Kind::partial) == 0 || line.at("kind") != "to_partial";
   for (std::size_t r = 0; r < outputs.size(); ++r) {
     const int rank = static_cast<int>(r);
-    expect(move.from.local_dims(shape, rank) == read_dims(line.at("src_shapes").at(r)), {"rank ", rank, " has the wrong source shape"});
-    expect(move.to.local_dims(shape, rank) == read_dims(line.at("shapes").at(r)), {"rank ", rank, " has the wrong target shape"});
+    expect(move.from.local_dims(shape, rank) == read_dims(line.at("src_shapes").at(r)),
+           {"rank ", rank, " has the wrong source shape"});
+    expect(move.to.local_dims(shape, rank) == read_dims(line.at("shapes").at(r)),
+           {"rank ", rank, " has the wrong target shape"});
     if (!same_terms) continue;
-    expect(checksum(outputs[r]) == line.at("checksums").at(r).get<Index>(), {planner, ": rank ", rank, " has the wrong checksum"});
+    expect(checksum(outputs[r]) == line.at("checksums").at(r).get<Index>(),
+           {planner, ": rank ", rank, " has the wrong checksum"});
     if (line.contains("values"))
-      expect(outputs[r] == line.at("values").at(r).get<reference::Values>(), {planner, ": rank ", rank, " has the wrong values"});
+      expect(outputs[r] == line.at("values").at(r).get<reference::Values>(),
+             {planner, ": rank ", rank, " has the wrong values"});
   }
   const auto whole = reference::assemble(move.to, shape, outputs);
   expect(!whole.empty(), {planner, ": replicas differ"});

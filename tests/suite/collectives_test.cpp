@@ -25,7 +25,8 @@ void run_prepared(Call call, const Arguments&... arguments) {
 
 /// Expects `expected` in an output of `shape`, from the call made in one go and from the prepared one.
 template <class Mesh, class ShapeType>
-void check_forms(const Mesh& mesh, const ShapeType& shape, const Ints& expected, const auto& at_once, const auto& prepared) {
+void check_forms(const Mesh& mesh, const ShapeType& shape, const Ints& expected, const auto& at_once,
+                 const auto& prepared) {
   auto first = filled(mesh, shape, -1);
   at_once(first.local());
   CHECK(read(mesh, first.local()) == expected);
@@ -38,13 +39,16 @@ TEST_CASE("all_gather joins uneven parts along any dimension, in place too") {
   harness::launch(Mesh{3}, [](const Line& mesh) {
     auto whole = holding(mesh, Shape{2, 4}, counting<int>(8));
     const auto part = sw::drop_tokens<1>(mesh, whole.local());
-    check_forms(mesh, Shape{2, 4}, counting<int>(8), [&](auto out) { sw::all_gather<1>(mesh, part, out); },
-                [&](auto out) { run_prepared(sw::prepare_all_gather<int, -1>(mesh, Shape{2, 4}), part, out); });
+    check_forms(
+        mesh, Shape{2, 4}, counting<int>(8), [&](auto out) { sw::all_gather<1>(mesh, part, out); },
+        [&](auto out) { run_prepared(sw::prepare_all_gather<int, -1>(mesh, Shape{2, 4}), part, out); });
 
     auto own = filled(mesh, Shape{3, 2}, mesh.rank());
     sw::all_gather<0>(mesh, own.local().slice(0, mesh.rank(), 1), own.local());
     CHECK(read(mesh, own.local()) == Ints{0, 0, 1, 1, 2, 2});
-    check_mentions(error_of<sw::UsageError>([&] { sw::all_gather<0>(mesh, own.local().slice(0, (mesh.rank() + 1) % 3, 1), own.local()); }),
+    check_mentions(error_of<sw::UsageError>([&] {
+                     sw::all_gather<0>(mesh, own.local().slice(0, (mesh.rank() + 1) % 3, 1), own.local());
+                   }),
                    {"overlaps the input"});
   });
 }
@@ -54,13 +58,19 @@ TEST_CASE("reductions over one axis and over two") {
     auto terms = holding(mesh, Shape{3}, counting<int>(3, 10 * mesh.rank()));
     const auto pair = mesh.template submesh<2>();
     const int base = 20 * (mesh.rank() / 2 * 2) + 10;
-    check_forms(mesh, Shape{3}, {base, base + 2, base + 4}, [&](auto out) { sw::all_reduce(pair, terms.local(), out); },
-                [&](auto out) { run_prepared(sw::prepare_all_reduce<int>(pair, Shape{3}), terms.local(), out); });
+    check_forms(
+        mesh, Shape{3}, {base, base + 2, base + 4},
+        [&](auto out) { sw::all_reduce(pair, terms.local(), out); },
+        [&](auto out) { run_prepared(sw::prepare_all_reduce<int>(pair, Shape{3}), terms.local(), out); });
 
     const auto four = mesh.template submesh<0, 1>();
     const Ints mine = four.rank() < 3 ? Ints{10 * (6 + mesh.coordinate(2)) + four.rank()} : Ints{};
-    check_forms(mesh, Shape{mine.size()}, mine, [&](auto out) { sw::reduce_scatter<0, sw::Max>(four, terms.local(), out); },
-                [&](auto out) { run_prepared(sw::prepare_reduce_scatter<int, 0, sw::Max>(four, Shape{3}), terms.local(), out); });
+    check_forms(
+        mesh, Shape{mine.size()}, mine,
+        [&](auto out) { sw::reduce_scatter<0, sw::Max>(four, terms.local(), out); },
+        [&](auto out) {
+          run_prepared(sw::prepare_reduce_scatter<int, 0, sw::Max>(four, Shape{3}), terms.local(), out);
+        });
   });
 }
 
@@ -71,16 +81,23 @@ TEST_CASE("shard_dim_alltoall and all_to_all") {
   harness::launch(Mesh{2}, [](const Line& mesh) {
     const int r = mesh.rank();
     auto in = holding(mesh, Shape{2, 4}, counting<int>(8, 10 * r));
-    check_forms(mesh, sw::shard_dim_alltoall_shape<0, 1>(Shape{2, 4}, 2),
-                r == 0 ? Ints{0, 1, 4, 5, 10, 11, 14, 15} : Ints{2, 3, 6, 7, 12, 13, 16, 17},
-                [&](auto out) { sw::shard_dim_alltoall<0, 1>(mesh, in.local(), out); },
-                [&](auto out) { run_prepared(sw::prepare_shard_dim_alltoall<int, 0, 1>(mesh, Shape{4, 4}), in.local(), out); });
-    check_forms(mesh, Shape{2, 4}, r == 0 ? Ints{0, 1, 2, 3, 10, 11, 12, 13} : Ints{4, 5, 6, 7, 14, 15, 16, 17},
-                [&](auto out) { sw::all_to_all(mesh, in.local(), out); },
-                [&](auto out) { run_prepared(sw::prepare_all_to_all<int>(mesh, Shape{4, 4}), in.local(), out); });
-    check_forms(mesh, Shape{2, 4}, r == 0 ? Ints{0, 1, 10, 11, 4, 5, 14, 15} : Ints{2, 3, 12, 13, 6, 7, 16, 17},
-                [&](auto out) { sw::all_to_all<1>(mesh, in.local(), out); },
-                [&](auto out) { run_prepared(sw::prepare_shard_dim_alltoall<int, 1, 1>(mesh, Shape{2, 8}), in.local(), out); });
+    check_forms(
+        mesh, sw::shard_dim_alltoall_shape<0, 1>(Shape{2, 4}, 2),
+        r == 0 ? Ints{0, 1, 4, 5, 10, 11, 14, 15} : Ints{2, 3, 6, 7, 12, 13, 16, 17},
+        [&](auto out) { sw::shard_dim_alltoall<0, 1>(mesh, in.local(), out); },
+        [&](auto out) {
+          run_prepared(sw::prepare_shard_dim_alltoall<int, 0, 1>(mesh, Shape{4, 4}), in.local(), out);
+        });
+    check_forms(
+        mesh, Shape{2, 4}, r == 0 ? Ints{0, 1, 2, 3, 10, 11, 12, 13} : Ints{4, 5, 6, 7, 14, 15, 16, 17},
+        [&](auto out) { sw::all_to_all(mesh, in.local(), out); },
+        [&](auto out) { run_prepared(sw::prepare_all_to_all<int>(mesh, Shape{4, 4}), in.local(), out); });
+    check_forms(
+        mesh, Shape{2, 4}, r == 0 ? Ints{0, 1, 10, 11, 4, 5, 14, 15} : Ints{2, 3, 12, 13, 6, 7, 16, 17},
+        [&](auto out) { sw::all_to_all<1>(mesh, in.local(), out); },
+        [&](auto out) {
+          run_prepared(sw::prepare_shard_dim_alltoall<int, 1, 1>(mesh, Shape{2, 8}), in.local(), out);
+        });
   });
 }
 
@@ -91,9 +108,10 @@ TEST_CASE("broadcast and scatter take a coordinate, not a global rank") {
     for (const int count : {4, 400}) {
       auto own = holding(mesh, Shape{count}, counting<int>(count, 1000 * mesh.rank()));
       const auto given = row.rank() == 2 ? own.local() : sw::View<int, 1>{};
-      check_forms(mesh, Shape{count / 4}, counting<int>(count / 4, base + count / 4 * row.rank()),
-                  [&](auto out) { sw::mesh_scatter(row, given, out, {2}); },
-                  [&](auto out) { run_prepared(sw::prepare_mesh_scatter<int>(row, Shape{count}, {2}), given, out); });
+      check_forms(
+          mesh, Shape{count / 4}, counting<int>(count / 4, base + count / 4 * row.rank()),
+          [&](auto out) { sw::mesh_scatter(row, given, out, {2}); },
+          [&](auto out) { run_prepared(sw::prepare_mesh_scatter<int>(row, Shape{count}, {2}), given, out); });
       auto copy = filled(mesh, Shape{count}, -1);
       run_prepared(sw::prepare_mesh_broadcast<int>(row, Shape{count}, {2}), given, copy.local());
       CHECK(read(mesh, copy.local()) == counting<int>(count, base));
@@ -104,7 +122,9 @@ TEST_CASE("broadcast and scatter take a coordinate, not a global rank") {
 }
 
 /// Rank `from` sends rank `to` this many rows; some pairs send none in one direction only.
-std::int64_t rows_between(int from, int to, int step) { return std::int64_t{(3 * from + 2 * to + step) % 4} * 3; }
+std::int64_t rows_between(int from, int to, int step) {
+  return std::int64_t{(3 * from + 2 * to + step) % 4} * 3;
+}
 
 struct RowCase {
   Counts sent;
@@ -114,7 +134,8 @@ struct RowCase {
 
   RowCase(const Line& mesh, int step) {
     const auto add = [&](Ints& values, int from, int to) {
-      for (const int value : counting<int>(5 * rows_between(from, to, step), 1000 * from + 100 * to)) values.push_back(value);
+      for (const int value : counting<int>(5 * rows_between(from, to, step), 1000 * from + 100 * to))
+        values.push_back(value);
       return rows_between(from, to, step);
     };
     for (int peer = 0; peer < mesh.size(); ++peer) {
@@ -129,9 +150,13 @@ TEST_CASE("all_to_all with counts that change every call") {
     for (int step = 0; step < 4; ++step) {
       const RowCase rows(mesh, step);
       auto in = holding(mesh, Shape{rows.input.size() / 5, 5}, rows.input);
-      check_forms(mesh, Shape{rows.expected.size() / 5, 5}, rows.expected,
-                  [&](auto out) { sw::all_to_all(mesh, in.local(), rows.sent, out, rows.received); },
-                  [&](auto out) { run_prepared(sw::prepare_all_to_all_counts<int>(mesh, Shape{9, 5}), in.local(), rows.sent, out, rows.received); });
+      check_forms(
+          mesh, Shape{rows.expected.size() / 5, 5}, rows.expected,
+          [&](auto out) { sw::all_to_all(mesh, in.local(), rows.sent, out, rows.received); },
+          [&](auto out) {
+            run_prepared(sw::prepare_all_to_all_counts<int>(mesh, Shape{9, 5}), in.local(), rows.sent, out,
+                         rows.received);
+          });
     }
   });
 }
@@ -140,7 +165,8 @@ TEST_CASE("a message of no rows is skipped on both sides") {
   harness::launch(Mesh{2}, [](const Line& mesh) {
     auto in = holding(mesh, Shape{3}, Ints{7, 8, 9});
     auto out = filled(mesh, Shape{3}, -1);
-    sw::all_to_all(mesh, in.local(), Counts{mesh.rank() == 1 ? 3 : 0, 0}, out.local(), Counts{0, mesh.rank() == 0 ? 3 : 0});
+    sw::all_to_all(mesh, in.local(), Counts{mesh.rank() == 1 ? 3 : 0, 0}, out.local(),
+                   Counts{0, mesh.rank() == 0 ? 3 : 0});
     CHECK(read(mesh, out.local()) == (mesh.rank() == 0 ? Ints{7, 8, 9} : Ints{-1, -1, -1}));
   });
 }
@@ -169,10 +195,11 @@ TEST_CASE("one prepared exchange picks and places rows by index") {
       auto in_rows = holding(mesh, Shape{29}, picks);
       auto out_rows = holding(mesh, Shape{29}, places);
       const long before = allocations;
-      call.execution.run<Arithmetic<int>>(call.signature,
-                                          call.check(buffer_of(in.local()), rows.sent, buffer_of(out.local()), rows.received, {},
-                                                     in_rows.local().data(), out_rows.local().data()),
-                                          mesh.backend().default_stream());
+      call.execution.run<Arithmetic<int>>(
+          call.signature,
+          call.check(buffer_of(in.local()), rows.sent, buffer_of(out.local()), rows.received, {},
+                     in_rows.local().data(), out_rows.local().data()),
+          mesh.backend().default_stream());
       const long made = allocations - before;
       CHECK(made == 0);
       CHECK(read(mesh, out.local()) == expected);
@@ -180,7 +207,7 @@ TEST_CASE("one prepared exchange picks and places rows by index") {
   });
 }
 
-TEST_CASE("no rank leaves a barrier before all have entered") {
+TEST_CASE("no rank leaves a barrier before all have entered" * doctest::skip(!harness::in_one_process())) {
   std::atomic<int> entered{0};
   harness::launch(Mesh{4}, [&](const Line& mesh) {
     for (int step = 1; step <= 4; ++step) {
@@ -207,7 +234,8 @@ TEST_CASE("pad_tensor and unpad_tensor") {
     CHECK(read(mesh, wide.local()) == Ints{1, 3, 0, 2, 4, 0});
 
     const auto trimmed = sw::unpad_tensor<1>(wide.local(), 1);
-    CHECK((trimmed.data() == wide.local().data() && trimmed.shape() == Shape{2, 2} && trimmed.stride(0) == 3));
+    CHECK(
+        (trimmed.data() == wide.local().data() && trimmed.shape() == Shape{2, 2} && trimmed.stride(0) == 3));
     const auto shards = sw::fill_empty_tensor_to_shards<1>(std::vector{trimmed}, 2);
     CHECK((shards.size() == 3 && shards[2].shape() == Shape{2, 0}));
 
@@ -229,9 +257,12 @@ TEST_CASE("check_tensor_meta names the odd rank and what differs, on every rank"
     };
     CHECK(complaint(x.local().slice(0, 0, 1 + mesh.rank()), false) == "nothing was thrown");
     CHECK(complaint(x.local(), true) == "nothing was thrown");
-    check_mentions(odd ? complaint(y.local(), false) : complaint(x.local(), false), {"rank 0 has element type float32", "int32"});
-    check_mentions(complaint(x.local().slice(0, 0, odd ? 3 : 4), true), {"rank 0 has shape (3, 4)", "(4, 4)"});
-    check_mentions(complaint(odd ? x.local().permute({1, 0}) : x.local(), true), {"rank 0 has strides (1, 4)"});
+    check_mentions(odd ? complaint(y.local(), false) : complaint(x.local(), false),
+                   {"rank 0 has element type float32", "int32"});
+    check_mentions(complaint(x.local().slice(0, 0, odd ? 3 : 4), true),
+                   {"rank 0 has shape (3, 4)", "(4, 4)"});
+    check_mentions(complaint(odd ? x.local().permute({1, 0}) : x.local(), true),
+                   {"rank 0 has strides (1, 4)"});
   });
 }
 
@@ -245,8 +276,9 @@ TEST_CASE("tokens are dropped along the stated dimension, unevenly if need be") 
     const auto part = sw::drop_tokens(group, tokens.local());
     CHECK(read(mesh, part) == (group.rank() == 0 ? Ints{5, 6} : Ints{7}));
     CHECK(read(mesh, sw::gather_tokens_backward(group, tokens.local())) == read(mesh, part));
-    check_forms(mesh, Shape{3}, {5, 6, 7}, [&](auto out) { sw::gather_tokens(group, part, out); },
-                [&](auto out) { sw::drop_tokens_backward(group, part, out); });
+    check_forms(
+        mesh, Shape{3}, {5, 6, 7}, [&](auto out) { sw::gather_tokens(group, part, out); },
+        [&](auto out) { sw::drop_tokens_backward(group, part, out); });
 
     const auto alone = mesh.template submesh<0>();
     const auto all = sw::drop_tokens(alone, tokens.local());

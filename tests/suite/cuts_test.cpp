@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-// Each cut through the typed calls, with constant and run-time sizes, and the cases that broke other libraries.
+// Each cut through the typed calls, with constant and run-time sizes, and the cases that broke other
+// libraries.
 #include "support/checks.hpp"
 #include "support/typed_move.hpp"
 
@@ -10,13 +11,15 @@ using sw::Mesh, sw::Segment, sw::Segments, sw::Shape;
 
 /// Cuts 0, 1, 2, ... as `S` says, compares the ranks' parts with `expected`, and gathers them again.
 template <class S, class MeshType>
-void check_holds(const MeshType& grid, std::int64_t extent, const std::vector<Floats>& expected, const S& sharding = {}) {
+void check_holds(const MeshType& grid, std::int64_t extent, const std::vector<Floats>& expected,
+                 const S& sharding = {}) {
   harness::launch(grid, [&](const Device<MeshType>& mesh) {
     auto whole = holding(mesh, Shape{extent}, counting<float>(extent));
     const auto part = sw::distribute(mesh, whole.local(), sharding);
     const Floats& mine = expected[static_cast<std::size_t>(mesh.rank())];
     CHECK(read(mesh, part.local()) == mine);
-    for (std::size_t i = 0; i < mine.size(); ++i) CHECK(static_cast<float>(part.global_index(0, static_cast<int>(i))) == mine[i]);
+    for (std::size_t i = 0; i < mine.size(); ++i)
+      CHECK(static_cast<float>(part.global_index(0, static_cast<int>(i))) == mine[i]);
     CHECK(read(mesh, sw::full_tensor(part).local()) == counting<float>(extent));
   });
 }
@@ -43,7 +46,8 @@ TEST_CASE("axes cut in their stated order") {
 
 TEST_CASE("each cut holds what its name says") {
   check_holds<Sharding<Shard<0, sw::Strided<2>>>>(Mesh{2}, 5, {{0, 1, 3}, {2, 4}});
-  check_holds<Sharding<Shard<0, Segments<Segment<4>, Segment<2>, Segment<2>>>>>(Mesh{2}, 8, {{0, 1, 4, 6}, {2, 3, 5, 7}});
+  check_holds<Sharding<Shard<0, Segments<Segment<4>, Segment<2>, Segment<2>>>>>(Mesh{2}, 8,
+                                                                                {{0, 1, 4, 6}, {2, 3, 5, 7}});
   check_holds<Sharding<Shard<0, sw::Repeated<1>>>>(Mesh{4}, 2, {{0}, {0}, {1}, {1}});
   check_holds<Sharding<Shard<0, sw::Sizes<1, 0, 3>>>>(Mesh{3}, 4, {{0}, {}, {1, 2, 3}});
   check_holds(Mesh{3}, 7, {{0, 1, 2, 3}, {4, 5}, {6}}, Sharding{sw::shard<0>(sw::Units{2})});
@@ -55,9 +59,11 @@ TEST_CASE("local sizes that break the split rule are refused unless they are sta
   harness::launch(Mesh{4}, [](const Line& mesh) {
     auto part = filled(mesh, Shape{2, 2 + mesh.rank()}, 1.0F);
     if (mesh.rank() != 2)
-      check_mentions(error_of<sw::ShapeError>([&] { sw::from_local<Sharding<S1>>(mesh, Shape{2, 14}, part.local()); }),
-                     {mesh.rank() == 3 ? "has shape (2, 2)" : "has shape (2, 4)", "Sizes"});
-    const auto stated = sw::from_local(mesh, Shape{2, 14}, part.local(), Sharding{sw::shard<1>(sw::Sizes{2, 3, 4, 5})});
+      check_mentions(
+          error_of<sw::ShapeError>([&] { sw::from_local<Sharding<S1>>(mesh, Shape{2, 14}, part.local()); }),
+          {mesh.rank() == 3 ? "has shape (2, 2)" : "has shape (2, 4)", "Sizes"});
+    const auto stated =
+        sw::from_local(mesh, Shape{2, 14}, part.local(), Sharding{sw::shard<1>(sw::Sizes{2, 3, 4, 5})});
     CHECK(read(mesh, sw::full_tensor(stated).local()) == Floats(28, 1));
   });
 }

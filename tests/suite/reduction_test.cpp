@@ -28,8 +28,8 @@ void check_gives(const std::vector<T>& terms, T expected) {
   check_reduces<Reduction>(terms, [&](T value) { return value == expected; });
 }
 
-TEST_CASE_TEMPLATE("all five reductions", T, float, double, sw::Half, sw::BFloat16, std::int8_t, std::uint16_t, std::int32_t,
-                   std::uint64_t) {
+TEST_CASE_TEMPLATE("all five reductions", T, float, double, sw::Half, sw::BFloat16, std::int8_t,
+                   std::uint16_t, std::int32_t, std::uint64_t) {
   const std::vector<T> terms{T(2), T(7), T(3)};
   check_gives<sw::Sum>(terms, T(12));
   check_gives<sw::Avg>(terms, T(4));
@@ -65,6 +65,7 @@ TEST_CASE_TEMPLATE("Max and Min keep a NaN from any rank", T, float, sw::BFloat1
 }
 
 TEST_CASE("terms are folded in rank order, and narrowed once") {
+  const harness::Demand ordered(harness::demands.ordered_reductions);
   check_gives<sw::Sum, float>({1e8F, 1, -1e8F}, 0);
   check_gives<sw::Sum, float>({1e8F, -1e8F, 1}, 1);
   check_gives<sw::Sum>({sw::BFloat16(256), sw::BFloat16(1), sw::BFloat16(1)}, sw::BFloat16(258));
@@ -73,6 +74,7 @@ TEST_CASE("terms are folded in rank order, and narrowed once") {
 }
 
 TEST_CASE("two Partial axes are folded in row-major order") {
+  const harness::Demand ordered(harness::demands.ordered_reductions);
   harness::launch(Mesh{2, 2}, [](const auto& mesh) {
     auto x = sw::make_tensor<float, Sharding<Partial, Partial>>(mesh, Shape{9});
     write(mesh, x.local(), Floats(9, Floats{1e8F, 1, -1e8F, 3}[static_cast<std::size_t>(mesh.rank())]));
@@ -106,13 +108,15 @@ TEST_CASE("changing the kind of Partial keeps the value") {
 TEST_CASE_TEMPLATE("an integer becomes terms without rounding", Planner, sw::Direct, sw::Stepwise) {
   harness::launch(Mesh{3}, [](const Line& mesh) {
     auto seven = filled(mesh, Shape{1}, 7);
-    const auto terms = sw::redistribute<Sharding<Partial>, Planner>(sw::from_local<Sharding<R>>(mesh, Shape{1}, seven.local()));
+    const auto terms = sw::redistribute<Sharding<Partial>, Planner>(
+        sw::from_local<Sharding<R>>(mesh, Shape{1}, seven.local()));
     CHECK(read(mesh, terms.local()) == std::vector{mesh.rank() == 0 ? 7 : 0});
     CHECK(read(mesh, sw::full_tensor(terms).local()) == std::vector{7});
   });
 }
 
-TEST_CASE_TEMPLATE("any trivially copyable type moves", T, std::array<char, 3>, std::array<std::int32_t, 3>, std::array<double, 25>) {
+TEST_CASE_TEMPLATE("any trivially copyable type moves", T, std::array<char, 3>, std::array<std::int32_t, 3>,
+                   std::array<double, 25>) {
   harness::launch(Mesh{3}, [](const Line& mesh) {
     std::vector<T> values(35);
     for (std::size_t i = 0; i < values.size(); ++i) values[i].fill(static_cast<typename T::value_type>(i));

@@ -14,7 +14,8 @@ using Plane = Device<sw::DynMesh<2>>;
 template <class S, class MeshType>
 Floats part_of(const Device<MeshType>& mesh, const Matrix& shape, float factor = 1) {
   Floats part;
-  for (const auto g : reference::positions(sw::detail::checked_layout(S{}, mesh.grid(), shape), sw::detail::dims_of(shape), mesh.rank()))
+  for (const auto g : reference::positions(sw::detail::checked_layout(S{}, mesh.grid(), shape),
+                                           sw::detail::dims_of(shape), mesh.rank()))
     part.push_back(static_cast<float>(g) * factor);
   return part;
 }
@@ -24,7 +25,8 @@ class Strided {
  public:
   static constexpr int kinds = 4;
 
-  Strided(const Line& mesh, const Matrix& shape, int kind) : mesh_(mesh), memory_(filled(mesh, Shape{6 * shape.size() + 2}, -1.0F)) {
+  Strided(const Line& mesh, const Matrix& shape, int kind)
+      : mesh_(mesh), memory_(filled(mesh, Shape{6 * shape.size() + 2}, -1.0F)) {
     const std::int64_t rows = shape.extent(0);
     const std::int64_t columns = shape.extent(1);
     const std::array<std::int64_t, 2> strides[] = {{columns, 1}, {1, rows}, {6 * columns, 2}, {-columns, -1}};
@@ -39,8 +41,10 @@ class Strided {
  private:
   Floats image(const Floats& values) const {
     Floats all(static_cast<std::size_t>(memory_.local().size()), -1);
-    const auto on_host = sw::make_view(all.data() + (view.data() - memory_.local().data()), view.shape(), {view.stride(0), view.stride(1)});
-    for (std::int64_t i = 0; i < view.size(); ++i) on_host(i / view.extent(1), i % view.extent(1)) = values[static_cast<std::size_t>(i)];
+    const auto on_host = sw::make_view(all.data() + (view.data() - memory_.local().data()), view.shape(),
+                                       {view.stride(0), view.stride(1)});
+    for (std::int64_t i = 0; i < view.size(); ++i)
+      on_host(i / view.extent(1), i % view.extent(1)) = values[static_cast<std::size_t>(i)];
     return all;
   }
 
@@ -50,12 +54,20 @@ class Strided {
 
 template <class From, class To, class Planner = sw::Direct>
 void check_strides(float factor) {
-  harness::launch(Mesh{3}, [&](const Line& mesh) {
-    for (const Matrix shape : {Matrix{6, 9}, Matrix{70, 13}}) {
+  harness::launch(Mesh{3}, [&](const Line& usual) {
+    // An engine's collective gets room to stage strided views; without one, the harness's own budget holds.
+    for (const auto& [shape, native] :
+         {std::pair{Matrix{6, 9}, true}, {Matrix{70, 13}, true}, {Matrix{70, 13}, false}}) {
+      sw::Options options = usual.options();
+      options.native_collectives = native;
+      if (native) options.staging_bytes = 8192;
+      const Line mesh = usual.with_options(options);
       auto call = sw::prepare<float, From, To, Planner>(mesh, shape);
       for (int kinds = 0; kinds < Strided::kinds * Strided::kinds; ++kinds) {
-        Strided in(mesh, sw::local_shape<From>(mesh.grid(), shape, mesh.rank()), (kinds + mesh.rank()) % Strided::kinds);
-        Strided out(mesh, sw::local_shape<To>(mesh.grid(), shape, mesh.rank()), (kinds / Strided::kinds + mesh.rank()) % Strided::kinds);
+        Strided in(mesh, sw::local_shape<From>(mesh.grid(), shape, mesh.rank()),
+                   (kinds + mesh.rank()) % Strided::kinds);
+        Strided out(mesh, sw::local_shape<To>(mesh.grid(), shape, mesh.rank()),
+                    (kinds / Strided::kinds + mesh.rank()) % Strided::kinds);
         in.set(part_of<From>(mesh, shape));
         call(in.view, out.view);
         CHECK(out.holds_only(part_of<To>(mesh, shape, factor)));
@@ -70,6 +82,7 @@ TEST_CASE("every rank's input and output have strides of their own") {
   check_strides<Sharding<S0>, Sharding<R>>(1);
   check_strides<Sharding<Partial>, Sharding<R>>(3);
   check_strides<Sharding<Partial>, Sharding<S1>>(3);
+  check_strides<Sharding<Partial>, Sharding<S0>>(3);
   check_strides<Sharding<Partial>, Sharding<R>, sw::Stepwise>(3);
 }
 
@@ -82,14 +95,16 @@ TEST_CASE("an input may repeat one row") {
   });
 }
 
-TEST_CASE_TEMPLATE("one prepared call takes any smaller shape, and allocates nothing", Planner, sw::Direct, sw::Stepwise) {
+TEST_CASE_TEMPLATE("one prepared call takes any smaller shape, and allocates nothing", Planner, sw::Direct,
+                   sw::Stepwise) {
   using From = Sharding<Partial, S0>;
   using To = Sharding<S1, R>;
   harness::launch(Mesh{2, 3}, [](const Plane& mesh) {
     auto call = sw::prepare<float, From, To, Planner>(mesh, Matrix{12, 6});
     for (const int rows : {12, 1, 0, 7, 7, 12, 5}) {
       const Matrix shape{rows, rows == 5 ? 3 : 6};
-      auto in = holding(mesh, sw::local_shape<From>(mesh.grid(), shape, mesh.rank()), part_of<From>(mesh, shape));
+      auto in =
+          holding(mesh, sw::local_shape<From>(mesh.grid(), shape, mesh.rank()), part_of<From>(mesh, shape));
       auto out = filled(mesh, sw::local_shape<To>(mesh.grid(), shape, mesh.rank()), -1.0F);
       const long before = allocations;
       if (rows == 12) call(in.local(), out.local());
@@ -99,7 +114,8 @@ TEST_CASE_TEMPLATE("one prepared call takes any smaller shape, and allocates not
       CHECK(made == 0);
       CHECK(read(mesh, out.local()) == part_of<To>(mesh, shape, 2));
     }
-    check_mentions(error_of<sw::ShapeError>([&] { call({}, {}, Matrix{13, 6}); }), {"(13, 6) exceeds (12, 6)"});
+    check_mentions(error_of<sw::ShapeError>([&] { call({}, {}, Matrix{13, 6}); }),
+                   {"(13, 6) exceeds (12, 6)"});
   });
 }
 
@@ -117,9 +133,11 @@ TEST_CASE("ranks wait for many requests in different orders") {
       values.push_back(filled(mesh, shape, static_cast<float>(i)));
     }
     std::vector<Sum::Request> requests;
-    for (std::size_t i = 0; i < count; ++i) requests.push_back(calls[i].start(values[i].local(), values[i].local()));
+    for (std::size_t i = 0; i < count; ++i)
+      requests.push_back(calls[i].start(values[i].local(), values[i].local()));
     const int steps[] = {1, 29, 7, 11};
-    for (int i = 0; i < count; ++i) requests[static_cast<std::size_t>((i + 1) * steps[mesh.rank()] % count)].wait();
+    for (int i = 0; i < count; ++i)
+      requests[static_cast<std::size_t>((i + 1) * steps[mesh.rank()] % count)].wait();
     for (std::size_t i = 0; i < count; ++i)
       CHECK(read(mesh, values[i].local()) == Floats(40, static_cast<float>(i * (i % 3 == 0 ? 4 : 2))));
   });
@@ -143,19 +161,26 @@ TEST_CASE("a request completes when it is dropped, and outlives its prepared cal
 TEST_CASE("the caller brings the workspace") {
   sw::Options options = harness::options();
   options.own_workspace = false;
-  harness::launch(Mesh{2}, [](const Line& mesh) {
-    const Matrix shape{5, 3};
-    auto call = sw::prepare<float, Sharding<S0>, Sharding<S1>, sw::Stepwise>(mesh, shape);
-    auto in = holding(mesh, sw::local_shape<Sharding<S0>>(mesh.grid(), shape, mesh.rank()), part_of<Sharding<S0>>(mesh, shape));
-    auto out = sw::make_tensor<float, Sharding<S1>>(mesh, shape);
-    auto scratch = filled(mesh, Shape{call.workspace_bytes()}, std::byte{0xff});
-    const std::span workspace(scratch.local().data(), static_cast<std::size_t>(call.workspace_bytes()));
-    check_mentions(error_of<sw::UsageError>([&] { call(in.local(), out.local()); }), {"bytes of workspace"});
-    check_mentions(error_of<sw::UsageError>([&] { call(in.local(), out.local(), {.workspace = workspace.first(8)}); }), {"was given 8"});
-    for (int again = 0; again < 2; ++again) call(in.local(), out.local(), {.workspace = workspace});
-    CHECK(read(mesh, out.local()) == part_of<Sharding<S1>>(mesh, shape));
-    CHECK(read(mesh, sw::full_tensor(out).local()) == counting<float>(15));
-  }, options);
+  harness::launch(
+      Mesh{2},
+      [](const Line& mesh) {
+        const Matrix shape{5, 3};
+        auto call = sw::prepare<float, Sharding<S0>, Sharding<S1>, sw::Stepwise>(mesh, shape);
+        auto in = holding(mesh, sw::local_shape<Sharding<S0>>(mesh.grid(), shape, mesh.rank()),
+                          part_of<Sharding<S0>>(mesh, shape));
+        auto out = sw::make_tensor<float, Sharding<S1>>(mesh, shape);
+        auto scratch = filled(mesh, Shape{call.workspace_bytes()}, std::byte{0xff});
+        const std::span workspace(scratch.local().data(), static_cast<std::size_t>(call.workspace_bytes()));
+        check_mentions(error_of<sw::UsageError>([&] { call(in.local(), out.local()); }),
+                       {"bytes of workspace"});
+        check_mentions(error_of<sw::UsageError>(
+                           [&] { call(in.local(), out.local(), {.workspace = workspace.first(8)}); }),
+                       {"was given 8"});
+        for (int again = 0; again < 2; ++again) call(in.local(), out.local(), {.workspace = workspace});
+        CHECK(read(mesh, out.local()) == part_of<Sharding<S1>>(mesh, shape));
+        CHECK(read(mesh, sw::full_tensor(out).local()) == counting<float>(15));
+      },
+      options);
 }
 
 TEST_CASE("sub-meshes number their own ranks, in the order of their axes") {
@@ -198,12 +223,16 @@ TEST_CASE("distribute reads only the source's tensor") {
     for (const Matrix shape : {Matrix{5, 3}, Matrix{40, 30}}) {
       auto whole = holding(mesh, shape, counting<float>(shape.size()));
       const auto given = mesh.rank() == 5 ? whole.local() : sw::View<float, 2>{};
-      CHECK(read(mesh, sw::distribute<Sharding<S1, S0>>(mesh, shape, given, {2, 1}).local()) == part_of<Sharding<S1, S0>>(mesh, shape));
-      CHECK(read(mesh, sw::distribute<Sharding<R, R>>(mesh, shape, given, {2, 1}).local()) == counting<float>(shape.size()));
+      CHECK(read(mesh, sw::distribute<Sharding<S1, S0>>(mesh, shape, given, {2, 1}).local()) ==
+            part_of<Sharding<S1, S0>>(mesh, shape));
+      CHECK(read(mesh, sw::distribute<Sharding<R, R>>(mesh, shape, given, {2, 1}).local()) ==
+            counting<float>(shape.size()));
       const auto terms = sw::distribute<Sharding<R, Partial>>(mesh, shape, given, {2, 1});
       CHECK(read(mesh, sw::full_tensor(terms).local()) == counting<float>(shape.size()));
     }
-    check_mentions(error_of<sw::UsageError>([&] { sw::distribute<Sharding<R, R>>(mesh, Matrix{1, 1}, sw::View<float, 2>{}, {3, 0}); }),
+    check_mentions(error_of<sw::UsageError>([&] {
+                     sw::distribute<Sharding<R, R>>(mesh, Matrix{1, 1}, sw::View<float, 2>{}, {3, 0});
+                   }),
                    {"no coordinate 3 on axis 0"});
   });
 }

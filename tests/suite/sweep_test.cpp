@@ -29,9 +29,11 @@ void check_all(const Grid& grid, const std::vector<Case>& cases) {
         outputs[i][static_cast<std::size_t>(mesh.rank())].push_back(static_cast<double>(value));
     }
   });
+  for (auto& output : outputs) harness::share(output);
   for (std::size_t i = 0; i < cases.size(); ++i)
     REQUIRE_MESSAGE(reference::is_right(cases[i].move, cases[i].shape, outputs[i]),
-                    sw::detail::text({sw::detail::planner_name<Planner>, " ", to_text(cases[i].move), ", shape ", cases[i].shape}));
+                    sw::detail::text({sw::detail::planner_name<Planner>, " ", to_text(cases[i].move),
+                                      ", shape ", cases[i].shape}));
 }
 
 /// Runs one pair in `thinning`.
@@ -54,19 +56,23 @@ const int thinning = harness::thinning * sweep_thinning();
 TEST_CASE_TEMPLATE("every pair of shardings on one and two axes", Planner, sw::Direct, sw::Stepwise) {
   for (const Dims& shape : {make_dims(6, 12), make_dims(5, 3), make_dims(1, 7), make_dims(0, 2)}) {
     for (const int ranks : {1, 2, 3, 4}) check_every_pair<Planner>(Grid(make_dims(ranks)), {shape}, 1);
-    for (const Dims& mesh : {make_dims(2, 2), make_dims(3, 2), make_dims(1, 3)}) check_every_pair<Planner>(Grid(mesh), {shape}, thinning);
+    for (const Dims& mesh : {make_dims(2, 2), make_dims(3, 2), make_dims(1, 3)})
+      check_every_pair<Planner>(Grid(mesh), {shape}, thinning);
   }
 }
 
 TEST_CASE("every pair of shardings on three axes") {
-  check_every_pair<sw::Direct>(Grid(make_dims(2, 2, 2)), {make_dims(5, 3), make_dims(4, 8), make_dims(1, 9)}, thinning);
+  check_every_pair<sw::Direct>(Grid(make_dims(2, 2, 2)), {make_dims(5, 3), make_dims(4, 8), make_dims(1, 9)},
+                               thinning);
   check_every_pair<sw::Direct>(Grid(make_dims(2, 3, 2)), {make_dims(7, 5), make_dims(12, 2)}, 16 * thinning);
-  check_every_pair<sw::Stepwise>(Grid(make_dims(2, 3, 2)), {make_dims(7, 5), make_dims(12, 2)}, 32 * thinning);
+  check_every_pair<sw::Stepwise>(Grid(make_dims(2, 3, 2)), {make_dims(7, 5), make_dims(12, 2)},
+                                 32 * thinning);
 }
 
 TEST_CASE("all planners give the same tensor for random cuts") {
   Dice dice(2);
-  for (const Dims& mesh : {make_dims(4), make_dims(5), make_dims(2, 2), make_dims(4, 2), make_dims(3, 2), make_dims(2, 2, 2)}) {
+  for (const Dims& mesh :
+       {make_dims(4), make_dims(5), make_dims(2, 2), make_dims(4, 2), make_dims(3, 2), make_dims(2, 2, 2)}) {
     const Grid grid(mesh);
     std::vector<Case> cases;
     for (int i = 0; i < 400 / thinning + 4; ++i) {
@@ -84,13 +90,15 @@ TEST_CASE("a tensor that one rank holds is spread before it is shared") {
   std::vector<Case> cases;
   for (const Layout& from : all_layouts(grid, 2))
     for (const Layout& to : all_layouts(grid, 2))
-      if (from.on[0].kind == sw::detail::Kind::shard && from.on[0].dim == 0 && to.on[0].kind == sw::detail::Kind::replicate)
+      if (from.on[0].kind == sw::detail::Kind::shard && from.on[0].dim == 0 &&
+          to.on[0].kind == sw::detail::Kind::replicate)
         cases.push_back({{from, to}, make_dims(1, 803)});
   CHECK(sw::detail::schedule_of<sw::Direct>(cases[0].move, cases[0].shape, 0).rounds() == 2);
   check_all<float, sw::Direct>(grid, cases);
 }
 
-TEST_CASE_TEMPLATE("planning for a smaller shape allocates nothing, under any cut", Planner, sw::Direct, sw::Stepwise) {
+TEST_CASE_TEMPLATE("planning for a smaller shape allocates nothing, under any cut", Planner, sw::Direct,
+                   sw::Stepwise) {
   using namespace sw::detail;
   for (const Dims& extents : {make_dims(7), make_dims(3, 2), make_dims(2, 2, 2)}) {
     const Grid grid(extents);
@@ -99,11 +107,13 @@ TEST_CASE_TEMPLATE("planning for a smaller shape allocates nothing, under any cu
       for (int i = 0; i < 200 / thinning + 2; ++i) {
         const Dims largest = dice.shape(3, 20000);
         const Move move{dice.layout(grid, largest, true), dice.layout(grid, largest, true)};
-        MoveCall<harness::Backend> call(mesh.backend(), mesh.options(), {"move", move, largest, true}, element_type<float>,
+        MoveCall<harness::Backend> call(mesh.backend(), mesh.options(), {"move", move, largest, true},
+                                        element_type<float>,
                                         schedule_of<Planner>(move, largest, mesh.rank()));
         for (int step = 0; step < 6; ++step) {
           Dims shape = largest;
-          for (int dim = 0; dim < shape.count; ++dim) shape[dim] = dice.roll(0, static_cast<int>(largest[dim]));
+          for (int dim = 0; dim < shape.count; ++dim)
+            shape[dim] = dice.roll(0, static_cast<int>(largest[dim]));
           const long before = allocations;
           call.template resize<Planner>(shape);
           const long made = allocations - before;

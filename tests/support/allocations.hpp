@@ -6,6 +6,9 @@ namespace testing {
 
 inline thread_local long allocations = 0;
 
+/// Leaves out calls from shared libraries, for back ends whose engines allocate for themselves.
+inline bool count_only_this_program = false;
+
 /// A test's back end stands for an engine whose own allocations are not the library's.
 class Uncounted {
  public:

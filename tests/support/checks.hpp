@@ -21,7 +21,8 @@ std::string error_of(const Work& work) {
 }
 
 inline void check_mentions(const std::string& message, std::initializer_list<const char*> parts) {
-  for (const std::string part : parts) CHECK_MESSAGE(message.find(part) != std::string::npos, message, " lacks: ", part);
+  for (const std::string part : parts)
+    CHECK_MESSAGE(message.find(part) != std::string::npos, message, " lacks: ", part);
 }
 
 }  // namespace testing

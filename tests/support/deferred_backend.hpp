@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-// A back end on the staged executor, for tests. It does nothing until it is waited for, and moves only copies of
-// messages, so it shows up any op that touches a buffer itself or counts on work being done early.
+// A back end on the staged executor, for tests. It does nothing until it is waited for, and moves only copies
+// of messages, so it shows up any op that touches a buffer itself or counts on work being done early.
 #pragma once
 
 #include <condition_variable>
@@ -62,7 +62,8 @@ class Backend {
   class Memory {
    public:
     Memory() = default;
-    Memory(host::Memory memory, std::shared_ptr<Queue> queue) : memory_(std::move(memory)), queue_(std::move(queue)) {}
+    Memory(host::Memory memory, std::shared_ptr<Queue> queue)
+        : memory_(std::move(memory)), queue_(std::move(queue)) {}
     Memory(Memory&&) = default;
     Memory& operator=(Memory&&) = default;
     ~Memory() {
@@ -125,39 +126,48 @@ class Backend {
     const Uncounted uncounted;
     const Job& last = batch.jobs.back();
     defer([jobs = std::vector(batch.jobs.begin(), batch.jobs.end()),
-           operands = std::vector(batch.operands, batch.operands + last.first_operand + last.sources + last.targets)]() mutable {
+           operands = std::vector(
+               batch.operands, batch.operands + last.first_operand + last.sources + last.targets)]() mutable {
       host::Kernels<A>::run({jobs, operands.data()});
     });
   }
 
-  void agree(const Signature& signature, std::span<const Traffic> traffic, const sw::Options& options, Stream) const {
+  void agree(const Signature& signature, std::span<const Traffic> traffic, const sw::Options& options,
+             Stream) const {
     const Uncounted uncounted;
-    defer([self = unowned(), call = ++queue_->calls[members_], own = to_text(signature), timeout = options.timeout,
-           traffic = std::vector(traffic.begin(), traffic.end())] {
-      for (int peer = 0; peer < self.size(); ++peer) self.send(peer, {{}, call, own, traffic[static_cast<std::size_t>(peer)]});
+    defer([self = unowned(), call = ++queue_->calls[members_], own = to_text(signature),
+           timeout = options.timeout, traffic = std::vector(traffic.begin(), traffic.end())] {
+      for (int peer = 0; peer < self.size(); ++peer)
+        self.send(peer, {{}, call, own, traffic[static_cast<std::size_t>(peer)]});
       for (int peer = 0; peer < self.size(); ++peer) {
         const Letter theirs = self.receive(peer, timeout);
         const Index expected = traffic[static_cast<std::size_t>(peer)].received;
-        if (theirs.call != call) self.fail(Failure::mismatch, text({"rank ", peer, " or rank ", self.rank_, " skipped a call."}));
-        if (theirs.signature != own) self.fail(Failure::mismatch, mismatch_text(self.rank_, own, peer, theirs.signature));
+        if (theirs.call != call)
+          self.fail(Failure::mismatch, skipped_text(self.rank_, own, theirs.call > call ? peer : self.rank_));
+        if (theirs.signature != own)
+          self.fail(Failure::mismatch, mismatch_text(self.rank_, own, peer, theirs.signature));
         if (theirs.traffic.sent != expected)
-          self.fail(Failure::mismatch, count_mismatch_text(peer, theirs.traffic.sent, self.rank_, expected, "elements"));
+          self.fail(Failure::mismatch,
+                    count_mismatch_text(peer, theirs.traffic.sent, self.rank_, expected, "elements"));
         const Index sent = traffic[static_cast<std::size_t>(peer)].sent;
         if (theirs.traffic.received != sent)
-          self.fail(Failure::mismatch, count_mismatch_text(self.rank_, sent, peer, theirs.traffic.received, "elements"));
+          self.fail(Failure::mismatch,
+                    count_mismatch_text(self.rank_, sent, peer, theirs.traffic.received, "elements"));
       }
     });
   }
 
-  void exchange(std::span<const Message> sends, std::span<const Message> receives, Stream) const {
+  void exchange(std::span<const Message> sends, std::span<const Message> receives, const sw::Options& options,
+                Stream) const {
     const Uncounted uncounted;
-    defer([self = unowned(), sends = std::vector(sends.begin(), sends.end()), receives = std::vector(receives.begin(), receives.end())] {
+    defer([self = unowned(), timeout = options.timeout, sends = std::vector(sends.begin(), sends.end()),
+           receives = std::vector(receives.begin(), receives.end())] {
       for (const Message& message : sends) {
         self.send(message.peer, {{message.data, message.data + message.bytes}});
         self.queue_->bytes_moved.sent += message.bytes;
       }
       for (const Message& message : receives) {
-        const Letter letter = self.receive(message.peer, std::chrono::seconds(60));
+        const Letter letter = self.receive(message.peer, timeout);
         if (message.bytes == 0 || static_cast<Index>(letter.bytes.size()) != message.bytes)
           throw std::logic_error("the executor's messages do not match");
         std::memcpy(message.data, letter.bytes.data(), letter.bytes.size());
@@ -196,8 +206,10 @@ class Backend {
     auto& box = post_->boxes[{members_, peer, rank_}];
     while (box.empty()) {
       check();
-      if (post_->world->rank(members_[static_cast<std::size_t>(peer)]).left) fail(Failure::peer, text({"rank ", peer, " has left."}));
-      if (std::chrono::steady_clock::now() > deadline) fail(Failure::timeout, text({"rank ", peer, " has not come."}));
+      if (post_->world->rank(members_[static_cast<std::size_t>(peer)]).left)
+        fail(Failure::peer, text({"rank ", peer, " has left."}));
+      if (std::chrono::steady_clock::now() > deadline)
+        fail(Failure::timeout, text({"rank ", peer, " has not come."}));
       post_->delivered.wait_for(lock, std::chrono::milliseconds(5));
     }
     Letter letter = std::move(box.front());
@@ -216,6 +228,7 @@ class Backend::Completion {
  public:
   Completion(Backend backend, const sw::Options&) : backend_(std::move(backend)) {}
 
+  void begin(const Signature&, Stream) {}
   void record(Stream) { end_ = backend_.queue_->given; }
   void wait() {
     if (backend_.queue_->work.empty() && !done_when_empty()) backend_.check();
@@ -223,7 +236,8 @@ class Backend::Completion {
   }
   void drop(bool unwinding) noexcept {
     if (unwinding) {
-      backend_.post_->world->fail(backend_.in_world_, Failure::peer, text({"rank ", backend_.in_world_, " threw in mid-call."}));
+      backend_.post_->world->fail(backend_.in_world_, Failure::peer,
+                                  text({"rank ", backend_.in_world_, " threw in mid-call."}));
       backend_.queue_->work.clear();
       return;
     }
@@ -236,7 +250,9 @@ class Backend::Completion {
 
  private:
   /// A failure empties the queue without running it.
-  bool done_when_empty() const { return backend_.post_->world->rank(backend_.in_world_).failures_raised == 0; }
+  bool done_when_empty() const {
+    return backend_.post_->world->rank(backend_.in_world_).failures_raised == 0;
+  }
 
   Backend backend_;
   long end_ = 0;

@@ -2,7 +2,6 @@
 // Getting test data into and out of a back end's memory, which the host may not be able to touch.
 #pragma once
 
-#include <shardwright/shardwright.hpp>
 #include <vector>
 
 #include SHARDWRIGHT_HARNESS
@@ -18,9 +17,11 @@ using Line = Device<sw::DynMesh<1>>;
 /// @pre `view` is row-major.
 template <class Mesh, class T, int Dims>
 void write(const Mesh& mesh, sw::View<T, Dims> view, const std::vector<T>& values) {
-  if (static_cast<std::int64_t>(values.size()) != view.size()) throw std::logic_error("test data of the wrong size");
+  if (static_cast<std::int64_t>(values.size()) != view.size())
+    throw std::logic_error("test data of the wrong size");
   if (!values.empty())
-    mesh.backend().upload(reinterpret_cast<std::byte*>(view.data()), reinterpret_cast<const std::byte*>(values.data()),
+    mesh.backend().upload(reinterpret_cast<std::byte*>(view.data()),
+                          reinterpret_cast<const std::byte*>(values.data()),
                           view.size() * std::int64_t{sizeof(T)});
 }
 
@@ -29,7 +30,8 @@ template <class Mesh, class T, int Dims>
 std::vector<std::remove_const_t<T>> read(const Mesh& mesh, sw::View<T, Dims> view) {
   std::vector<std::remove_const_t<T>> values(static_cast<std::size_t>(view.size()));
   if (!values.empty())
-    mesh.backend().download(reinterpret_cast<std::byte*>(values.data()), reinterpret_cast<const std::byte*>(view.data()),
+    mesh.backend().download(reinterpret_cast<std::byte*>(values.data()),
+                            reinterpret_cast<const std::byte*>(view.data()),
                             view.size() * std::int64_t{sizeof(T)});
   return values;
 }

@@ -4,13 +4,18 @@
 
 #include "support/deferred_backend.hpp"
 
+#include "support/harness.hpp"
+
 namespace harness {
 
 using Backend = testing::deferred::Backend;
 
 inline constexpr int thinning = 1;
-/// The deadline in tests that wait for one to pass.
+
 inline constexpr int short_timeout_ms = 500;
+
+inline bool in_one_process() { return true; }
+inline void share(ByRank&) {}
 
 /// So little staging that even small moves go in several pieces.
 inline shardwright::Options options() { return {.staging_bytes = 256}; }

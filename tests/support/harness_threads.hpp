@@ -4,14 +4,18 @@
 
 #include <shardwright/shardwright.hpp>
 
+#include "support/harness.hpp"
+
 namespace harness {
 
 using Backend = shardwright::detail::threads::Backend;
 
-/// Large sweeps run one case in this many.
 inline constexpr int thinning = 1;
-/// The deadline in tests that wait for one to pass.
+
 inline constexpr int short_timeout_ms = 500;
+
+inline bool in_one_process() { return true; }
+inline void share(ByRank&) {}
 
 inline shardwright::Options options() { return {}; }
 

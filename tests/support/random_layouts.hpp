@@ -12,8 +12,8 @@ using shardwright::detail::Dims;
 using shardwright::detail::Grid;
 using shardwright::detail::Index;
 using shardwright::detail::Layout;
-using shardwright::detail::Move;
 using shardwright::detail::make_dims;
+using shardwright::detail::Move;
 
 /// Large sweeps keep one case in this many, if the environment asks: the sanitizer builds do.
 inline int sweep_thinning() {
@@ -26,14 +26,16 @@ inline std::vector<Layout> all_layouts(const Grid& grid, int dims) {
   using namespace shardwright::detail;
   std::vector<Placement> placements{{}};
   for (int dim = 0; dim < dims; ++dim) placements.push_back(Placement::shard(dim));
-  for (const Op op : {Op::sum, Op::avg, Op::max, Op::min, Op::product}) placements.push_back(Placement::partial(op));
+  for (const Op op : {Op::sum, Op::avg, Op::max, Op::min, Op::product})
+    placements.push_back(Placement::partial(op));
   std::vector<Layout> layouts;
   Dims choice{grid.axes};
   Dims choices{grid.axes};
   for (int axis = 0; axis < grid.axes; ++axis) choices[axis] = static_cast<Index>(placements.size());
   do {
     Layout layout(grid);
-    for (int axis = 0; axis < grid.axes; ++axis) layout.on[axis] = placements[static_cast<std::size_t>(choice[axis])];
+    for (int axis = 0; axis < grid.axes; ++axis)
+      layout.on[axis] = placements[static_cast<std::size_t>(choice[axis])];
     if (partials_commute(layout.on)) layouts.push_back(layout);
   } while (next_position(choice, choices));
   return layouts;
@@ -44,7 +46,9 @@ class Dice {
   explicit Dice(unsigned seed) : engine_(seed) {}
 
   /// From `low` to `high`, inclusive; the same with every standard library.
-  int roll(int low, int high) { return low + static_cast<int>(engine_() % static_cast<unsigned>(high - low + 1)); }
+  int roll(int low, int high) {
+    return low + static_cast<int>(engine_() % static_cast<unsigned>(high - low + 1));
+  }
 
   Dims shape(int most_dims, int most_elements) {
     Dims extents{roll(1, most_dims)};
@@ -100,7 +104,8 @@ class Dice {
   shardwright::detail::Cut cut(int extent, int n, bool any_shape) {
     if (any_shape || roll(0, 3) > 0) return shardwright::detail::single(rule(extent, n, any_shape));
     shardwright::detail::Cut segments;
-    for (const Index length : split(extent, roll(1, 3))) segments.push_back(rule(static_cast<int>(length), n, false)).extent = length;
+    for (const Index length : split(extent, roll(1, 3)))
+      segments.push_back(rule(static_cast<int>(length), n, false)).extent = length;
     return segments;
   }
 

@@ -33,7 +33,8 @@ inline Indices share(const Indices& all, const SegmentRule& segment, int n, int 
     case Rule::chunks: return chunk_of(all, n, c);
     case Rule::sizes: return between(all, segment.sums[c], segment.sums[c + 1]);
     case Rule::weights:
-      return between(all, length(all) * segment.sums[c] / segment.sums[n], length(all) * segment.sums[c + 1] / segment.sums[n]);
+      return between(all, length(all) * segment.sums[c] / segment.sums[n],
+                     length(all) * segment.sums[c + 1] / segment.sums[n]);
     case Rule::cyclic:
       for (Index i = 0; i < length(all); ++i)
         if (i / unit % n == c) mine.push_back(all[static_cast<std::size_t>(i)]);
@@ -44,7 +45,8 @@ inline Indices share(const Indices& all, const SegmentRule& segment, int n, int 
       return mine;
     default: break;
   }
-  if (segment.rule == Rule::repeated && units < n) return between(all, c * units / n * unit, (c * units / n + 1) * unit);
+  if (segment.rule == Rule::repeated && units < n)
+    return between(all, c * units / n * unit, (c * units / n + 1) * unit);
   Index first = 0;
   Index count = 0;
   for (Index dealt = 0; dealt < units; ++dealt) {
@@ -56,7 +58,8 @@ inline Indices share(const Indices& all, const SegmentRule& segment, int n, int 
 
 inline std::vector<int> coordinates(const Grid& grid, int rank) {
   std::vector<int> at(static_cast<std::size_t>(grid.axes));
-  for (int axis = grid.axes - 1; axis >= 0; rank /= grid.extent[axis--]) at[static_cast<std::size_t>(axis)] = rank % grid.extent[axis];
+  for (int axis = grid.axes - 1; axis >= 0; rank /= grid.extent[axis--])
+    at[static_cast<std::size_t>(axis)] = rank % grid.extent[axis];
   return at;
 }
 
@@ -117,9 +120,10 @@ inline Op partial_op(const Layout& layout) {
 
 using Values = std::vector<double>;
 
-/// The whole tensors that the ranks' `parts` make up: one for each coordinate of the `unreduced` Partial axes. Empty if
-/// replicas differ, or a part has the wrong size.
-inline std::map<int, Values> assemble(const Layout& layout, const Dims& shape, const std::vector<Values>& parts, Axes unreduced = 0) {
+/// The whole tensors that the ranks' `parts` make up: one for each coordinate of the `unreduced` Partial
+/// axes. Empty if replicas differ, or a part has the wrong size.
+inline std::map<int, Values> assemble(const Layout& layout, const Dims& shape,
+                                      const std::vector<Values>& parts, Axes unreduced = 0) {
   std::map<int, Values> terms;
   std::map<int, int> group_of;
   for (int rank = 0; rank < layout.grid.size; ++rank) {
@@ -144,8 +148,10 @@ inline std::map<int, Values> assemble(const Layout& layout, const Dims& shape, c
     const auto [entry, first] = wholes.try_emplace(group_of[term], values);
     for (std::size_t i = 0; !first && i < values.size(); ++i) {
       double& total = entry->second[i];
-      total = op == Op::max ? std::max(total, values[i]) : op == Op::min ? std::min(total, values[i])
-              : op == Op::product ? total * values[i] : total + values[i];
+      total = op == Op::max       ? std::max(total, values[i])
+              : op == Op::min     ? std::min(total, values[i])
+              : op == Op::product ? total * values[i]
+                                  : total + values[i];
     }
   }
   for (auto& [group, values] : wholes)
@@ -153,7 +159,8 @@ inline std::map<int, Values> assemble(const Layout& layout, const Dims& shape, c
   return wholes;
 }
 
-/// Values that show their position and their term, and stay exact in float through any of the library's arithmetic.
+/// Values that show their position and their term, and stay exact in float through any of the library's
+/// arithmetic.
 inline Values input(const Layout& layout, const Dims& shape, int rank) {
   const int term = term_number(layout, rank);
   const double scale = layout.grid.size * layout.grid.size;
@@ -162,7 +169,8 @@ inline Values input(const Layout& layout, const Dims& shape, int rank) {
     if (partial_op(layout) == Op::product && term > 0) {
       part.push_back((g + term) % 3 == 0 ? -2 : (g + term) % 3 == 1 ? 1 : -1);
     } else {
-      part.push_back(scale * static_cast<double>((g + 1) * 4 + (3 * g + Index{5} * term) % 4) * (g % 2 == 0 ? 1 : -1));
+      part.push_back(scale * static_cast<double>((g + 1) * 4 + (3 * g + Index{5} * term) % 4) *
+                     (g % 2 == 0 ? 1 : -1));
     }
   }
   return part;
@@ -172,7 +180,8 @@ inline Values input(const Layout& layout, const Dims& shape, int rank) {
 inline bool is_right(const Move& move, const Dims& shape, const std::vector<Values>& outputs) {
   Axes kept = 0;
   for (int axis = 0; axis < move.grid().axes; ++axis)
-    if (move.from.on[axis].kind == Kind::partial && move.to.on[axis].op == move.from.on[axis].op) kept |= 1U << axis;
+    if (move.from.on[axis].kind == Kind::partial && move.to.on[axis].op == move.from.on[axis].op)
+      kept |= 1U << axis;
   std::vector<Values> inputs;
   inputs.reserve(outputs.size());
   for (int rank = 0; rank < move.grid().size; ++rank) inputs.push_back(input(move.from, shape, rank));

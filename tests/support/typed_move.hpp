@@ -33,6 +33,7 @@ void check_move(const MeshType& grid, const ShapeType& shape, const From& from =
     const Floats y = read(mesh, sw::redistribute<To, Planner>(x, to).local());
     outputs[static_cast<std::size_t>(mesh.rank())] = {y.begin(), y.end()};
   });
+  harness::share(outputs);
   CHECK_MESSAGE(reference::is_right(move, extents, outputs), to_text(move));
 }
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-// Runs a move whose placements are read at run time, through the same planners and executors as the typed calls.
+// Runs a move whose placements are read at run time, through the same planners and executors as the typed
+// calls.
 #pragma once
 
 #include "support/device_data.hpp"
@@ -7,11 +8,13 @@
 namespace testing {
 
 template <class T, class Planner>
-std::vector<T> run_move(const Line& mesh, const sw::detail::Move& move, const sw::detail::Dims& shape, const std::vector<T>& input) {
+std::vector<T> run_move(const Line& mesh, const sw::detail::Move& move, const sw::detail::Dims& shape,
+                        const std::vector<T>& input) {
   using namespace sw::detail;
   move.check(shape);
-  MoveCall<harness::Backend> call(mesh.backend(), mesh.options(), redistribution_recipe<Planner>(move, shape, false),
-                                  element_type<T>, schedule_of<Planner>(move, shape, mesh.rank()));
+  MoveCall<harness::Backend> call(mesh.backend(), mesh.options(),
+                                  redistribution_recipe<Planner>(move, shape, false), element_type<T>,
+                                  schedule_of<Planner>(move, shape, mesh.rank()));
   const Dims from = call.schedule.input;
   const Dims to = call.schedule.output;
   auto in = holding(mesh, sw::Shape{from.product()}, input);

@@ -28,7 +28,9 @@ struct WatchedKernels {
   static void run(const Batch& batch) {
     for (const Job& job : batch.jobs) {
       for (int i = 0; i < job.sources + job.targets; ++i) {
-        const auto owner = (batch.operands[job.first_operand + i].data - reinterpret_cast<std::byte*>(memory)) / Index{sizeof(memory[0])};
+        const auto owner =
+            (batch.operands[job.first_operand + i].data - reinterpret_cast<std::byte*>(memory)) /
+            Index{sizeof(memory[0])};
         if (owner == this_rank) continue;
         seen_sent[i < job.sources ? owner : this_rank] += job.elements();
         seen_received[i < job.sources ? this_rank : owner] += job.elements();
@@ -40,13 +42,17 @@ struct WatchedKernels {
 
 template <class Planner, class Device>
 void run(const Device& mesh, const Move& move, const Dims& shape) {
-  MoveCall<typename Device::Backend> call(mesh.backend(), mesh.options(), {"move", move, shape}, element_type<float>,
+  MoveCall<typename Device::Backend> call(mesh.backend(), mesh.options(), {"move", move, shape},
+                                          element_type<float>,
                                           schedule_of<Planner>(move, shape, mesh.rank()));
   const auto own = [&](int i) { return reinterpret_cast<std::byte*>(memory[mesh.rank()][i]); };
   const Dims from = call.schedule.input;
   const Dims to = call.schedule.output;
   call.execution.template run<Arithmetic<float, Op::sum, true, true, true>>(
-      call.signature, call.check({own(0), from, from.dense_strides()}, {own(1), to, to.dense_strides()}, {own(2), sizeof(memory[0][2])}), {});
+      call.signature,
+      call.check({own(0), from, from.dense_strides()}, {own(1), to, to.dense_strides()},
+                 {own(2), sizeof(memory[0][2])}),
+      {});
 }
 
 TEST_CASE_TEMPLATE("reported and moved counts agree", Planner, sw::Direct, sw::Stepwise) {
@@ -71,27 +77,32 @@ TEST_CASE_TEMPLATE("reported and moved counts agree", Planner, sw::Direct, sw::S
     };
     threads::launch<threads::BasicBackend<WatchedKernels>>(sw::Mesh{ranks}, directly, {});
     compare();
-    testing::deferred::launch(sw::Mesh{ranks}, [&](const auto& mesh) {
-      run<Planner>(mesh, move, shape);
-      seen_sent[mesh.rank()] = mesh.backend().bytes_moved().sent / 4;
-      seen_received[mesh.rank()] = mesh.backend().bytes_moved().received / 4;
-    }, {.staging_bytes = 2048});
+    testing::deferred::launch(sw::Mesh{ranks},
+                              [&](const auto& mesh) {
+                                run<Planner>(mesh, move, shape);
+                                seen_sent[mesh.rank()] = mesh.backend().bytes_moved().sent / 4;
+                                seen_received[mesh.rank()] = mesh.backend().bytes_moved().received / 4;
+                              },
+                              {.staging_bytes = 2048});
     compare();
   }
   CHECK(total > 1000);
 }
 
 TEST_CASE("the staged executor does nothing before wait, and keeps within its budget") {
-  testing::deferred::launch(sw::Mesh{3}, [](const auto& mesh) {
-    auto call = sw::prepare_all_reduce<int>(mesh, sw::Shape{100000});
-    CHECK(call.workspace_bytes() <= 4096);
-    std::vector<int> values(100000, 1);
-    const auto view = sw::make_view(values.data(), sw::Shape{100000});
-    auto request = call.start(view, view);
-    CHECK((mesh.backend().pending() > 0 && mesh.backend().bytes_moved().sent == 0 && values == std::vector<int>(100000, 1)));
-    request.wait();
-    CHECK(values == std::vector<int>(100000, 3));
-  }, {.staging_bytes = 4096});
+  testing::deferred::launch(sw::Mesh{3},
+                            [](const auto& mesh) {
+                              auto call = sw::prepare_all_reduce<int>(mesh, sw::Shape{100000});
+                              CHECK(call.workspace_bytes() <= 4096);
+                              std::vector<int> values(100000, 1);
+                              const auto view = sw::make_view(values.data(), sw::Shape{100000});
+                              auto request = call.start(view, view);
+                              CHECK((mesh.backend().pending() > 0 && mesh.backend().bytes_moved().sent == 0 &&
+                                     values == std::vector<int>(100000, 1)));
+                              request.wait();
+                              CHECK(values == std::vector<int>(100000, 3));
+                            },
+                            {.staging_bytes = 4096});
 }
 
 }  // namespace

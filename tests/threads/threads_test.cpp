@@ -23,7 +23,8 @@ int sum_of_ranks(const auto& mesh) {
 TEST_CASE("a program brings its own threads") {
   std::vector<std::jthread> threads;
   const sw::threads::Group group(Mesh{3});
-  for (int rank = 0; rank < 3; ++rank) threads.emplace_back([mesh = group.join(rank)] { CHECK(sum_of_ranks(mesh) == 3); });
+  for (int rank = 0; rank < 3; ++rank)
+    threads.emplace_back([mesh = group.join(rank)] { CHECK(sum_of_ranks(mesh) == 3); });
   check_mentions(error_of<sw::UsageError>([&] { group.join(1); }), {"already joined"});
   check_mentions(error_of<sw::UsageError>([&] { group.join(3); }), {"no rank 3"});
 }
@@ -43,49 +44,57 @@ TEST_CASE("many more ranks than cores") {
 }
 
 TEST_CASE("a rank that waits long sleeps") {
-  sw::threads::launch(Mesh{2}, [](const auto& mesh) {
-    const auto thread_seconds = [] {
-      timespec now{};
-      clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-      return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
-    };
-    if (mesh.rank() == 1) std::this_thread::sleep_for(500ms);
-    const double before = thread_seconds();
-    sw::barrier(mesh);
-    CHECK(thread_seconds() - before < 0.1);
-  }, {.timeout = std::chrono::milliseconds::max()});
+  sw::threads::launch(Mesh{2},
+                      [](const auto& mesh) {
+                        const auto thread_seconds = [] {
+                          timespec now{};
+                          clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+                          return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
+                        };
+                        if (mesh.rank() == 1) std::this_thread::sleep_for(500ms);
+                        const double before = thread_seconds();
+                        sw::barrier(mesh);
+                        CHECK(thread_seconds() - before < 0.1);
+                      },
+                      {.timeout = std::chrono::milliseconds::max()});
 }
 
 TEST_CASE("a call that needs no peers does not wait, and one that meets it is told") {
   std::atomic<bool> done{false};
   check_mentions(error_of<sw::MismatchError>([&] {
-    sw::threads::launch(Mesh{2}, [&](const auto& mesh) {
-      std::vector<int> whole(4);
-      if (mesh.rank() == 0) {
-        for (int i = 0; i < 20; ++i) sw::distribute<Sharding<Shard<0>>>(mesh, sw::make_view(whole.data(), Shape{4}));
-        done = true;
-      }
-      while (!done) std::this_thread::yield();
-      sw::barrier(mesh);
-    });
-  }), {"needs no peers"});
+                   sw::threads::launch(Mesh{2}, [&](const auto& mesh) {
+                     std::vector<int> whole(4);
+                     if (mesh.rank() == 0) {
+                       for (int i = 0; i < 20; ++i)
+                         sw::distribute<Sharding<Shard<0>>>(mesh, sw::make_view(whole.data(), Shape{4}));
+                       done = true;
+                     }
+                     while (!done) std::this_thread::yield();
+                     sw::barrier(mesh);
+                   });
+                 }),
+                 {"needs no peers"});
 }
 
 TEST_CASE("ranks that are given the same output are told") {
   std::vector<int> shared(4);
   check_mentions(error_of<sw::UsageError>([&] {
-    sw::threads::launch(Mesh{2}, [&](const auto& mesh) {
-      const int part[2] = {1, 1};
-      sw::all_gather<0>(mesh, sw::make_view(part, Shape{2}), sw::make_view(shared.data(), Shape{4}));
-    });
-  }), {"overlap"});
+                   sw::threads::launch(Mesh{2}, [&](const auto& mesh) {
+                     const int part[2] = {1, 1};
+                     sw::all_gather<0>(mesh, sw::make_view(part, Shape{2}),
+                                       sw::make_view(shared.data(), Shape{4}));
+                   });
+                 }),
+                 {"overlap"});
   CHECK(shared == std::vector<int>(4));
 }
 
 TEST_CASE("a failure in a dropped request comes out of launch") {
-  CHECK_THROWS_AS(sw::threads::launch(Mesh{2}, [](const auto& mesh) {
-    if (mesh.rank() == 0) (void)sw::prepare_barrier(mesh).start();
-  }), sw::PeerError);
+  CHECK_THROWS_AS(sw::threads::launch(Mesh{2},
+                                      [](const auto& mesh) {
+                                        if (mesh.rank() == 0) (void)sw::prepare_barrier(mesh).start();
+                                      }),
+                  sw::PeerError);
 }
 
 TEST_CASE("once a rank has unwound, no peer writes to its buffers") {
@@ -99,7 +108,8 @@ TEST_CASE("once a rank has unwound, no peer writes to its buffers") {
       auto call = sw::prepare_all_gather<int, 0>(mesh, Shape{2 * count});
       sw::barrier(mesh);
       try {
-        auto request = call.start(sw::make_view(input.data(), Shape{count}), sw::make_view((mesh.rank() == 0 ? output : own).data(), Shape{2 * count}));
+        auto request = call.start(sw::make_view(input.data(), Shape{count}),
+                                  sw::make_view((mesh.rank() == 0 ? output : own).data(), Shape{2 * count}));
         if (mesh.rank() == 1) return request.wait();
         std::this_thread::sleep_for(attempt * 10us);
         throw std::range_error("gave up");
@@ -131,7 +141,10 @@ TEST_CASE("mixed calls with random delays give no wrong value") {
       first.wait();
       second.wait();
       for (std::size_t i = 0; i < 64; ++i)
-        wrong += (static_cast<std::int64_t>(i) < shape.size() ? a[i] == 4 * step && b[i] == 2 * step : a[i] == step) ? 0 : 1;
+        wrong += (static_cast<std::int64_t>(i) < shape.size() ? a[i] == 4 * step && b[i] == 2 * step
+                                                              : a[i] == step)
+                     ? 0
+                     : 1;
     }
     CHECK(wrong == 0);
   });

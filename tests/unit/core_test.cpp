@@ -2,9 +2,9 @@
 // Runs, shapes, views, overlap and the 16-bit floats.
 #include <set>
 
+#include <shardwright/shardwright.hpp>
 #include "support/checks.hpp"
 #include "support/random_layouts.hpp"
-#include <shardwright/shardwright.hpp>
 
 namespace {
 
@@ -73,10 +73,13 @@ TEST_CASE("two views overlap exactly if they share an element") {
     sw::View<short, 2> views[2];
     std::set<const short*> elements[2];
     for (int v = 0; v < 2; ++v) {
-      views[v] = sw::make_view(&memory[1000] + dice.roll(0, 20), Shape{dice.roll(0, 5), dice.roll(1, 5)}, {dice.roll(-12, 12), dice.roll(-4, 4)});
-      for (Index at = 0; at < views[v].size(); ++at) elements[v].insert(&views[v](at / views[v].extent(1), at % views[v].extent(1)));
+      views[v] = sw::make_view(&memory[1000] + dice.roll(0, 20), Shape{dice.roll(0, 5), dice.roll(1, 5)},
+                               {dice.roll(-12, 12), dice.roll(-4, 4)});
+      for (Index at = 0; at < views[v].size(); ++at)
+        elements[v].insert(&views[v](at / views[v].extent(1), at % views[v].extent(1)));
     }
-    const bool shared = std::ranges::any_of(elements[0], [&](const short* at) { return elements[1].contains(at); });
+    const bool shared =
+        std::ranges::any_of(elements[0], [&](const short* at) { return elements[1].contains(at); });
     const Footprint first(buffer_of(views[0]), sizeof(short));
     REQUIRE(first.overlaps(Footprint(buffer_of(views[1]), sizeof(short))) == shared);
     if (std::ssize(elements[0]) < views[0].size()) REQUIRE(first.overlaps_itself());
@@ -85,7 +88,8 @@ TEST_CASE("two views overlap exactly if they share an element") {
   CHECK((overlapping > 500 && overlapping < 2500));
 }
 
-/// Every bit pattern widens to the value that its fields spell, and floats narrow to the nearest, or the even one.
+/// Every bit pattern widens to the value that its fields spell, and floats narrow to the nearest, or the even
+/// one.
 template <class T>
 void check_conversions(int fraction_bits, int bias) {
   const auto with_bits = [](int bits) { return bits_as<T>(static_cast<std::uint16_t>(bits)); };
@@ -99,9 +103,10 @@ void check_conversions(int fraction_bits, int bias) {
   for (int bits = 0; bits < infinity; ++bits) {
     const auto value = static_cast<float>(value_of(bits));
     const auto midway = static_cast<float>((value_of(bits) + value_of(bits + 1)) / 2);
-    const bool right = with_bits(bits) == value && with_bits(bits | 0x8000) == -value && T(value).bits == bits &&
-                       T(-value).bits == (bits | 0x8000) && T(midway).bits == bits + bits % 2 &&
-                       T(std::nextafter(midway, 0.0F)).bits == bits && T(std::nextafter(midway, INFINITY)).bits == bits + 1;
+    const bool right = with_bits(bits) == value && with_bits(bits | 0x8000) == -value &&
+                       T(value).bits == bits && T(-value).bits == (bits | 0x8000) &&
+                       T(midway).bits == bits + bits % 2 && T(std::nextafter(midway, 0.0F)).bits == bits &&
+                       T(std::nextafter(midway, INFINITY)).bits == bits + 1;
     wrong += right ? 0 : 1;
   }
   CHECK(wrong == 0);

@@ -21,40 +21,53 @@ constexpr auto wide = sw::make_plan<Sharding<S0>, Sharding<S1>>(Mesh<128>{}, Sha
 static_assert(std::is_empty_v<decltype(wide)>);
 static_assert(wide.schedule(77).sends(0).size() == 127);
 static_assert(wide.schedule(77).sends(0)[77].peer == 78 && wide.schedule(77).receives(0)[0].elements == 32);
-constexpr auto summed = sw::make_plan<Sharding<Partial, S0>, Sharding<R, R>>(Mesh<16, 8>{}, Shape<1024, 512>{});
+constexpr auto summed =
+    sw::make_plan<Sharding<Partial, S0>, Sharding<R, R>>(Mesh<16, 8>{}, Shape<1024, 512>{});
 static_assert(summed.rounds() == 2);
 static_assert(summed.elements_received(127) == (15 + 127) * 4096);
-static_assert(sw::make_plan<Sharding<Partial>, Sharding<R>>(Mesh<128>{}, Shape<256>{}).elements_sent(9) == 2 * 127 * 2);
+static_assert(sw::make_plan<Sharding<Partial>, Sharding<R>>(Mesh<128>{}, Shape<256>{}).elements_sent(9) ==
+              2 * 127 * 2);
 
 constexpr auto swapped = sw::make_plan<Sharding<S0, S1>, Sharding<S1, S0>>(Mesh<2, 2>{}, Shape<4, 4>{});
-static_assert(swapped.elements_received(0) == 0 && swapped.elements_received(1) == 4 && swapped.elements_received(2) == 4 &&
-              swapped.elements_received(3) == 0);
+static_assert(swapped.elements_received(0) == 0 && swapped.elements_received(1) == 4 &&
+              swapped.elements_received(2) == 4 && swapped.elements_received(3) == 0);
 
-static_assert(ConstantPlan<Sharding<S0, S1>, Sharding<S1, S0>, Mesh<2, 2>, Shape<4, 4>, sw::Direct, true>::is_stored());
-static_assert(std::is_empty_v<Sharding<Shard<0, sw::Segments<sw::Segment<4>, sw::Segment<4, sw::Units<2>>>>, S0, sw::CutOrder<1, 0>>>);
+static_assert(
+    ConstantPlan<Sharding<S0, S1>, Sharding<S1, S0>, Mesh<2, 2>, Shape<4, 4>, sw::Direct, true>::is_stored());
+static_assert(std::is_empty_v<Sharding<Shard<0, sw::Segments<sw::Segment<4>, sw::Segment<4, sw::Units<2>>>>,
+                                       S0, sw::CutOrder<1, 0>>>);
 
 // Steps.
 using enum Step::Kind;
-constexpr bool are(const sw::Steps& steps, std::initializer_list<Step> expected) { return std::ranges::equal(steps, expected); }
+constexpr bool are(const sw::Steps& steps, std::initializer_list<Step> expected) {
+  return std::ranges::equal(steps, expected);
+}
 static_assert(are(sw::steps_of<Sharding<S1, S1>, Sharding<S1, Shard<2>>, 3>(), {{all_to_all, 1, 1, 2}}));
-static_assert(are(sw::steps_of<Sharding<S0>, Sharding<S1>, 2, sw::GatherThenCut>(), {{all_gather, 0, 0}, {cut, 0, -1, 1}}));
+static_assert(are(sw::steps_of<Sharding<S0>, Sharding<S1>, 2, sw::GatherThenCut>(),
+                  {{all_gather, 0, 0}, {cut, 0, -1, 1}}));
 static_assert(are(sw::steps_of<Sharding<R, S0, S0>, Sharding<S0, R, S0>, 1>(),
                   {{all_gather, 2, 0}, {all_gather, 1, 0}, {cut, 0, -1, 0}, {cut, 2, -1, 0}}));
-constexpr auto padded = sw::make_plan<Sharding<Partial, S0, R>, Sharding<S1, R, Partial>, sw::Stepwise>(Mesh<2, 4, 2>{}, Shape<5, 2>{});
+constexpr auto padded = sw::make_plan<Sharding<Partial, S0, R>, Sharding<S1, R, Partial>, sw::Stepwise>(
+    Mesh<2, 4, 2>{}, Shape<5, 2>{});
 static_assert(are(padded.steps(), {{all_gather, 1, 0}, {reduce_scatter, 0, -1, 1}, {make_partial, 2}}));
 static_assert(padded.elements_received(0) == 3 * 4 + 5);
 
 // Gradients.
 template <class Plan, class From, class To>
-constexpr bool goes = std::is_same_v<decltype(std::declval<Plan>().from()), From> && std::is_same_v<decltype(std::declval<Plan>().to()), To>;
-constexpr auto forward = sw::make_plan<Sharding<Partial, S0>, Sharding<S1, Partial>>(Mesh<2, 2>{}, Shape<4, 4>{});
+constexpr bool goes = std::is_same_v<decltype(std::declval<Plan>().from()), From> &&
+                      std::is_same_v<decltype(std::declval<Plan>().to()), To>;
+constexpr auto forward =
+    sw::make_plan<Sharding<Partial, S0>, Sharding<S1, Partial>>(Mesh<2, 2>{}, Shape<4, 4>{});
 static_assert(goes<decltype(sw::make_backward_plan(forward)), Sharding<S1, R>, Sharding<R, S0>>);
-static_assert(goes<decltype(sw::make_backward_plan<Sharding<Partial, R>>(forward)), Sharding<Partial, R>, Sharding<Partial, S0>>);
+static_assert(goes<decltype(sw::make_backward_plan<Sharding<Partial, R>>(forward)), Sharding<Partial, R>,
+                   Sharding<Partial, S0>>);
 
 // Costs.
 constexpr sw::MeshTopoInfo topology(Mesh<4, 8>{}, 8);
-static_assert(topology.latency[0] == 2.7 && topology.latency[1] == 0.6 && sw::spec_to_bytes<double>(Shape<3, 5>{}) == 120);
-static_assert(sw::redistribute_cost<float, Sharding<R, S0>, Sharding<R, R>>(Mesh<4, 8>{}, Shape<(1 << 28)>{}, topology) ==
+static_assert(topology.latency[0] == 2.7 && topology.latency[1] == 0.6 &&
+              sw::spec_to_bytes<double>(Shape<3, 5>{}) == 120);
+static_assert(sw::redistribute_cost<float, Sharding<R, S0>, Sharding<R, R>>(Mesh<4, 8>{}, Shape<(1 << 28)>{},
+                                                                            topology) ==
               sw::allgather_cost(1, topology, 1));
 static_assert(sw::plan_cost<float>(swapped, sw::MeshTopoInfo(Mesh<2, 2>{}, 4)) > 7.2);
 
@@ -77,12 +90,14 @@ TEST_CASE("any rank's runs can be asked for") {
   CHECK(sw::local_runs<Sharding<S0>>(Mesh{4}, Shape{6}, 3, 0).empty());
   CHECK(sw::local_shape<Sharding<S0>>(Mesh{4}, Shape{6, 2}, 3) == Shape{0, 2});
   for (int rank = 0; rank < 5; ++rank)
-    CHECK(sw::local_shape<Sharding<Shard<0, sw::Units<64>>>>(Mesh{5}, Shape{768}, rank).size() == (rank < 2 ? 192 : 128));
+    CHECK(sw::local_shape<Sharding<Shard<0, sw::Units<64>>>>(Mesh{5}, Shape{768}, rank).size() ==
+          (rank < 2 ? 192 : 128));
 }
 
 TEST_CASE("cuts that do not fit say why") {
   const auto complaint = [](auto cut, int ranks, int extent) {
-    return error_of<sw::ShapeError>([&] { sw::local_shape(Mesh{ranks}, Shape{extent}, 0, Sharding{sw::shard<0>(cut)}); });
+    return error_of<sw::ShapeError>(
+        [&] { sw::local_shape(Mesh{ranks}, Shape{extent}, 0, Sharding{sw::shard<0>(cut)}); });
   };
   check_mentions(complaint(sw::Sizes{1, 2}, 2, 4), {"add up to 3", "4 indices"});
   check_mentions(complaint(sw::Sizes{1, 2}, 3, 3), {"states 2", "3 ranks"});
@@ -91,16 +106,20 @@ TEST_CASE("cuts that do not fit say why") {
   check_mentions(complaint(sw::Units{0}, 2, 4), {"1 or more"});
   check_mentions(complaint(sw::Segments{sw::Segment{3}, sw::Segment{2}}, 1, 4), {"add up to 5"});
   // Rank 0's extent fits and rank 2's does not; both must refuse.
-  CHECK_THROWS_AS((sw::local_shape<Sharding<S0, Shard<0, sw::Sizes<1, 2>>>>(Mesh{2, 2}, Shape{5}, 0)), sw::ShapeError);
+  CHECK_THROWS_AS((sw::local_shape<Sharding<S0, Shard<0, sw::Sizes<1, 2>>>>(Mesh{2, 2}, Shape{5}, 0)),
+                  sw::ShapeError);
 }
 
 TEST_CASE("a long block-cyclic dimension costs no memory per block") {
   using From = Sharding<Shard<0, sw::BlockCyclic<6>>>;
   using To = Sharding<Shard<0, sw::BlockCyclic<4>>>;
-  const auto runs = [](std::int64_t periods) { return sw::make_plan<From, To>(Mesh{3}, Shape{36 * periods + 7}).schedule(1).runs.size(); };
+  const auto runs = [](std::int64_t periods) {
+    return sw::make_plan<From, To>(Mesh{3}, Shape{36 * periods + 7}).schedule(1).runs.size();
+  };
   CHECK(runs(std::int64_t{1} << 50) == runs(100));
   CHECK(runs(100) < 40);
-  CHECK(sw::make_plan<From, Sharding<R>>(Mesh{3}, Shape{std::int64_t{18} << 50}).elements_received(0) == std::int64_t{12} << 50);
+  CHECK(sw::make_plan<From, Sharding<R>>(Mesh{3}, Shape{std::int64_t{18} << 50}).elements_received(0) ==
+        std::int64_t{12} << 50);
 }
 
 TEST_CASE("replicas share the sending") {
@@ -144,15 +163,17 @@ TEST_CASE("under random cuts, sends match receives and a rank gets just what it 
     for (int rank = 0; rank < grid.size; ++rank) {
       const Schedule schedule = schedule_of<sw::Direct>(move, shape, rank);
       for (int round = 0; round < schedule.rounds(); ++round) {
-        for (const Send& send : schedule.sends(round)) sent[{round, rank, send.peer}].push_back(send.elements);
+        for (const Send& send : schedule.sends(round))
+          sent[{round, rank, send.peer}].push_back(send.elements);
         for (const Receive& receive : schedule.receives(round))
           for (const Source& source : schedule.sources(receive))
             if (source.peer != rank) received[{round, source.peer, rank}].push_back(receive.elements);
       }
-      if (reference::partial_op(move.from) != Op::none || reference::partial_op(move.to) != Op::none) continue;
+      if (reference::partial_op(move.from) != Op::none || reference::partial_op(move.to) != Op::none)
+        continue;
       reference::Indices lacking;
-      std::ranges::set_difference(reference::positions(move.to, shape, rank), reference::positions(move.from, shape, rank),
-                                  std::back_inserter(lacking));
+      std::ranges::set_difference(reference::positions(move.to, shape, rank),
+                                  reference::positions(move.from, shape, rank), std::back_inserter(lacking));
       REQUIRE(schedule.elements_received() == std::ssize(lacking));
     }
     REQUIRE(sent == received);

@@ -25,7 +25,8 @@ TEST_CASE("traffic is at the bound, and below PyTorch's") {
     if (!partial) CHECK(traffic.most_received == line.at("recv_bound").get<Index>());
     if (line.at("recv_bound") == 0 || line.contains("src_split") || line.contains("dst_split")) continue;
     double best = INFINITY;
-    for (const char* planner : {"default", "min_cost", "flattened"}) best = std::min(best, line.at(planner).at("recv").get<double>());
+    for (const char* planner : {"default", "min_cost", "flattened"})
+      best = std::min(best, line.at(planner).at("recv").get<double>());
     const double ratio = static_cast<double>(greater(traffic.most_sent, traffic.most_received)) / best;
     log_ratios[partial ? 1 : 0] += std::log(ratio);
     ++counts[partial ? 1 : 0];
@@ -34,8 +35,8 @@ TEST_CASE("traffic is at the bound, and below PyTorch's") {
   REQUIRE((counts[0] > 300 && counts[1] > 150));
   const double plain = std::exp(log_ratios[0] / counts[0]);
   const double partial = std::exp(log_ratios[1] / counts[1]);
-  MESSAGE("busiest rank / PyTorch's best: ", plain, " over ", counts[0], " plain cases, ", partial, " over ", counts[1],
-          " with Partial; more than 1% above it in ", losses);
+  MESSAGE("busiest rank / PyTorch's best: ", plain, " over ", counts[0], " plain cases, ", partial, " over ",
+          counts[1], " with Partial; more than 1% above it in ", losses);
   CHECK(plain <= 0.73);
   CHECK(partial <= 0.93);
 }

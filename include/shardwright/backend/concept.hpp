@@ -20,6 +20,9 @@ struct Options {
   std::int64_t staging_bytes = std::int64_t{64} << 20;
   /// If false, a prepared call allocates no workspace, and each call must bring `workspace_bytes()` of it.
   bool own_workspace = true;
+  /// If false, a round that is a standard collective goes through sends and receives like any other, and not
+  /// to the engine's own. The same on every rank.
+  bool native_collectives = true;
 };
 
 namespace detail {
@@ -32,16 +35,25 @@ struct Signature {
   friend bool operator==(const Signature&, const Signature&) = default;
 };
 
-inline std::string to_text(const Signature& signature) { return text({signature.call, ", shape ", signature.shape}); }
+inline std::string to_text(const Signature& signature) {
+  return text({signature.call, ", shape ", signature.shape});
+}
 
 inline std::string mismatch_text(int rank, const std::string& call, int peer, const std::string& peer_call) {
   return text({"ranks disagree: rank ", rank, " calls ", call, ", but rank ", peer, " calls ", peer_call,
                ". Every rank must make the same calls in the same order."});
 }
 
-inline std::string count_mismatch_text(int sender, Index sent, int receiver, Index expected, const char* unit) {
-  return text({"ranks disagree: rank ", sender, " sends ", sent, " ", unit, " to rank ", receiver, ", which expects ",
-               expected, ". Exchange the counts first."});
+inline std::string skipped_text(int rank, const std::string& call, int ahead) {
+  return text({"ranks disagree: rank ", rank, " calls ", call, ", but rank ", ahead,
+               " is a call ahead: it refused its arguments, or made a call that needs no peers. Every rank "
+               "must make the same calls in the same order."});
+}
+
+inline std::string count_mismatch_text(int sender, Index sent, int receiver, Index expected,
+                                       const char* unit) {
+  return text({"ranks disagree: rank ", sender, " sends ", sent, " ", unit, " to rank ", receiver,
+               ", which expects ", expected, ". Exchange the counts first."});
 }
 
 /// One rank's memory for one call. All of it but `ranges` is in the back end's address space.
@@ -57,28 +69,39 @@ struct Arguments {
 /// A region's box in a call that has `arguments`.
 inline Box box_in(const Schedule& schedule, const Region& region, const Arguments& arguments) {
   Box box = schedule.box(region);
-  if (region.rows.range >= 0) box.at[0] = interval(arguments.ranges[region.rows.range].first, arguments.ranges[region.rows.range].count);
+  if (region.rows.range >= 0)
+    box.at[0] =
+        interval(arguments.ranges[region.rows.range].first, arguments.ranges[region.rows.range].count);
   return box;
 }
 
-[[gnu::noinline]] inline Operand operand_in(const Schedule& schedule, const Region& region, const Arguments& arguments, Index width) {
-  const Box box = box_in(schedule, region, arguments);
+/// `box` is a part of the region's.
+[[gnu::noinline]] inline Operand operand_in(const Schedule& schedule, const Region& region, const Box& box,
+                                            const Arguments& arguments, Index width) {
   if (region.buffer < first_scratch_buffer)
-    return operand_of(arguments.buffer[region.buffer], box, width, region.rows.indexed ? arguments.rows[region.buffer] : nullptr);
+    return operand_of(arguments.buffer[region.buffer], box, width,
+                      region.rows.indexed ? arguments.rows[region.buffer] : nullptr);
   const Scratch& scratch = schedule.scratch[region.buffer - first_scratch_buffer];
-  return operand_of({arguments.workspace + scratch.offset * width, scratch.extents, scratch.extents.dense_strides()}, box, width);
+  return operand_of(
+      {arguments.workspace + scratch.offset * width, scratch.extents, scratch.extents.dense_strides()}, box,
+      width);
+}
+
+inline Operand operand_in(const Schedule& schedule, const Region& region, const Arguments& arguments,
+                          Index width) {
+  return operand_in(schedule, region, box_in(schedule, region, arguments), arguments, width);
 }
 
 /// What an execution is made for, beyond its first schedule.
 struct Capacity {
-  Index width = 1;            ///< of an element, in bytes
+  Index width = 1;           ///< of an element, in bytes
   Index later_elements = 0;  ///< if schedules for other shapes may follow: the largest tensor's elements
 };
 
 /// One rank's handle on a group of ranks. Copies share the group.
 ///
-/// Its `Execution` runs one schedule at a time and allocates only when it is made or loaded. A back end gets one by
-/// naming DirectExecution or StagedExecution and giving that executor what its header asks for.
+/// Its `Execution` runs one schedule at a time and allocates only when it is made or loaded. A back end gets
+/// one by naming DirectExecution or StagedExecution and giving that executor what its header asks for.
 template <class B>
 concept Backend = requires(const B backend, typename B::Execution execution, typename B::Stream stream,
                            const Schedule schedule, const Signature signature, const Arguments arguments,
@@ -110,7 +133,8 @@ concept Backend = requires(const B backend, typename B::Execution execution, typ
   execution.template run<Arithmetic<char>>(signature, arguments, stream);
   execution.template start<Arithmetic<char>>(signature, arguments, stream);
   execution.template wait<Arithmetic<char>>();
-  // In place of `wait`: afterwards no peer touches the call's buffers. If unwinding, it does not wait for peers.
+  // In place of `wait`: afterwards no peer touches the call's buffers. If unwinding, it does not wait for
+  // peers.
   { execution.template drop<Arithmetic<char>>(true) } noexcept;
 };
 

@@ -7,8 +7,8 @@
 
 namespace shardwright {
 
-/// A cheap handle: copies, sub-meshes, tensors and prepared calls share the connection and keep it alive. All of one
-/// rank's are used by one thread at a time.
+/// A cheap handle: copies, sub-meshes, tensors and prepared calls share the connection and keep it alive. All
+/// of one rank's are used by one thread at a time.
 template <detail::Backend BackendType, class MeshType>
 class DeviceMesh {
  public:
@@ -19,7 +19,8 @@ class DeviceMesh {
   DeviceMesh(Backend backend, const MeshType& grid, const Options& options = {})
       : backend_(std::move(backend)), options_(options), grid_(grid) {
     if (grid.size() != backend_.size())
-      detail::fail<UsageError>({"mesh ", detail::grid_of(grid).extents(), " needs ", grid.size(), " ranks, but the group has ", backend_.size(), "."});
+      detail::fail<UsageError>({"mesh ", detail::grid_of(grid).extents(), " needs ", grid.size(),
+                                " ranks, but the group has ", backend_.size(), "."});
     if (options.timeout.count() <= 0 || options.staging_bytes <= 0)
       detail::fail<UsageError>({"Options: timeout and staging_bytes must be above 0."});
   }
@@ -31,8 +32,8 @@ class DeviceMesh {
   int extent(int axis) const { return grid_.extent(axis); }
   int coordinate(int axis) const { return grid_.coordinate(rank(), axis); }
 
-  /// The ranks that share this one's coordinates on all other axes, as a mesh with the given axes in the given order.
-  /// Collective: every rank of this mesh calls it.
+  /// The ranks that share this one's coordinates on all other axes, as a mesh with the given axes in the
+  /// given order. Collective: every rank of this mesh calls it.
   template <int... Axis>
   auto submesh() const {
     constexpr bool exist = sizeof...(Axis) > 0 && ((Axis >= 0 && Axis < axes) && ...);

@@ -6,9 +6,9 @@
 
 namespace shardwright::detail {
 
-/// Each transfer is carried out once, by one of its two ranks. A sender pushes copies, since it can then read once for
-/// all who want the same. A receiver pulls what it reduces, and stores the result straight to the ranks that the
-/// next round would pass it on to; so those two rounds are one phase.
+/// Each transfer is carried out once, by one of its two ranks. A sender pushes copies, since it can then read
+/// once for all who want the same. A receiver pulls what it reduces, and stores the result straight to the
+/// ranks that the next round would pass it on to; so those two rounds are one phase.
 class DirectBinding {
  public:
   void load(const Schedule& schedule, Index width) {
@@ -33,14 +33,17 @@ class DirectBinding {
     int phase = 0;
     for (int round = 0; round < schedule_->rounds(); ++round) {
       if (schedule_->all_rounds[round].relays) continue;
-      if (schedule_->all_rounds[round].native.kind != NativeKind::barrier) bind_round(round);  // the handshake is one
+      if (schedule_->all_rounds[round].native.kind != NativeKind::barrier)
+        bind_round(round);  // the handshake is one
       phase_ends_[phase++] = jobs_.size();
     }
   }
 
  private:
   int me() const { return schedule_->rank; }
-  Operand operand(int rank, const Region& region) const { return operand_in(*schedule_, region, *arguments_[rank], width_); }
+  Operand operand(int rank, const Region& region) const {
+    return operand_in(*schedule_, region, *arguments_[rank], width_);
+  }
   Job job(const Region& own, Combine combine, int divisor = 1) const {
     return job_of(box_in(*schedule_, own, *arguments_[me()]), combine, divisor);
   }
@@ -55,8 +58,8 @@ class DirectBinding {
     return bytes;
   }
 
-  /// Ranks that push into the same rows fight over cache lines: over those that they share, and, while the output
-  /// stays in cache, over those that their prefetchers run on into. Both ranks work this out alike.
+  /// Ranks that push into the same rows fight over cache lines: over those that they share, and, while the
+  /// output stays in cache, over those that their prefetchers run on into. Both ranks work this out alike.
   bool is_pulled(const Job& loops, const Operand& from, const Operand& into) const {
     const Index written = dense_bytes(loops, into);
     if (written >= 4096 || written >= dense_bytes(loops, from)) return false;
@@ -76,7 +79,8 @@ class DirectBinding {
       const Operand into = operand(me(), receive.into);
       const bool plain_copy = receive.combine == Combine::copy && !receive.pulled;
       const bool own_copy = plain_copy && sources[0].peer == me();
-      if (plain_copy && !own_copy && !is_pulled(loops, operand(sources[0].peer, sources[0].from), into)) continue;
+      if (plain_copy && !own_copy && !is_pulled(loops, operand(sources[0].peer, sources[0].from), into))
+        continue;
       while (own_copy && !sends.empty() && sends[0].from.first_run < sources[0].from.first_run) push(sends);
 
       jobs_.open(loops);

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT
-// The direct executor: ranks reach one another's buffers, so every element is copied once and reductions are fused.
+// The direct executor: ranks reach one another's buffers, so every element is copied once and reductions are
+// fused.
 //
-// A call is a handshake and then its phases. Each rank posts a Notice; when all have, each checks that they agree,
-// does its share of phase 0, and says so. The call is complete when all have done the last phase: from then on no
-// peer touches the rank's buffers or its Notice.
+// A call is a handshake and then its phases. Each rank posts a Notice; when all have, each checks that they
+// agree, does its share of phase 0, and says so. The call is complete when all have done the last phase: from
+// then on no peer touches the rank's buffers or its Notice.
 #pragma once
 
 #include <cstdint>
@@ -13,8 +14,8 @@
 
 namespace shardwright::detail {
 
-/// What a rank shows its peers. Its stamp is unique on that rank and changes whenever the rest does, so a call that is
-/// repeated on the same buffers needs no new comparison and no new binding.
+/// What a rank shows its peers. Its stamp is unique on that rank and changes whenever the rest does, so a
+/// call that is repeated on the same buffers needs no new comparison and no new binding.
 struct Notice {
   const Signature* signature = nullptr;
   Arguments arguments;
@@ -68,7 +69,8 @@ class DirectExecution : Flight {
   template <class A>
   void start(const Signature& signature, const Arguments& arguments, typename Transport::Stream stream) {
     transport_.check();
-    const bool changed = notice_.stamp == 0 || arguments.ranges != nullptr || !(arguments == notice_.arguments);
+    const bool changed =
+        notice_.stamp == 0 || arguments.ranges != nullptr || !(arguments == notice_.arguments);
     if (changed) notice_ = {&signature, arguments, transport_.new_stamp()};
     if (!schedule_->local) {
       advance = [](Flight& flight) { return static_cast<DirectExecution&>(flight).template poll<A>(); };
@@ -128,7 +130,8 @@ class DirectExecution : Flight {
     for (int peer = 0; peer < transport_.size(); ++peer) {
       const Notice& theirs = transport_.notice_of(peer, *this);
       if (!(*theirs.signature == *notice_.signature))
-        transport_.fail(Failure::mismatch, mismatch_text(me, to_text(*notice_.signature), peer, to_text(*theirs.signature)));
+        transport_.fail(Failure::mismatch,
+                        mismatch_text(me, to_text(*notice_.signature), peer, to_text(*theirs.signature)));
       peers_[static_cast<std::size_t>(peer)] = &theirs.arguments;
       stamps_[static_cast<std::size_t>(peer)] = theirs.stamp;
     }
@@ -144,11 +147,13 @@ class DirectExecution : Flight {
     };
     const auto compare = [&](int sender, const Region& from, int receiver, const Region& into) {
       if (rows(sender, from) != rows(receiver, into))
-        transport_.fail(Failure::mismatch, count_mismatch_text(sender, rows(sender, from), receiver, rows(receiver, into), "rows"));
+        transport_.fail(Failure::mismatch, count_mismatch_text(sender, rows(sender, from), receiver,
+                                                               rows(receiver, into), "rows"));
     };
     for (const Send& send : schedule_->all_sends) compare(me, send.from, send.peer, send.into);
     for (const Receive& receive : schedule_->all_receives)
-      for (const Source& source : schedule_->sources(receive)) compare(source.peer, source.from, me, receive.into);
+      for (const Source& source : schedule_->sources(receive))
+        compare(source.peer, source.from, me, receive.into);
   }
 
   /// Ranks that share an address space can be handed the same memory by mistake.
@@ -164,8 +169,10 @@ class DirectExecution : Flight {
                                                        reinterpret_cast<std::uintptr_t>(theirs.workspace)));
       if (apart < workspace_bytes() || their_output.overlaps(output) || their_output.overlaps(input) ||
           output.overlaps(Footprint(theirs.buffer[input_buffer], width_)))
-        transport_.fail(Failure::usage, text({to_text(*notice_.signature), ": the buffers of rank ", transport_.rank(), " and rank ", peer,
-                                              " overlap. Give every rank an output and a workspace of its own."}));
+        transport_.fail(
+            Failure::usage,
+            text({to_text(*notice_.signature), ": the buffers of rank ", transport_.rank(), " and rank ",
+                  peer, " overlap. Give every rank an output and a workspace of its own."}));
     }
   }
 

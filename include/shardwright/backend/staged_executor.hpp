@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: MIT
 // The staged executor: pack, send, and unpack with the reduction fused, in pieces through bounded workspace.
 //
-// In a round, all that one rank sends another is one stream of elements. Both cut it into pieces of a size that all
-// ranks share, so messages match whatever the buffers' strides. A step moves the next piece of every stream with one
-// batch of packing, one exchange and one batch of unpacking. A piece that is dense in its buffer is not packed.
+// In a round, all that one rank sends another is one stream of elements. Both cut it into pieces of a size
+// that all ranks share, so messages match whatever the buffers' strides. A step moves the next piece of every
+// stream with one batch of packing, one exchange and one batch of unpacking. A piece that is dense in its
+// buffer is not packed.
 #pragma once
 
 #include <vector>
 
-#include "shardwright/backend/staging.hpp"
+#include "shardwright/backend/staged_native.hpp"
 
 namespace shardwright::detail {
 
@@ -24,15 +25,23 @@ struct Traffic {
   Index received = 0;
 };
 
-/// A Transport is a Backend whose `launch` and the calls below take effect in order on a stream, perhaps later; they
-/// copy what they are given.
+template <class Transport>
+concept HasCollectives = requires(const Transport& transport, std::span<const int> members) {
+  transport.template has_collective<Arithmetic<char>>(NativeKind::all_gather, members);
+};
+
+/// A Transport is a Backend whose `launch` and the calls below take effect in order on a stream, perhaps
+/// later; they copy what they are given.
 ///   agree(signature, traffic, options, stream)   `traffic` is per peer, over the whole call
-///   exchange(sends, receives, stream)            messages that progress together
-///   Completion(transport, options)               with record(stream), wait() and drop(unwinding)
-///   stream_ordered                               true if `run` need not wait
+///   exchange(sends, receives, options, stream)   messages that progress together
+///   Completion(transport, options)               with begin(signature, stream), record(stream), wait() and
+///   drop(unwinding) stream_ordered                               true if `run` need not wait
+/// If its engine has collectives of its own, it also has has_collective<A>(kind, members) and
+/// collective<A>(native, members, send, receive, count, options, stream).
 template <class Transport>
 class StagedExecution {
   using Stream = typename Transport::Stream;
+  static constexpr bool has_collectives = HasCollectives<Transport>;
 
  public:
   StagedExecution(Transport transport, const Options& options, const Capacity& capacity)
@@ -60,11 +69,15 @@ class StagedExecution {
     Index staging = 0;
     if (capacity_.later_elements > 0 && !schedule_->local) {
       const Index stream = greater(capacity_.later_elements, schedule_->scratch_elements);
-      const Index streams = Index{2} * (transport_.size() - 1);
-      staging = lesser(saturated_product(streams, round_up(stream, granule)),
-                       greater(options_.staging_bytes / width(), streams * granule));
+      const Index streams = Index{2} * transport_.size();
+      staging =
+          lesser(saturated_product(streams, round_up(stream, granule)), greater(budget(), streams * granule));
     }
-    for (int round = 0; round < schedule_->rounds(); ++round) staging = greater(staging, lay_out(round, nullptr));
+    for (int round = 0; round < schedule_->rounds(); ++round) {
+      staging = greater(staging, lay_out(round, nullptr));
+      if (const Native* native = marked(round))
+        staging = greater(staging, NativeShape(*schedule_, *native, budget()).staging_elements());
+    }
     return saturated_product(staging_start() + staging, width());
   }
 
@@ -72,13 +85,15 @@ class StagedExecution {
   void start(const Signature& signature, const Arguments& arguments, Stream stream) {
     transport_.check();
     arguments_ = arguments;
+    if constexpr (has_collectives) check_native_rounds<A>(signature);
+    completion_.begin(signature, stream);
     if (schedule_->local) {
       transport_.skip_call();
     } else {
       count_traffic();
       transport_.agree(signature, std::span<const Traffic>(traffic_), options_, stream);
     }
-    for (int round = 0; round < schedule_->rounds(); ++round) run_round<A>(round, stream);
+    for (int round = 0; round < schedule_->rounds();) round += run_rounds<A>(round, stream);
     completion_.record(stream);
   }
 
@@ -113,6 +128,7 @@ class StagedExecution {
   std::size_t ranks() const { return static_cast<std::size_t>(transport_.size()); }
   int me() const { return schedule_->rank; }
   Index width() const { return capacity_.width; }
+  Index budget() const { return options_.staging_bytes / width(); }
   Index staging_start() const { return round_up(schedule_->scratch_elements, granule); }
   std::byte* staging(Index slot) const { return arguments_.workspace + (staging_start() + slot) * width(); }
   Lane& out(int peer) { return outgoing_[static_cast<std::size_t>(peer)]; }
@@ -124,18 +140,20 @@ class StagedExecution {
 
   /// Without arguments, a transfer of per-call rows counts at its capacity.
   Index elements(const Region& region, Index capacity, const Arguments* arguments) const {
-    return region.rows.range < 0 || arguments == nullptr ? capacity : box_in(*schedule_, region, *arguments).size();
+    return region.rows.range < 0 || arguments == nullptr ? capacity
+                                                         : box_in(*schedule_, region, *arguments).size();
   }
 
   Index piece_elements(int round) const {
     const Index streams = 2 * greater(schedule_->all_rounds[round].most_peers, 1);
-    return greater(options_.staging_bytes / width() / streams / granule, 1) * granule;
+    return greater(budget() / streams / granule, 1) * granule;
   }
 
   /// Measures the round's streams and gives each a slot; returns the elements that the slots take.
   Index lay_out(int round, const Arguments* arguments) {
     for (int peer = 0; peer < transport_.size(); ++peer) out(peer) = in(peer) = {};
-    for (const Send& send : schedule_->sends(round)) out(send.peer).total += elements(send.from, send.elements, arguments);
+    for (const Send& send : schedule_->sends(round))
+      out(send.peer).total += elements(send.from, send.elements, arguments);
     for (const Receive& receive : schedule_->receives(round))
       for (const Source& source : schedule_->sources(receive))
         if (source.peer != me()) in(source.peer).total += elements(receive.into, receive.elements, arguments);
@@ -166,11 +184,68 @@ class StagedExecution {
     jobs_.clear();
   }
 
+  /// The round's mark, if the engine may be asked to take it.
+  const Native* marked(int round) const {
+    const Native& native = schedule_->all_rounds[round].native;
+    const bool wanted = has_collectives && options_.native_collectives && native.member_count > 0;
+    return wanted && NativeShape(*schedule_, native, budget()).is_worthwhile() ? &native : nullptr;
+  }
+  std::span<const int> members(const Native& native) const {
+    return schedule_->members.part(native.first_member, native.member_count);
+  }
+
+  template <class A>
+  const Native* taken(int round) const {
+    const Native* native = marked(round);
+    return native != nullptr && transport_.template has_collective<A>(native->kind, members(*native))
+               ? native
+               : nullptr;
+  }
+
+  NativeRound native_round(const Native& native) const {
+    return {*schedule_, native, arguments_, width(), budget(), staging(0)};
+  }
+
+  /// Peers cannot know this rank's strides, so it cannot ask them for pieces; it refuses before anything is
+  /// enqueued.
+  template <class A>
+  void check_native_rounds(const Signature& signature) const {
+    for (int round = 0; round < schedule_->rounds(); ++round) {
+      const Native* native = taken<A>(round);
+      if (native == nullptr || native_round(*native).fits()) continue;
+      transport_.skip_call();
+      fail<UsageError>(
+          {to_text(signature), ", rank ", me(),
+           ": this is one collective of the engine's, and with views that are not row-major it needs ",
+           native_round(*native).staging_needed() * width(),
+           " bytes of staging. Set Options::native_collectives to false for it, or raise "
+           "Options::staging_bytes, on every rank."});
+    }
+  }
+
+  /// Runs one round, or the rounds of one collective, and returns how many.
+  template <class A>
+  int run_rounds(int round, Stream stream) {
+    jobs_.clear();
+    if constexpr (has_collectives) {
+      if (const Native* native = taken<A>(round)) {
+        const auto collective = [&](const std::byte* send, std::byte* receive, Index count) {
+          transport_.template collective<A>(*native, members(*native), send, receive, count, options_,
+                                            stream);
+        };
+        native_round(*native).run(jobs_, schedule_->all_rounds[round].divisor, collective,
+                                  [&] { flush<A>(stream); });
+        return native->rounds;
+      }
+    }
+    run_round<A>(round, stream);
+    return 1;
+  }
+
   template <class A>
   void run_round(int round, Stream stream) {
     lay_out(round, &arguments_);
     const Index piece = piece_elements(round);
-    jobs_.clear();
     add_local_jobs(round);
     for (Index begin = 0; open_step(begin); begin += piece) {
       pack(round, begin, begin + piece);
@@ -178,7 +253,8 @@ class StagedExecution {
       unpack(round, begin, begin + piece);  // first, since it decides where messages land
       list_messages(outgoing_, begin, piece, sends_);
       list_messages(incoming_, begin, piece, receives_);
-      transport_.exchange(std::span<const Message>(sends_), std::span<const Message>(receives_), stream);
+      transport_.exchange(std::span<const Message>(sends_), std::span<const Message>(receives_), options_,
+                          stream);
       flush<A>(stream);
     }
     flush<A>(stream);
@@ -197,11 +273,13 @@ class StagedExecution {
     return any;
   }
 
-  void list_messages(const std::vector<Lane>& lanes, Index begin, Index piece, std::vector<Message>& messages) const {
+  void list_messages(const std::vector<Lane>& lanes, Index begin, Index piece,
+                     std::vector<Message>& messages) const {
     messages.clear();
     for (std::size_t peer = 0; peer < lanes.size(); ++peer)
       if (lanes[peer].total > begin)
-        messages.push_back({static_cast<int>(peer), lanes[peer].message, lesser(piece, lanes[peer].total - begin) * width()});
+        messages.push_back({static_cast<int>(peer), lanes[peer].message,
+                            lesser(piece, lanes[peer].total - begin) * width()});
   }
 
   const Source* first_remote(const Receive& receive) const {
@@ -220,7 +298,8 @@ class StagedExecution {
     }
   }
 
-  /// The elements of a transfer that lie in a step's piece; `begin` is negative if others come before it there.
+  /// The elements of a transfer that lie in a step's piece; `begin` is negative if others come before it
+  /// there.
   struct Window {
     Index begin;
     Index end;
@@ -245,12 +324,14 @@ class StagedExecution {
         lane.message = from.data + part.begin * width();
         continue;
       }
-      for_each_stretch(loops, greater(part.begin, 0), lesser(part.end, part.count), [&](const Stretch& stretch) {
-        jobs_.open(stretch.loops);
-        jobs_.add_source(stretch.of(from));
-        jobs_.add_target(stretch.packed_at(lane.message + (stretch.first - part.begin) * width(), width()));
-        jobs_.close();
-      });
+      for_each_stretch(
+          loops, greater(part.begin, 0), lesser(part.end, part.count), [&](const Stretch& stretch) {
+            jobs_.open(stretch.loops);
+            jobs_.add_source(stretch.of(from));
+            jobs_.add_target(
+                stretch.packed_at(lane.message + (stretch.first - part.begin) * width(), width()));
+            jobs_.close();
+          });
     }
   }
 
@@ -258,7 +339,8 @@ class StagedExecution {
     for (const Receive& receive : schedule_->receives(round)) {
       const Source* remote = first_remote(receive);
       if (remote == nullptr) continue;
-      const Window part = window(in(remote->peer), elements(receive.into, receive.elements, &arguments_), begin, end);
+      const Window part =
+          window(in(remote->peer), elements(receive.into, receive.elements, &arguments_), begin, end);
       for (const Source& source : schedule_->sources(receive)) in(source.peer).passed += part.count;
       if (part.empty()) continue;
       const Job loops = job(receive.into, receive.combine, schedule_->all_rounds[round].divisor);
@@ -267,15 +349,18 @@ class StagedExecution {
         in(remote->peer).message = into.data + part.begin * width();
         continue;
       }
-      for_each_stretch(loops, greater(part.begin, 0), lesser(part.end, part.count), [&](const Stretch& stretch) {
-        jobs_.open(stretch.loops);
-        for (const Source& source : schedule_->sources(receive))
-          jobs_.add_source(source.peer == me()
-                               ? stretch.of(operand(source.from))
-                               : stretch.packed_at(in(source.peer).message + (stretch.first - part.begin) * width(), width()));
-        jobs_.add_target(stretch.of(into));
-        jobs_.close();
-      });
+      for_each_stretch(
+          loops, greater(part.begin, 0), lesser(part.end, part.count), [&](const Stretch& stretch) {
+            jobs_.open(stretch.loops);
+            for (const Source& source : schedule_->sources(receive))
+              jobs_.add_source(
+                  source.peer == me()
+                      ? stretch.of(operand(source.from))
+                      : stretch.packed_at(in(source.peer).message + (stretch.first - part.begin) * width(),
+                                          width()));
+            jobs_.add_target(stretch.of(into));
+            jobs_.close();
+          });
     }
   }
 

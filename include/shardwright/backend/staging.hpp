@@ -50,9 +50,11 @@ void for_each_stretch(Stretch whole, int loop, Index begin, Index end, const Vis
   const Index first_whole = ceil_div(begin, inner);
   const Index end_whole = end / inner;
   if (begin % inner != 0)
-    for_each_stretch(trips(begin / inner, 1), loop - 1, begin % inner, lesser(inner, end - begin / inner * inner), visit);
+    for_each_stretch(trips(begin / inner, 1), loop - 1, begin % inner,
+                     lesser(inner, end - begin / inner * inner), visit);
   if (first_whole < end_whole) visit(trips(first_whole, end_whole - first_whole));
-  if (first_whole <= end_whole && end % inner != 0) for_each_stretch(trips(end_whole, 1), loop - 1, 0, end % inner, visit);
+  if (first_whole <= end_whole && end % inner != 0)
+    for_each_stretch(trips(end_whole, 1), loop - 1, 0, end % inner, visit);
 }
 
 template <class Visit>

@@ -37,7 +37,8 @@ class Footprint {
     add({1, element_bytes - 1});
     for (int dim = 0; dim < buffer.extents.count; ++dim) {
       const Index most = buffer.extents[dim] - 1;
-      const Index stride = saturated_product(magnitude(greater(buffer.strides[dim], -INT64_MAX)), element_bytes);
+      const Index stride =
+          saturated_product(magnitude(greater(buffer.strides[dim], -INT64_MAX)), element_bytes);
       const Index reach = saturated_product(stride, most);
       if (reach > max_elements - span_)
         fail<LimitError>({"a view of shape ", buffer.extents, " with strides ", buffer.strides,
@@ -92,7 +93,8 @@ class Footprint {
     Index most = 0;
     for (; first < count_ && steps_[first].stride == stride; ++first) most += steps_[first].most;
     reach -= stride * most;
-    for (Index taken = lesser(most, distance / stride); taken >= 0 && distance - taken * stride <= reach; --taken)
+    for (Index taken = lesser(most, distance / stride); taken >= 0 && distance - taken * stride <= reach;
+         --taken)
       if (adds_up(first, distance - taken * stride, reach, tries)) return true;
     return false;
   }

@@ -39,7 +39,9 @@ constexpr Index fraction(Index value, Index part, Index whole) {
 }
 
 /// a * b, or INT64_MAX if that is larger. @pre a, b >= 0
-constexpr Index saturated_product(Index a, Index b) { return a != 0 && b > INT64_MAX / a ? INT64_MAX : a * b; }
+constexpr Index saturated_product(Index a, Index b) {
+  return a != 0 && b > INT64_MAX / a ? INT64_MAX : a * b;
+}
 
 }  // namespace detail
 }  // namespace shardwright

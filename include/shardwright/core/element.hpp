@@ -16,8 +16,8 @@ SHARDWRIGHT_HOST_DEVICE constexpr To bits_as(From from) {
   return __builtin_bit_cast(To, from);
 }
 
-// Conversions between the bits of a 16-bit float and of a float. `Word` is a 32-bit unsigned integer and `Real` a
-// float, or both are vectors of those. Floats in [0.5, 1) are 2^-24 apart, as subnormal halves are.
+// Conversions between the bits of a 16-bit float and of a float. `Word` is a 32-bit unsigned integer and
+// `Real` a float, or both are vectors of those. Floats in [0.5, 1) are 2^-24 apart, as subnormal halves are.
 
 template <class Real, class Word>
 SHARDWRIGHT_HOST_DEVICE constexpr Real widen_half(Word bits) {
@@ -57,7 +57,9 @@ struct Half {
   Half() = default;
   SHARDWRIGHT_HOST_DEVICE constexpr explicit Half(float value)
       : bits(static_cast<std::uint16_t>(detail::narrow_to_half<std::uint32_t>(value))) {}
-  SHARDWRIGHT_HOST_DEVICE constexpr operator float() const { return detail::widen_half<float, std::uint32_t>(bits); }
+  SHARDWRIGHT_HOST_DEVICE constexpr operator float() const {
+    return detail::widen_half<float, std::uint32_t>(bits);
+  }
 };
 
 /// The upper half of a `float`, for storage: it converts to and from `float`, rounding to nearest even.
@@ -67,7 +69,9 @@ struct BFloat16 {
   BFloat16() = default;
   SHARDWRIGHT_HOST_DEVICE constexpr explicit BFloat16(float value)
       : bits(static_cast<std::uint16_t>(detail::narrow_to_bfloat<std::uint32_t>(value))) {}
-  SHARDWRIGHT_HOST_DEVICE constexpr operator float() const { return detail::widen_bfloat<float, std::uint32_t>(bits); }
+  SHARDWRIGHT_HOST_DEVICE constexpr operator float() const {
+    return detail::widen_bfloat<float, std::uint32_t>(bits);
+  }
 };
 
 namespace detail {
@@ -76,8 +80,9 @@ enum class Family { opaque, signed_integer, unsigned_integer, ieee, bfloat, e4m3
 
 /// Matches std::complex and its CUDA relatives without including them.
 template <class T>
-concept ComplexLike = std::floating_point<typename T::value_type> && sizeof(T) == 2 * sizeof(typename T::value_type) &&
-                      requires(T value) { T(value.real(), value.imag()); };
+concept ComplexLike =
+    std::floating_point<typename T::value_type> && sizeof(T) == 2 * sizeof(typename T::value_type) &&
+    requires(T value) { T(value.real(), value.imag()); };
 
 /// The family of a float narrower than `float`; opaque for every other type.
 template <class T>

@@ -34,7 +34,8 @@ class Extents {
       } else if (given.count != count) {
         continue;
       } else if (given[next] != stated(i)) {
-        fail<ShapeError>({"extent ", i, " of ", given, " must be ", stated(i), ", as its type says. Declare it dyn."});
+        fail<ShapeError>(
+            {"extent ", i, " of ", given, " must be ", stated(i), ", as its type says. Declare it dyn."});
       }
       ++next;
     }

@@ -40,7 +40,8 @@ struct Batch {
 };
 
 /// A box of a buffer, as two loops per dimension.
-inline Operand operand_of(const Buffer& buffer, const Box& box, Index element_bytes, const Index* rows = nullptr) {
+inline Operand operand_of(const Buffer& buffer, const Box& box, Index element_bytes,
+                          const Index* rows = nullptr) {
   Operand operand{buffer.data};
   for (int dim = 0; dim < box.dims; ++dim) {
     const Run& run = box.at[dim];
@@ -91,7 +92,8 @@ inline Job job_of(const Box& box, Combine combine, int divisor = 1) {
   for (int i = 0; i < kept; ++i) {
     bool continues = depth > 0;
     for (const Operand& operand : all)
-      continues = continues && operand.stride[order[i]] == operand.stride[order[depth - 1]] * job.extent[order[depth - 1]];
+      continues = continues &&
+                  operand.stride[order[i]] == operand.stride[order[depth - 1]] * job.extent[order[depth - 1]];
     if (continues) {
       job.extent[order[depth - 1]] *= job.extent[order[i]];
     } else {

@@ -23,7 +23,9 @@ class List {
     other.data_ = nullptr;
     other.size_ = other.capacity_ = 0;
   }
-  constexpr List& operator=(const List& other) { return *this = List(other); }  // NOLINT(bugprone-unhandled-self-assignment)
+  constexpr List& operator=(const List& other) {
+    return *this = List(other);
+  }  // NOLINT(bugprone-unhandled-self-assignment)
   constexpr List& operator=(List&& other) noexcept {
     if (this == &other) return *this;
     if (data_ != nullptr) release();
@@ -89,8 +91,8 @@ class List {
     if (capacity > INT32_MAX / 2)
       fail<LimitError>({"a rank's plan needs more than 2^29 pieces. Use fewer or larger blocks."});
     const auto count = static_cast<std::size_t>(capacity);
-    T* larger =
-        arena_ != nullptr ? static_cast<T*>(arena_->take(count * sizeof(T))) : std::allocator<T>().allocate(count);
+    T* larger = arena_ != nullptr ? static_cast<T*>(arena_->take(count * sizeof(T)))
+                                  : std::allocator<T>().allocate(count);
     const int size = size_;
     for (int i = 0; i < size; ++i) std::construct_at(larger + i, static_cast<T&&>(data_[i]));
     if (data_ != nullptr) release();
@@ -103,6 +105,32 @@ class List {
   Arena* arena_ = nullptr;
   int size_ = 0;
   int capacity_ = 0;
+};
+
+/// An array of things that hold Lists. In constant expressions, g++ 12 copies a plain array member bit for
+/// bit, and nvcc 13 destroys only its first element.
+template <class T, int Count>
+class Several {
+ public:
+  constexpr Several() = default;
+  constexpr Several(const Several& other) {
+    for (int i = 0; i < Count; ++i) at_[i] = other.at_[i];
+  }
+  constexpr Several(Several&& other) noexcept {
+    for (int i = 0; i < Count; ++i) at_[i] = std::move(other.at_[i]);
+  }
+  constexpr Several& operator=(const Several&) = default;
+  constexpr ~Several() {
+    for (int i = 0; std::is_constant_evaluated() && i < Count; ++i) at_[i] = T();
+  }
+
+  constexpr T& operator[](int i) { return at_[i]; }
+  constexpr const T& operator[](int i) const { return at_[i]; }
+  constexpr const T* begin() const { return at_; }
+  constexpr const T* end() const { return at_ + Count; }
+
+ private:
+  T at_[Count];
 };
 
 }  // namespace shardwright::detail

@@ -31,7 +31,8 @@ constexpr Op folding_op(Op op) { return op == Op::avg ? Op::sum : op; }
 constexpr bool has_one_keeper(Op op) { return op == Op::sum || op == Op::product; }
 
 constexpr bool can_reduce(Family family, Op op) {
-  return op == Op::none || (family != Family::opaque && (family != Family::complex || (op != Op::max && op != Op::min)));
+  return op == Op::none ||
+         (family != Family::opaque && (family != Family::complex || (op != Op::max && op != Op::min)));
 }
 
 /// `A` may also be a vector; of unsigned lanes, if it is to wrap.
@@ -65,7 +66,7 @@ SHARDWRIGHT_HOST_DEVICE constexpr A divide(A total, int divisor) {
 
 /// The arithmetic that a plan can ask for. Kernels are instantiated from this and from nothing else.
 struct Needs {
-  Op fold = Op::none;    ///< never avg: that is a sum that averages
+  Op fold = Op::none;     ///< never avg: that is a sum that averages
   bool averages = false;  ///< a fold may end in a division
   bool splits = false;    ///< a value may be divided into equal terms
   bool ones = false;      ///< a region may be filled with ones
@@ -76,6 +77,52 @@ struct Needs {
 template <std::size_t Width>
 struct Bytes {
   std::byte at[Width];
+};
+
+/// A complex number that kernels can use on any device. Its product says where it rounds, so that every
+/// compiler and processor gives the same bits.
+template <class Real>
+struct Complex {
+  using value_type = Real;
+  Real re;
+  Real im;
+
+  Complex() = default;
+  SHARDWRIGHT_HOST_DEVICE constexpr explicit Complex(Real real_part, Real imaginary_part = 0)
+      : re(real_part), im(imaginary_part) {}
+  SHARDWRIGHT_HOST_DEVICE constexpr Real real() const { return re; }
+  SHARDWRIGHT_HOST_DEVICE constexpr Real imag() const { return im; }
+
+  SHARDWRIGHT_HOST_DEVICE Complex operator+(Complex other) const {
+    return Complex(re + other.re, im + other.im);
+  }
+  SHARDWRIGHT_HOST_DEVICE Complex operator/(Real divisor) const {
+    return Complex(re / divisor, im / divisor);
+  }
+  SHARDWRIGHT_HOST_DEVICE Complex operator*(Complex other) const {
+    return Complex(fused(re, other.re, -(im * other.im)), fused(re, other.im, im * other.re));
+  }
+
+ private:
+  SHARDWRIGHT_HOST_DEVICE static Real fused(Real a, Real b, Real c) {
+    if constexpr (std::same_as<Real, float>)
+      return __builtin_fmaf(a, b, c);
+    else if constexpr (std::same_as<Real, double>)
+      return __builtin_fma(a, b, c);
+    else
+      return a * b + c;
+  }
+};
+
+/// The type that stands for all those with the same bits and arithmetic.
+template <class T>
+struct Standing {
+  using Type = std::conditional_t<narrow_float<T> == Family::ieee, Half,
+                                  std::conditional_t<narrow_float<T> == Family::bfloat, BFloat16, T>>;
+};
+template <ComplexLike T>
+struct Standing<T> {
+  using Type = Complex<typename T::value_type>;
 };
 
 template <class T, Op Fold, bool Averages, bool Splits, bool Ones>
@@ -89,8 +136,9 @@ struct ArithmeticOf {
 
 /// Calls that only move elements share their kernels with all other types of that width.
 template <class T, Op Fold = Op::none, bool Averages = false, bool Splits = false, bool Ones = false>
-using Arithmetic =
-    ArithmeticOf<std::conditional_t<Fold != Op::none || Splits || Ones, T, Bytes<sizeof(T)>>, Fold, Averages, Splits, Ones>;
+using Arithmetic = ArithmeticOf<
+    std::conditional_t<Fold != Op::none || Splits || Ones, typename Standing<T>::Type, Bytes<sizeof(T)>>,
+    Fold, Averages, Splits, Ones>;
 
 }  // namespace detail
 }  // namespace shardwright

@@ -51,7 +51,8 @@ constexpr Run translate(const Run& part, const Run& from, const Run& to) {
 }
 
 constexpr bool contains(const Run& run, Index index) {
-  return index >= run.start && index < run.end() && (run.count == 1 || (index - run.start) % run.stride < run.length);
+  return index >= run.start && index < run.end() &&
+         (run.count == 1 || (index - run.start) % run.stride < run.length);
 }
 
 /// Appends the part of `run` within [low, high): a cut block, whole blocks and a cut block, where they exist.
@@ -79,7 +80,8 @@ constexpr void clip(const Run& run, Index low, Index high, Runs& out) {
 
 constexpr void clip_by_blocks(const Run& fine, const Run& coarse, Index low, Index high, Runs& out) {
   if (low >= high) return;
-  for (Index block = (low - coarse.start) / coarse.stride; block <= (high - 1 - coarse.start) / coarse.stride; ++block) {
+  for (Index block = (low - coarse.start) / coarse.stride; block <= (high - 1 - coarse.start) / coarse.stride;
+       ++block) {
     const Index start = coarse.start + block * coarse.stride;
     clip(fine, greater(low, start), lesser(high, start + coarse.length), out);
   }
@@ -155,8 +157,9 @@ struct Box {
     const Run& run = at[chosen / 2];
     const Index first = fraction(longest, index, parts);
     const Index trips = fraction(longest, index + 1, parts) - first;
-    return with(chosen / 2, chosen % 2 == 0 ? periodic(run.start + first * run.stride, run.length, run.stride, trips)
-                                            : periodic(run.start + first, trips, run.stride, run.count));
+    return with(chosen / 2, chosen % 2 == 0
+                                ? periodic(run.start + first * run.stride, run.length, run.stride, trips)
+                                : periodic(run.start + first, trips, run.stride, run.count));
   }
 };
 

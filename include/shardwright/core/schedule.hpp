@@ -54,7 +54,7 @@ struct Send {
   Region from;
   Region into;          ///< in the peer's buffer
   bool pulled = false;  ///< the matching receive is `pulled`
-  int relayed = -1;     ///< in a round that relays: the receive, in Schedule::all_receives, that this passes on
+  int relayed = -1;  ///< in a round that relays: the receive, in Schedule::all_receives, that this passes on
 };
 
 struct Receive {
@@ -63,7 +63,8 @@ struct Receive {
   Combine combine = Combine::copy;
   int first_source = 0;
   int source_count = 0;
-  bool pulled = false;  ///< only the receiver can carry it out: it is a reduction, is relayed, or has per-call rows
+  bool pulled =
+      false;  ///< only the receiver can carry it out: it is a reduction, is relayed, or has per-call rows
 };
 
 enum class NativeKind { none, all_gather, reduce_scatter, all_reduce, all_to_all, broadcast, barrier };
@@ -81,8 +82,8 @@ struct Native {
   int join_dim = -1;   ///< likewise `into`
 };
 
-/// Receives of one round write apart from one another. Between two ranks, sends and sources match in order, and
-/// all the sources of one receive have as many elements before them in the round.
+/// Receives of one round write apart from one another. Between two ranks, sends and sources match in order,
+/// and all the sources of one receive have as many elements before them in the round.
 struct Round {
   int send_end = 0;
   int receive_end = 0;
@@ -173,8 +174,10 @@ struct Schedule : ScheduleHeader {
     return first_scratch_buffer + scratch.size() - 1;
   }
   /// Its sources are those that `add_source` adds next.
-  [[gnu::noinline]] constexpr void add_receive(Index elements, const Region& into, Combine combine, bool pulled = false) {
-    all_receives.push_back({elements, into, combine, all_sources.size(), 0, pulled || combine == Combine::reduce});
+  [[gnu::noinline]] constexpr void add_receive(Index elements, const Region& into, Combine combine,
+                                               bool pulled = false) {
+    all_receives.push_back(
+        {elements, into, combine, all_sources.size(), 0, pulled || combine == Combine::reduce});
   }
   [[gnu::noinline]] constexpr void add_source(int peer, const Region& from) {
     all_sources.push_back({peer, from});
@@ -186,7 +189,8 @@ struct Schedule : ScheduleHeader {
 
  private:
   static constexpr Index add_traffic(Index total, Index more) {
-    if (more > INT64_MAX - total) fail<LimitError>({"a rank's traffic in this plan does not fit in 64 bits."});
+    if (more > INT64_MAX - total)
+      fail<LimitError>({"a rank's traffic in this plan does not fit in 64 bits."});
     return total + more;
   }
 };

@@ -30,7 +30,8 @@ constexpr Index tensor_bytes(const Dims& shape, Index element_bytes) {
 /// and `Shape{5, 8}` is a `Shape<dyn, dyn>`. `Shape<>` is a scalar's.
 template <std::int64_t... E>
 class Shape {
-  static_assert(sizeof...(E) <= max_dims, "Shape: a tensor has at most 8 dimensions. Merge those that no axis cuts.");
+  static_assert(sizeof...(E) <= max_dims,
+                "Shape: a tensor has at most 8 dimensions. Merge those that no axis cuts.");
   static_assert(((E >= 0 || E == dyn) && ...), "Shape: an extent is 0 or more, or dyn.");
   using Extents = detail::Extents<E...>;
 
@@ -51,7 +52,9 @@ class Shape {
   constexpr explicit(((E != dyn && Other == dyn) || ...)) Shape(const Shape<Other...>& other)
       : Shape(other.extents_.values()) {}
 
-  constexpr explicit Shape(const detail::Dims& extents) : extents_(extents) { detail::check_shape(extents_.values()); }
+  constexpr explicit Shape(const detail::Dims& extents) : extents_(extents) {
+    detail::check_shape(extents_.values());
+  }
 
   SHARDWRIGHT_HOST_DEVICE constexpr std::int64_t extent(int dim) const { return extents_[dim]; }
 

@@ -19,7 +19,8 @@ class View {
 
   constexpr View() = default;
 
-  constexpr View(T* data, const DynShape<Dims>& shape, const std::array<std::int64_t, Dims>& strides) : data_(data) {
+  constexpr View(T* data, const DynShape<Dims>& shape, const std::array<std::int64_t, Dims>& strides)
+      : data_(data) {
     for (int dim = 0; dim < Dims; ++dim) {
       extent_[dim] = shape.extent(dim);
       stride_[dim] = strides[static_cast<std::size_t>(dim)];
@@ -67,7 +68,8 @@ class View {
   /// `length` indices along `dim`, from `start`, `step` apart.
   constexpr View slice(int dim, std::int64_t start, std::int64_t length, std::int64_t step = 1) const {
     if (!detail::dim_exists(dim, Dims))
-      detail::fail<ShapeError>({"slice: a view of shape ", detail::dims_of(*this), " has no dimension ", dim, "."});
+      detail::fail<ShapeError>(
+          {"slice: a view of shape ", detail::dims_of(*this), " has no dimension ", dim, "."});
     dim = detail::wrap_dim(dim, Dims);
     const std::int64_t extent = extent_[dim];
     if (start < 0 || length < 0 || step < 1 || start > extent ||

@@ -46,8 +46,8 @@ constexpr bool may_repeat(const Cut& cut) {
   return false;
 }
 
-/// What a coordinate gets of a segment: `main` and then `rest`, either perhaps empty. The same goes to `holders`
-/// neighbouring coordinates, from `first_holder` on.
+/// What a coordinate gets of a segment: `main` and then `rest`, either perhaps empty. The same goes to
+/// `holders` neighbouring coordinates, from `first_holder` on.
 struct Share {
   Run main = {};
   Run rest = {};
@@ -127,7 +127,8 @@ constexpr Run units_between(Index extent, Index unit, Index first, Index end) {
 
 constexpr Index share_size(const Cut& cut, Index extent, int n, int coordinate) {
   Index total = 0;
-  for (const SegmentRule& segment : cut) total += share_of(segment, segment.extent_within(extent), n, coordinate).size();
+  for (const SegmentRule& segment : cut)
+    total += share_of(segment, segment.extent_within(extent), n, coordinate).size();
   return total;
 }
 
@@ -156,19 +157,22 @@ constexpr void check_cut(const Cut& cut, Index extent, int n, int dim, int axis)
     covered = lesser(covered, max_elements - 1) + lesser(length, max_elements);
     if (segment.rule != Rule::sizes && segment.rule != Rule::weights) continue;
     if (segment.sums.size() != n + 1)
-      fail<ShapeError>({"the cut of dimension ", dim, " states ", segment.sums.size() - 1, " sizes or weights, but mesh axis ",
-                        axis, " has ", n, " ranks. State one for each."});
+      fail<ShapeError>({"the cut of dimension ", dim, " states ", segment.sums.size() - 1,
+                        " sizes or weights, but mesh axis ", axis, " has ", n,
+                        " ranks. State one for each."});
     if (segment.rule == Rule::sizes && segment.sums.back() != length)
-      fail<ShapeError>({"the sizes stated for dimension ", dim, " add up to ", segment.sums.back(), ", but mesh axis ", axis,
-                        " has ", length, " indices to cut. Make them add up, or use Weights."});
+      fail<ShapeError>({"the sizes stated for dimension ", dim, " add up to ", segment.sums.back(),
+                        ", but mesh axis ", axis, " has ", length,
+                        " indices to cut. Make them add up, or use Weights."});
   }
   if (cut[0].extent != SegmentRule::whole && covered != extent)
-    fail<ShapeError>({"the segments of dimension ", dim, " add up to ", covered, ", but mesh axis ", axis, " has ", extent,
-                      " indices to cut. Make them add up."});
+    fail<ShapeError>({"the segments of dimension ", dim, " add up to ", covered, ", but mesh axis ", axis,
+                      " has ", extent, " indices to cut. Make them add up."});
 }
 
 constexpr SegmentRule unit_rule(Rule rule, Index unit) {
-  if (unit < 1) fail<ShapeError>({"a cut's unit, block or number of pieces must be 1 or more, not ", unit, "."});
+  if (unit < 1)
+    fail<ShapeError>({"a cut's unit, block or number of pieces must be 1 or more, not ", unit, "."});
   return {rule, unit};
 }
 
@@ -178,10 +182,12 @@ constexpr SegmentRule stated_rule(Rule rule, std::span<const Index> values) {
   segment.sums.push_back(0);
   for (const Index value : values) {
     if (value < 0) fail<ShapeError>({"a cut's sizes or weights must be 0 or more, not ", value, "."});
-    if (value > limit - segment.sums.back()) fail<LimitError>({"a cut's sizes or weights add up to more than ", limit, "."});
+    if (value > limit - segment.sums.back())
+      fail<LimitError>({"a cut's sizes or weights add up to more than ", limit, "."});
     segment.sums.push_back(segment.sums.back() + value);
   }
-  if (rule == Rule::weights && segment.sums.back() == 0) fail<ShapeError>({"a cut needs at least one weight above 0."});
+  if (rule == Rule::weights && segment.sums.back() == 0)
+    fail<ShapeError>({"a cut needs at least one weight above 0."});
   return segment;
 }
 

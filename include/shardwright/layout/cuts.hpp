@@ -13,7 +13,8 @@ namespace detail {
 /// A size that takes no room if it is a constant. A `dyn` one has no default, so it cannot be forgotten.
 template <Index N, Index Least>
 struct Size {
-  static_assert(N >= Least, "a cut's unit, block or number of pieces is 1 or more, and a segment's extent 0 or more.");
+  static_assert(N >= Least,
+                "a cut's unit, block or number of pieces is 1 or more, and a segment's extent 0 or more.");
   constexpr Index value() const { return N; }
 };
 template <Index Least>
@@ -33,8 +34,9 @@ struct UnitCut : Size<N, 1> {
 
 template <Rule R, Index... N>
 struct StatedCut {
-  static_assert(sizeof...(N) > 0 && ((N >= 0) && ...),
-                "Sizes and Weights take one constant of 0 or more for each rank of the axis, or the single word dyn.");
+  static_assert(
+      sizeof...(N) > 0 && ((N >= 0) && ...),
+      "Sizes and Weights take one constant of 0 or more for each rank of the axis, or the single word dyn.");
   constexpr SegmentRule rule() const {
     const Index values[] = {N...};
     return stated_rule(R, values);
@@ -103,14 +105,16 @@ struct Chunks {
   constexpr detail::SegmentRule rule() const { return {}; }
 };
 
-/// Whole units of `Unit` indices, balanced: 12 heads on 5 ranks are 3, 3, 2, 2, 2. The last unit may be short.
+/// Whole units of `Unit` indices, balanced: 12 heads on 5 ranks are 3, 3, 2, 2, 2. The last unit may be
+/// short.
 template <std::int64_t Unit = dyn>
 struct Units : detail::UnitCut<detail::Rule::units, Unit> {
   using detail::UnitCut<detail::Rule::units, Unit>::UnitCut;
 };
 Units(std::int64_t) -> Units<dyn>;
 
-/// As `Units`, but with fewer units than ranks, neighbours hold the same one: 2 heads on 4 ranks are 0, 0, 1, 1.
+/// As `Units`, but with fewer units than ranks, neighbours hold the same one: 2 heads on 4 ranks are 0, 0,
+/// 1, 1.
 template <std::int64_t Unit = dyn>
 struct Repeated : detail::UnitCut<detail::Rule::repeated, Unit> {
   using detail::UnitCut<detail::Rule::repeated, Unit>::UnitCut;
@@ -124,7 +128,8 @@ struct BlockCyclic : detail::UnitCut<detail::Rule::cyclic, Block> {
 };
 BlockCyclic(std::int64_t) -> BlockCyclic<dyn>;
 
-/// `Pieces` chunks, each cut into chunks by itself: PyTorch's strided shard, and a fused gate and up projection.
+/// `Pieces` chunks, each cut into chunks by itself: PyTorch's strided shard, and a fused gate and up
+/// projection.
 template <std::int64_t Pieces = dyn>
 struct Strided : detail::UnitCut<detail::Rule::strided, Pieces> {
   using detail::UnitCut<detail::Rule::strided, Pieces>::UnitCut;
@@ -152,7 +157,8 @@ Weights(Weight...) -> Weights<dyn>;
 /// `Extent` indices of a fused dimension, and the cut that they get.
 template <std::int64_t Extent, class Cut = Chunks>
 class Segment {
-  static_assert(detail::SimpleCut<Cut>, "Segment: its second argument is a cut other than Segments, such as Units<64>.");
+  static_assert(detail::SimpleCut<Cut>,
+                "Segment: its second argument is a cut other than Segments, such as Units<64>.");
 
  public:
   constexpr Segment() = default;
@@ -166,7 +172,8 @@ class Segment {
   constexpr detail::SegmentRule segment() const {
     detail::SegmentRule rule = parts_.template get<1>().rule();
     rule.extent = parts_.template get<0>().value();
-    if (rule.extent < 0) detail::fail<ShapeError>({"a segment's extent must be 0 or more, not ", rule.extent, "."});
+    if (rule.extent < 0)
+      detail::fail<ShapeError>({"a segment's extent must be 0 or more, not ", rule.extent, "."});
     return rule;
   }
 

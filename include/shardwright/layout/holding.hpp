@@ -40,7 +40,8 @@ struct Holding {
     for (const HeldRun& held : parent.runs) {
       shared.clear();
       intersect(held.local, picked, shared);
-      for (const Run& run : shared) runs.push_back({translate(run, held.local, held.global), translate(run, picked, stored)});
+      for (const Run& run : shared)
+        runs.push_back({translate(run, held.local, held.global), translate(run, picked, stored)});
     }
     extent += picked.size();
   }
@@ -91,12 +92,14 @@ struct Holding {
   }
 };
 
-[[gnu::noinline]] constexpr Holding holding_of(const Layout& layout, int dim, Index extent, int rank, Arena* arena = nullptr) {
+[[gnu::noinline]] constexpr Holding holding_of(const Layout& layout, int dim, Index extent, int rank,
+                                               Arena* arena = nullptr) {
   Holding holding = Holding::whole(extent, arena);
   const Chain cuts = layout.chain(dim);
   for (int level = 0; level < cuts.levels; ++level) {
     const int axis = cuts.axis[level];
-    holding = holding.cut_by(layout.on[axis].cut, layout.grid.extent[axis], layout.grid.coordinate(rank, axis));
+    holding =
+        holding.cut_by(layout.on[axis].cut, layout.grid.extent[axis], layout.grid.coordinate(rank, axis));
   }
   return holding;
 }

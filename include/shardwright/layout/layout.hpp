@@ -27,7 +27,9 @@ struct Placement : Role {
   Cut cut = {};
   int root = 0;
 
-  static constexpr Placement shard(int dim, Cut cut = single({})) { return {{Kind::shard, dim}, std::move(cut)}; }
+  static constexpr Placement shard(int dim, Cut cut = single({})) {
+    return {{Kind::shard, dim}, std::move(cut)};
+  }
   static constexpr Placement partial(Op op) { return {{Kind::partial, 0, op}}; }
   static constexpr Placement only_at(int coordinate) { return {{Kind::root}, {}, coordinate}; }
 };
@@ -52,16 +54,11 @@ struct Chain {
 
 struct Layout {
   Grid grid;
-  Placement on[max_axes];
+  Several<Placement, max_axes> on;
   int order[max_axes] = {0, 1, 2, 3, 4, 5, 6, 7};  ///< axes that cut the same dimension do so in this order
 
   constexpr Layout() = default;
   constexpr explicit Layout(const Grid& mesh) : grid(mesh) {}
-  // In constant expressions, g++ 12's implicit constructors copy an array member bit for bit.
-  constexpr Layout(const Layout& other) { *this = other; }
-  constexpr Layout(Layout&& other) noexcept { *this = std::move(other); }
-  constexpr Layout& operator=(const Layout&) = default;
-  constexpr Layout& operator=(Layout&&) = default;
 
   /// Axes of size 1 change nothing, so planners never see them.
   constexpr Chain chain(int dim, bool with_trivial_axes = false) const {
@@ -87,7 +84,9 @@ struct Layout {
     for (int axis = 0; axis < grid.axes; ++axis) total += on[axis].root * grid.stride[axis];
     return total;
   }
-  constexpr bool holds_anything(int rank) const { return grid.offset(rank, axes_of(Kind::root)) == root_offset(); }
+  constexpr bool holds_anything(int rank) const {
+    return grid.offset(rank, axes_of(Kind::root)) == root_offset();
+  }
 
   constexpr bool repeats(const Chain& cuts) const {
     for (int level = 0; level < cuts.levels; ++level)
@@ -160,7 +159,8 @@ constexpr void check_cuts(const Layout& layout, const Chain& cuts, int level, In
     fail<UsageError>({"a sharding mixes Partial ops that do not commute. Only Sum and Avg go together."});
   for (const Placement& placement : layout.on)
     if (placement.kind == Kind::shard && (placement.dim < 0 || placement.dim >= shape.count))
-      fail<ShapeError>({"Shard<", placement.dim, "> names a dimension that shape ", shape, " does not have."});
+      fail<ShapeError>(
+          {"Shard<", placement.dim, "> names a dimension that shape ", shape, " does not have."});
   for (int dim = 0; dim < shape.count; ++dim) {
     const Chain cuts = layout.chain(dim, true);
     if (cuts.levels > 0) check_cuts(layout, cuts, 0, shape[dim], dim);

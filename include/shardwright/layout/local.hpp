@@ -18,8 +18,8 @@ constexpr DynShape<sizeof...(E)> local_shape(const Mesh<M...>& mesh, const Shape
   return DynShape<sizeof...(E)>(layout.local_dims(detail::dims_of(shape), rank));
 }
 
-/// The indices along `dim` that `rank` holds; its part is the product of these over the dimensions. A rank that
-/// holds nothing has no runs.
+/// The indices along `dim` that `rank` holds; its part is the product of these over the dimensions. A rank
+/// that holds nothing has no runs.
 template <class S, std::int64_t... M, std::int64_t... E>
 constexpr std::vector<HeldRun> local_runs(const Mesh<M...>& mesh, const Shape<E...>& shape, int rank, int dim,
                                           const S& sharding = detail::constant_sharding<S>()) {

@@ -16,8 +16,8 @@ static_assert(max_axes <= max_dims, "a mesh's extents are kept in a Dims");
 using Axes = unsigned;
 constexpr bool has_axis(Axes axes, int axis) { return (axes >> axis & 1U) != 0; }
 
-/// A mesh as a plain value. A rank is the sum, over the axes, of its coordinate times the axis's stride; a part
-/// of that sum is called an offset.
+/// A mesh as a plain value. A rank is the sum, over the axes, of its coordinate times the axis's stride; a
+/// part of that sum is called an offset.
 struct Grid {
   int axes = 0;
   int size = 1;
@@ -93,7 +93,8 @@ template <std::int64_t... E>
 class Mesh {
   static_assert(sizeof...(E) >= 1 && sizeof...(E) <= max_axes, "Mesh: a mesh has from 1 to 8 axes.");
   static_assert(((E >= 1 || E == dyn) && ...), "Mesh: an axis has at least one rank, or is dyn.");
-  static_assert((1.0 * ... * static_cast<double>(E < 1 ? 1 : E)) <= max_ranks, "Mesh: a mesh has at most 2^20 ranks.");
+  static_assert((1.0 * ... * static_cast<double>(E < 1 ? 1 : E)) <= max_ranks,
+                "Mesh: a mesh has at most 2^20 ranks.");
   using Extents = detail::Extents<E...>;
 
  public:
@@ -131,13 +132,16 @@ class Mesh {
     int axis = 0;
     for (const int coordinate : coordinates) {
       if (coordinate < 0 || coordinate >= extent(axis))
-        detail::fail<UsageError>({"mesh ", extents_.values(), " has no coordinate ", coordinate, " on axis ", axis, "."});
+        detail::fail<UsageError>(
+            {"mesh ", extents_.values(), " has no coordinate ", coordinate, " on axis ", axis, "."});
       rank = rank * extent(axis++) + coordinate;
     }
     return rank;
   }
 
-  friend constexpr bool operator==(const Mesh& a, const Mesh& b) { return a.extents_.values() == b.extents_.values(); }
+  friend constexpr bool operator==(const Mesh& a, const Mesh& b) {
+    return a.extents_.values() == b.extents_.values();
+  }
 
  private:
   constexpr detail::Grid grid() const { return detail::Grid(extents_.values()); }

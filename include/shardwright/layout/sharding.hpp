@@ -13,15 +13,17 @@ struct Replicate {};
 /// Every rank along the axis holds one term; the tensor is their reduction.
 template <class Reduction>
 struct PartialOf {
-  static_assert(detail::op_of<Reduction> != detail::Op::none, "PartialOf: the reduction is Sum, Avg, Max, Min or Product.");
+  static_assert(detail::op_of<Reduction> != detail::Op::none,
+                "PartialOf: the reduction is Sum, Avg, Max, Min or Product.");
 };
 using Partial = PartialOf<Sum>;
 
 /// The axis cuts tensor dimension `Dim`, which counts from the end if negative.
 template <int Dim, class Cut = Chunks>
 struct Shard {
-  static_assert(detail::AnyCut<Cut>,
-                "Shard: the cut is Chunks, Units, Repeated, Sizes, Weights, BlockCyclic, Strided or Segments.");
+  static_assert(
+      detail::AnyCut<Cut>,
+      "Shard: the cut is Chunks, Units, Repeated, Sizes, Weights, BlockCyclic, Strided or Segments.");
   constexpr Shard() = default;
   constexpr Shard(Cut how) : cut(std::move(how)) {}
 
@@ -95,12 +97,14 @@ constexpr bool entries_are_well_formed() {
 /// sizes: `Sharding{Replicate{}, shard<0>(Units{head_size})}`.
 template <class... Entry>
 class Sharding {
-  static_assert(detail::entries_are_well_formed<Entry...>(),
-                "Sharding: it takes 1 to 8 placements (Shard<dim>, Replicate, Partial, PartialOf<op>), one per mesh "
-                "axis, and then perhaps a CutOrder that names each axis once.");
-  static_assert(detail::partials_commute(std::initializer_list<detail::Role>{detail::EntryTraits<Entry>::role...}),
-                "Sharding: these Partial ops do not commute, so the tensor's value would depend on the order of the "
-                "axes. Only Sum and Avg go together.");
+  static_assert(
+      detail::entries_are_well_formed<Entry...>(),
+      "Sharding: it takes 1 to 8 placements (Shard<dim>, Replicate, Partial, PartialOf<op>), one per mesh "
+      "axis, and then perhaps a CutOrder that names each axis once.");
+  static_assert(
+      detail::partials_commute(std::initializer_list<detail::Role>{detail::EntryTraits<Entry>::role...}),
+      "Sharding: these Partial ops do not commute, so the tensor's value would depend on the order of the "
+      "axes. Only Sum and Avg go together.");
 
  public:
   static constexpr int axes = (0 + ... + (detail::EntryTraits<Entry>::is_placement ? 1 : 0));
@@ -128,7 +132,8 @@ inline constexpr bool is_sharding<Sharding<Entry...>> = true;
 template <class S>
 inline constexpr Roles roles_of = {};
 template <class... Entry>
-inline constexpr Roles roles_of<Sharding<Entry...>> = {Sharding<Entry...>::axes, {EntryTraits<Entry>::role...}};
+inline constexpr Roles roles_of<Sharding<Entry...>> = {Sharding<Entry...>::axes,
+                                                       {EntryTraits<Entry>::role...}};
 
 template <int Axes, class... Entry>
 struct Replicas : Replicas<Axes - 1, Replicate, Entry...> {};
@@ -140,8 +145,9 @@ struct Replicas<0, Entry...> {
 /// The default argument wherever a sharding can be passed as a value.
 template <class S>
 constexpr S constant_sharding() {
-  static_assert(std::is_default_constructible_v<S>,
-                "this sharding has a cut with dyn sizes, so its type is not enough. Pass it as an argument too.");
+  static_assert(
+      std::is_default_constructible_v<S>,
+      "this sharding has a cut with dyn sizes, so its type is not enough. Pass it as an argument too.");
   if constexpr (std::is_default_constructible_v<S>) {
     return S{};
   } else {
@@ -155,17 +161,21 @@ constexpr bool dims_exist(const Roles& roles, int dims) {
   return true;
 }
 
-/// Whether `S` can place a tensor of `DimCount` dimensions on a mesh of `AxisCount` axes. If not, it says why.
+/// Whether `S` can place a tensor of `DimCount` dimensions on a mesh of `AxisCount` axes. If not, it says
+/// why.
 template <class S, int AxisCount, int DimCount>
 constexpr bool sharding_fits() {
-  static_assert(is_sharding<S>, "expected a Sharding<...>. Wrap even a single placement: Sharding<Shard<0>>.");
+  static_assert(is_sharding<S>,
+                "expected a Sharding<...>. Wrap even a single placement: Sharding<Shard<0>>.");
   constexpr bool axes_match = roles_of<S>.axes == AxisCount;
-  static_assert(!is_sharding<S> || axes_match,
-                "a Sharding needs exactly one placement for each axis of the mesh. Use Replicate on the others.");
+  static_assert(
+      !is_sharding<S> || axes_match,
+      "a Sharding needs exactly one placement for each axis of the mesh. Use Replicate on the others.");
   constexpr bool shards_exist = dims_exist(roles_of<S>, DimCount);
-  static_assert(shards_exist,
-                "a Shard<dim> names a dimension that the tensor does not have. dim counts tensor dimensions from 0; "
-                "it is not a mesh axis.");
+  static_assert(
+      shards_exist,
+      "a Shard<dim> names a dimension that the tensor does not have. dim counts tensor dimensions from 0; "
+      "it is not a mesh axis.");
   return axes_match && shards_exist;
 }
 
@@ -203,8 +213,8 @@ constexpr Layout checked_layout(const S& sharding, const M& mesh, const ShapeTyp
     check_layout(layout, dims_of(shape));
     return layout;
   } else {
- return Layout();
- }
+    return Layout();
+  }
 }
 
 }  // namespace detail

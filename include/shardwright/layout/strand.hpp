@@ -11,8 +11,8 @@ struct Holder {
   Holding holding;
 };
 
-/// Indices of one dimension that all have the same holders. A cell is a product of strands, one per dimension.
-/// A strand has several holders only under a repeated cut.
+/// Indices of one dimension that all have the same holders. A cell is a product of strands, one per
+/// dimension. A strand has several holders only under a repeated cut.
 struct Strand {
   Runs runs;
   List<Holder> holders;
@@ -24,8 +24,8 @@ struct Strand {
   }
 };
 
-/// Walks down the cuts of one dimension. Strands come whole and in an order that does not depend on the window,
-/// so any two ranks see the strands that concern them both alike.
+/// Walks down the cuts of one dimension. Strands come whole and in an order that does not depend on the
+/// window, so any two ranks see the strands that concern them both alike.
 class StrandFinder {
  public:
   constexpr StrandFinder(const Layout& layout, int dim, const Run& window, Arena* arena)
@@ -86,8 +86,8 @@ class StrandFinder {
     return first;
   }
 
-  constexpr void visit(int level, const Holding& held, const Runs& within, int offset, const Share& share, Index base,
-                       List<Strand>& out) const {
+  constexpr void visit(int level, const Holding& held, const Runs& within, int offset, const Share& share,
+                       Index base, List<Strand>& out) const {
     Runs part(arena_);
     Holding shared(arena_);
     shared.append(held, share.main, base);
@@ -100,7 +100,8 @@ class StrandFinder {
     const Cut& cut = layout_.on[axis].cut;
     const int stride = layout_.grid.stride[axis];
     if (cut.size() == 1 && share.holders == 1)
-      return descend(level + 1, std::move(shared), std::move(part), offset + share.first_holder * stride, out);
+      return descend(level + 1, std::move(shared), std::move(part), offset + share.first_holder * stride,
+                     out);
 
     // Later axes may cut each holder's copy differently, so a strand is what all their cuts keep together.
     List<Strand> common(arena_);

@@ -16,7 +16,8 @@ inline const char* to_text(Op op) {
 inline std::string to_text(const SegmentRule& segment) {
   const char* const names[] = {"Chunks", "Units", "Repeated", "Sizes", "Weights", "BlockCyclic", "Strided"};
   std::string out = names[static_cast<int>(segment.rule)];
-  for (int i = 1; i < segment.sums.size(); ++i) out += text({i == 1 ? "<" : ", ", segment.sums[i] - segment.sums[i - 1]});
+  for (int i = 1; i < segment.sums.size(); ++i)
+    out += text({i == 1 ? "<" : ", ", segment.sums[i] - segment.sums[i - 1]});
   if (segment.rule != Rule::chunks) out += segment.sums.empty() ? text({"<", segment.unit, ">"}) : ">";
   return segment.extent == SegmentRule::whole ? out : text({"Segment<", segment.extent, ", ", out, ">"});
 }

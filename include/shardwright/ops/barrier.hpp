@@ -7,8 +7,8 @@
 
 namespace shardwright {
 
-/// A prepared barrier: no rank's call completes before every rank has started its own. See `Redistribution` for
-/// lifetimes. Its few bytes of workspace are always its own.
+/// A prepared barrier: no rank's call completes before every rank has started its own. See `Redistribution`
+/// for lifetimes. Its few bytes of workspace are always its own.
 template <class Device>
 class Barrier {
   using Backend = typename Device::Backend;
@@ -20,20 +20,22 @@ class Barrier {
 
   Barrier() = default;
   explicit Barrier(const Device& mesh)
-      : call_(std::make_shared<detail::Call<Backend>>(mesh.backend(), detail::with_own_workspace(mesh).options(),
-                                                      detail::Signature{"barrier", {}},
-                                                      detail::barrier_schedule(mesh.rank(), mesh.size()), detail::Capacity{})) {}
+      : call_(std::make_shared<detail::Call<Backend>>(
+            mesh.backend(), detail::with_own_workspace(mesh).options(), detail::Signature{"barrier", {}},
+            detail::barrier_schedule(mesh.rank(), mesh.size()), detail::Capacity{})) {}
   Barrier(Barrier&&) noexcept = default;
   Barrier& operator=(Barrier&&) noexcept = default;
 
   void operator()(const With& with = {}) {
     const detail::Arguments arguments = check();
-    call_->execution.template run<A>(call_->signature, arguments, with.stream.value_or(call_->backend.default_stream()));
+    call_->execution.template run<A>(call_->signature, arguments,
+                                     with.stream.value_or(call_->backend.default_stream()));
   }
 
   Request start(const With& with = {}) {
     const detail::Arguments arguments = check();
-    call_->execution.template start<A>(call_->signature, arguments, with.stream.value_or(call_->backend.default_stream()));
+    call_->execution.template start<A>(call_->signature, arguments,
+                                       with.stream.value_or(call_->backend.default_stream()));
     return Request(call_);
   }
 

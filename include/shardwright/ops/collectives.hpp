@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 // The standard collectives, among all ranks of a mesh in rank order. For some of a mesh's axes, pass
-// `mesh.submesh<axes...>()`. Each is a redistribution on those ranks, so extents need not divide: parts follow Shard's
-// rule. `prepare_x` takes the largest global shape; `x` prepares, runs and waits.
+// `mesh.submesh<axes...>()`. Each is a redistribution on those ranks, so extents need not divide: parts
+// follow Shard's rule. `prepare_x` takes the largest global shape; `x` prepares, runs and waits.
 #pragma once
 
 #include "shardwright/ops/prepared.hpp"
@@ -11,7 +11,8 @@ namespace detail {
 
 template <class T, class Reduction>
 struct ReductionArithmetic {
-  static_assert(op_of<Reduction> != Op::none || std::is_void_v<Reduction>, "the reduction is Sum, Avg, Max, Min or Product.");
+  static_assert(op_of<Reduction> != Op::none || std::is_void_v<Reduction>,
+                "the reduction is Sum, Avg, Max, Min or Product.");
   static constexpr Op op = is_reducible<T, op_of<Reduction>>() ? op_of<Reduction> : Op::none;
   using Type = Arithmetic<T, folding_op(op), op == Op::avg>;
 };
@@ -33,12 +34,17 @@ struct Pattern {
   bool in_place = false;
 };
 
-inline Pattern all_gather_pattern(int dim) { return {text({"all_gather<", dim, ">"}), Placement::shard(dim), {}, true}; }
+inline Pattern all_gather_pattern(int dim) {
+  return {text({"all_gather<", dim, ">"}), Placement::shard(dim), {}, true};
+}
 
-inline Pattern all_reduce_pattern(Op op) { return {text({"all_reduce<", to_text(op), ">"}), Placement::partial(op), {}, true}; }
+inline Pattern all_reduce_pattern(Op op) {
+  return {text({"all_reduce<", to_text(op), ">"}), Placement::partial(op), {}, true};
+}
 
 inline Pattern reduce_scatter_pattern(int dim, Op op) {
-  return {text({"reduce_scatter<", dim, ", ", to_text(op), ">"}), Placement::partial(op), Placement::shard(dim)};
+  return {text({"reduce_scatter<", dim, ", ", to_text(op), ">"}), Placement::partial(op),
+          Placement::shard(dim)};
 }
 
 inline Pattern all_to_all_pattern(int gather_dim, int shard_dim, int ranks) {
@@ -47,15 +53,17 @@ inline Pattern all_to_all_pattern(int gather_dim, int shard_dim, int ranks) {
           Placement::shard(shard_dim, std::move(cut))};
 }
 
-inline Pattern broadcast_pattern(int root) { return {text({"mesh_broadcast from ", root}), Placement::only_at(root), {}, true}; }
+inline Pattern broadcast_pattern(int root) {
+  return {text({"mesh_broadcast from ", root}), Placement::only_at(root), {}, true};
+}
 
 inline Pattern scatter_pattern(int dim, int root) {
   return {text({"mesh_scatter<", dim, "> from ", root}), Placement::only_at(root), Placement::shard(dim)};
 }
 
 template <class T, int DimCount, class Reduction = void, class Device>
-Collective<T, DimCount, Device, Reduction> prepare_pattern(const Device& mesh, const Pattern& pattern, const Dims& shape,
-                                                           bool resizable = true) {
+Collective<T, DimCount, Device, Reduction> prepare_pattern(const Device& mesh, const Pattern& pattern,
+                                                           const Dims& shape, bool resizable = true) {
   const Grid line(make_dims(mesh.size()));
   Move move{uniform_layout(line, pattern.from), uniform_layout(line, pattern.to)};
   return prepare_recipe<Collective<T, DimCount, Device, Reduction>, Direct>(
@@ -65,7 +73,10 @@ Collective<T, DimCount, Device, Reduction> prepare_pattern(const Device& mesh, c
 template <class Reduction = void, class Device, class T, int DimCount>
 void run_pattern(const Device& mesh, const Pattern& pattern, const Dims& shape,
                  std::type_identity_t<View<const T, DimCount>> in, View<T, DimCount> out) {
-  or_refuse(mesh.backend(), [&] { return prepare_pattern<T, DimCount, Reduction>(with_own_workspace(mesh), pattern, shape, false); })
+  or_refuse(mesh.backend(),
+            [&] {
+              return prepare_pattern<T, DimCount, Reduction>(with_own_workspace(mesh), pattern, shape, false);
+            })
       .start(in, out)
       .wait();
 }
@@ -84,39 +95,46 @@ using Input = std::type_identity_t<View<const T, DimCount>>;
 /// Joins the ranks' parts along `Dim`, on every rank. The input may be the rank's own slice of the output.
 template <int Dim, class Device, class T, int Dims>
 void all_gather(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out) {
-  detail::run_pattern(mesh, detail::all_gather_pattern(detail::checked_dim<Dim, Dims>()), detail::dims_of(out), in, out);
+  detail::run_pattern(mesh, detail::all_gather_pattern(detail::checked_dim<Dim, Dims>()),
+                      detail::dims_of(out), in, out);
 }
 template <class T, int Dim, class Device, std::int64_t... E>
 Collective<T, sizeof...(E), Device> prepare_all_gather(const Device& mesh, const Shape<E...>& output) {
-  return detail::prepare_pattern<T, sizeof...(E)>(mesh, detail::all_gather_pattern(detail::checked_dim<Dim, sizeof...(E)>()),
-                                                  detail::dims_of(output));
+  return detail::prepare_pattern<T, sizeof...(E)>(
+      mesh, detail::all_gather_pattern(detail::checked_dim<Dim, sizeof...(E)>()), detail::dims_of(output));
 }
 
 /// Reduces the ranks' tensors, on every rank. The input may be the output.
 template <class Reduction = Sum, class Device, class T, int Dims>
 void all_reduce(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out) {
-  detail::run_pattern<Reduction>(mesh, detail::all_reduce_pattern(detail::op_of<Reduction>), detail::dims_of(out), in, out);
+  detail::run_pattern<Reduction>(mesh, detail::all_reduce_pattern(detail::op_of<Reduction>),
+                                 detail::dims_of(out), in, out);
 }
 template <class Reduction = Sum, class Device, class T, int Dims>
 void all_reduce(const Device& mesh, View<T, Dims> in_place) {
   all_reduce<Reduction>(mesh, in_place, in_place);
 }
 template <class T, class Reduction = Sum, class Device, std::int64_t... E>
-Collective<T, sizeof...(E), Device, Reduction> prepare_all_reduce(const Device& mesh, const Shape<E...>& shape) {
-  return detail::prepare_pattern<T, sizeof...(E), Reduction>(mesh, detail::all_reduce_pattern(detail::op_of<Reduction>),
-                                                             detail::dims_of(shape));
+Collective<T, sizeof...(E), Device, Reduction> prepare_all_reduce(const Device& mesh,
+                                                                  const Shape<E...>& shape) {
+  return detail::prepare_pattern<T, sizeof...(E), Reduction>(
+      mesh, detail::all_reduce_pattern(detail::op_of<Reduction>), detail::dims_of(shape));
 }
 
 /// Reduces the ranks' tensors, and leaves each rank its part along `Dim`.
 template <int Dim, class Reduction = Sum, class Device, class T, int Dims>
 void reduce_scatter(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out) {
-  detail::run_pattern<Reduction>(mesh, detail::reduce_scatter_pattern(detail::checked_dim<Dim, Dims>(), detail::op_of<Reduction>),
-                                 detail::dims_of(in), in, out);
+  detail::run_pattern<Reduction>(
+      mesh, detail::reduce_scatter_pattern(detail::checked_dim<Dim, Dims>(), detail::op_of<Reduction>),
+      detail::dims_of(in), in, out);
 }
 template <class T, int Dim, class Reduction = Sum, class Device, std::int64_t... E>
-Collective<T, sizeof...(E), Device, Reduction> prepare_reduce_scatter(const Device& mesh, const Shape<E...>& input) {
+Collective<T, sizeof...(E), Device, Reduction> prepare_reduce_scatter(const Device& mesh,
+                                                                      const Shape<E...>& input) {
   return detail::prepare_pattern<T, sizeof...(E), Reduction>(
-      mesh, detail::reduce_scatter_pattern(detail::checked_dim<Dim, sizeof...(E)>(), detail::op_of<Reduction>), detail::dims_of(input));
+      mesh,
+      detail::reduce_scatter_pattern(detail::checked_dim<Dim, sizeof...(E)>(), detail::op_of<Reduction>),
+      detail::dims_of(input));
 }
 
 /// The shape that `shard_dim_alltoall` gives `rank`, if each of `ranks` ranks has an input of shape `input`.
@@ -136,15 +154,20 @@ template <int GatherDim, int ShardDim, class Device, class T, int Dims>
 void shard_dim_alltoall(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out) {
   constexpr int gathered = detail::checked_dim<GatherDim, Dims>();
   constexpr int sharded = detail::checked_dim<ShardDim, Dims>();
-  const std::int64_t joined = gathered == sharded ? detail::saturated_product(in.extent(gathered), mesh.size()) : out.extent(gathered);
-  detail::run_pattern(mesh, detail::all_to_all_pattern(gathered, sharded, mesh.size()), detail::dims_of(in).with(gathered, joined), in, out);
+  const std::int64_t joined = gathered == sharded
+                                  ? detail::saturated_product(in.extent(gathered), mesh.size())
+                                  : out.extent(gathered);
+  detail::run_pattern(mesh, detail::all_to_all_pattern(gathered, sharded, mesh.size()),
+                      detail::dims_of(in).with(gathered, joined), in, out);
 }
 /// `joined` is the shape of all the inputs joined along `GatherDim`.
 template <class T, int GatherDim, int ShardDim, class Device, std::int64_t... E>
-Collective<T, sizeof...(E), Device> prepare_shard_dim_alltoall(const Device& mesh, const Shape<E...>& joined) {
+Collective<T, sizeof...(E), Device> prepare_shard_dim_alltoall(const Device& mesh,
+                                                               const Shape<E...>& joined) {
   return detail::prepare_pattern<T, sizeof...(E)>(
       mesh,
-      detail::all_to_all_pattern(detail::checked_dim<GatherDim, sizeof...(E)>(), detail::checked_dim<ShardDim, sizeof...(E)>(), mesh.size()),
+      detail::all_to_all_pattern(detail::checked_dim<GatherDim, sizeof...(E)>(),
+                                 detail::checked_dim<ShardDim, sizeof...(E)>(), mesh.size()),
       detail::dims_of(joined));
 }
 
@@ -160,30 +183,36 @@ Collective<T, sizeof...(E), Device> prepare_all_to_all(const Device& mesh, const
 
 /// Overwrites `tensor` with that of the rank at coordinates `source`.
 template <class Device, class T, int Dims>
-void mesh_broadcast(const Device& mesh, View<T, Dims> tensor, const typename Device::Grid::Coordinates& source = {}) {
-  detail::run_pattern(mesh, detail::broadcast_pattern(detail::root_at(mesh, source)), detail::dims_of(tensor), tensor, tensor);
+void mesh_broadcast(const Device& mesh, View<T, Dims> tensor,
+                    const typename Device::Grid::Coordinates& source = {}) {
+  detail::run_pattern(mesh, detail::broadcast_pattern(detail::root_at(mesh, source)), detail::dims_of(tensor),
+                      tensor, tensor);
 }
 /// The call's input is read only on the source, where it may be the output.
 template <class T, class Device, std::int64_t... E>
-Collective<T, sizeof...(E), Device> prepare_mesh_broadcast(const Device& mesh, const Shape<E...>& shape,
-                                                           const typename Device::Grid::Coordinates& source = {}) {
-  return detail::prepare_pattern<T, sizeof...(E)>(mesh, detail::broadcast_pattern(mesh.grid().rank_at(source)), detail::dims_of(shape));
+Collective<T, sizeof...(E), Device> prepare_mesh_broadcast(
+    const Device& mesh, const Shape<E...>& shape, const typename Device::Grid::Coordinates& source = {}) {
+  return detail::prepare_pattern<T, sizeof...(E)>(
+      mesh, detail::broadcast_pattern(mesh.grid().rank_at(source)), detail::dims_of(shape));
 }
 
-/// Rank `r` gets equal part `r` along `Dim` of the input of the rank at `source`. The others may pass an empty input.
+/// Rank `r` gets equal part `r` along `Dim` of the input of the rank at `source`. The others may pass an
+/// empty input.
 template <int Dim = 0, class Device, class T, int Dims>
 void mesh_scatter(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out,
                   const typename Device::Grid::Coordinates& source = {}) {
   constexpr int dim = detail::checked_dim<Dim, Dims>();
   detail::run_pattern(mesh, detail::scatter_pattern(dim, detail::root_at(mesh, source)),
-                      detail::dims_of(out).with(dim, detail::saturated_product(out.extent(dim), mesh.size())), in, out);
+                      detail::dims_of(out).with(dim, detail::saturated_product(out.extent(dim), mesh.size())),
+                      in, out);
 }
 /// Since every rank is told the input's shape, the parts may be uneven.
 template <class T, int Dim = 0, class Device, std::int64_t... E>
-Collective<T, sizeof...(E), Device> prepare_mesh_scatter(const Device& mesh, const Shape<E...>& input,
-                                                         const typename Device::Grid::Coordinates& source = {}) {
+Collective<T, sizeof...(E), Device> prepare_mesh_scatter(
+    const Device& mesh, const Shape<E...>& input, const typename Device::Grid::Coordinates& source = {}) {
   return detail::prepare_pattern<T, sizeof...(E)>(
-      mesh, detail::scatter_pattern(detail::checked_dim<Dim, sizeof...(E)>(), mesh.grid().rank_at(source)), detail::dims_of(input));
+      mesh, detail::scatter_pattern(detail::checked_dim<Dim, sizeof...(E)>(), mesh.grid().rank_at(source)),
+      detail::dims_of(input));
 }
 
 }  // namespace shardwright

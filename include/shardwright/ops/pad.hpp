@@ -14,18 +14,21 @@ template <int Dim, class Device, class T, int Dims>
 void pad_tensor(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out,
                 const Resources<typename Device::Backend::Stream>& with = {}) {
   using namespace detail;
-  static_assert(is_element<T>());
+  is_element<T>();
   constexpr int dim = checked_dim<Dim, Dims>();
   const Buffer from = buffer_of(in);
   const Buffer into = buffer_of(out);
   const ArgumentChecks checks({"pad_tensor", from.extents}, mesh.rank(), mesh.size(), sizeof(T));
   if (into.extents[dim] < from.extents[dim] || into.extents.with(dim, from.extents[dim]) != from.extents)
-    checks.refuse<ShapeError>({"the output has shape ", into.extents, ", but may differ from the input only by being longer along dimension ", dim, "."});
+    checks.refuse<ShapeError>({"the output has shape ", into.extents,
+                               ", but may differ from the input only by being longer along dimension ", dim,
+                               "."});
   checks.check_memory({{from, into}}, 0, false);
 
   const Box kept = Box::whole(from.extents);
   const Box padding = kept.with(dim, interval(from.extents[dim], into.extents[dim] - from.extents[dim]));
-  Operand operands[] = {operand_of(from, kept, sizeof(T)), operand_of(into, kept, sizeof(T)), operand_of(into, padding, sizeof(T))};
+  Operand operands[] = {operand_of(from, kept, sizeof(T)), operand_of(into, kept, sizeof(T)),
+                        operand_of(into, padding, sizeof(T))};
   Job jobs[2];
   std::size_t count = 0;
   const auto add = [&](const Box& box, Combine combine, int first_operand, int sources) {
@@ -39,15 +42,20 @@ void pad_tensor(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out
   add(kept, Combine::copy, 0, 1);
   add(padding, Combine::zero, 2, 0);
   if (count > 0)
-    mesh.backend().template launch<Arithmetic<T>>({{jobs, count}, operands}, with.stream.value_or(mesh.backend().default_stream()));
+    mesh.backend().template launch<Arithmetic<T>>({{jobs, count}, operands},
+                                                  with.stream.value_or(mesh.backend().default_stream()));
 }
 
 /// `in` with `amount` zeros appended along `Dim`, in new memory.
 template <int Dim, class Device, class T, int Dims>
-LocalTensor<std::remove_const_t<T>, Dims, Device> pad_tensor(const Device& mesh, View<T, Dims> in, std::int64_t amount) {
+LocalTensor<std::remove_const_t<T>, Dims, Device> pad_tensor(const Device& mesh, View<T, Dims> in,
+                                                             std::int64_t amount) {
   constexpr int dim = detail::checked_dim<Dim, Dims>();
-  if (amount < 0) detail::fail<ShapeError>({"pad_tensor: the amount is ", amount, ", but must be 0 or more. To trim, use unpad_tensor."});
-  const detail::Dims shape = detail::dims_of(in).with(dim, in.extent(dim) + detail::lesser(amount, INT64_MAX - in.extent(dim)));
+  if (amount < 0)
+    detail::fail<ShapeError>(
+        {"pad_tensor: the amount is ", amount, ", but must be 0 or more. To trim, use unpad_tensor."});
+  const detail::Dims shape =
+      detail::dims_of(in).with(dim, in.extent(dim) + detail::lesser(amount, INT64_MAX - in.extent(dim)));
   LocalTensor<std::remove_const_t<T>, Dims, Device> padded(mesh, DynShape<Dims>(shape), false);
   pad_tensor<Dim>(mesh, in, padded.local());
   return padded;
@@ -58,15 +66,18 @@ template <int Dim, class T, int Dims>
 constexpr View<T, Dims> unpad_tensor(View<T, Dims> in, std::int64_t amount) {
   constexpr int dim = detail::checked_dim<Dim, Dims>();
   if (amount < 0 || amount > in.extent(dim))
-    detail::fail<ShapeError>({"unpad_tensor: cannot take ", amount, " from dimension ", dim, " of shape ", detail::dims_of(in), "."});
+    detail::fail<ShapeError>({"unpad_tensor: cannot take ", amount, " from dimension ", dim, " of shape ",
+                              detail::dims_of(in), "."});
   return in.slice(dim, 0, in.extent(dim) - amount);
 }
 
 /// Appends `count` views that are shaped like the first shard but empty along `Dim`.
 template <int Dim, class T, int Dims>
-constexpr std::vector<View<T, Dims>> fill_empty_tensor_to_shards(std::vector<View<T, Dims>> shards, int count) {
+constexpr std::vector<View<T, Dims>> fill_empty_tensor_to_shards(std::vector<View<T, Dims>> shards,
+                                                                 int count) {
   if (count < 0 || (count > 0 && shards.empty()))
-    detail::fail<ShapeError>({"fill_empty_tensor_to_shards: cannot add ", count, " shards to a list of ", shards.size(),
+    detail::fail<ShapeError>({"fill_empty_tensor_to_shards: cannot add ", count, " shards to a list of ",
+                              shards.size(),
                               ". It takes a count of 0 or more, and a first shard to take the shape from."});
   for (int i = 0; i < count; ++i) shards.push_back(shards[0].slice(detail::checked_dim<Dim, Dims>(), 0, 0));
   return shards;

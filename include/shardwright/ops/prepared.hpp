@@ -21,9 +21,10 @@ struct Recipe {
 template <class BackendType>
 class MoveCall : public Call<BackendType> {
  public:
-  MoveCall(const BackendType& group, const Options& options, Recipe recipe, const ElementType& type, Schedule first)
-      : Call<BackendType>(group, options, {text({recipe.name, " of ", to_text(type)}), recipe.largest}, std::move(first),
-                          {type.bytes, recipe.resizable ? recipe.largest.product() : 0}),
+  MoveCall(const BackendType& group, const Options& options, Recipe recipe, const ElementType& type,
+           Schedule first)
+      : Call<BackendType>(group, options, {text({recipe.name, " of ", to_text(type)}), recipe.largest},
+                          std::move(first), {type.bytes, recipe.resizable ? recipe.largest.product() : 0}),
         recipe_(std::move(recipe)),
         width_(type.bytes),
         reads_input_(recipe_.move.from.holds_anything(group.rank())) {
@@ -37,7 +38,8 @@ class MoveCall : public Call<BackendType> {
     if (loaded_ && shape == this->signature.shape) return;
     for (int dim = 0; dim < shape.count; ++dim)
       if (shape[dim] > recipe_.largest[dim])
-        this->template refuse<ShapeError>({"shape ", shape, " exceeds ", recipe_.largest, ", the largest that the call was prepared for."});
+        this->template refuse<ShapeError>(
+            {"shape ", shape, " exceeds ", recipe_.largest, ", the largest that the call was prepared for."});
     recipe_.move.check(shape);
     loaded_ = false;
     checked_.reset();
@@ -69,7 +71,8 @@ class MoveCall : public Call<BackendType> {
     const Placement& from = recipe_.move.from.on[0];
     Index offset = 0;
     if (from.kind == Kind::shard)
-      offset = chunk(out.extents[from.dim], this->backend.size(), this->backend.rank()).start * out.strides[from.dim];
+      offset = chunk(out.extents[from.dim], this->backend.size(), this->backend.rank()).start *
+               out.strides[from.dim];
     for (int dim = 0; dim < in.extents.count; ++dim)
       if (in.extents[dim] > 1 && in.strides[dim] != out.strides[dim]) return false;
     return reinterpret_cast<std::uintptr_t>(in.data) - reinterpret_cast<std::uintptr_t>(out.data) ==
@@ -83,8 +86,8 @@ class MoveCall : public Call<BackendType> {
   std::optional<Arguments> checked_;
 };
 
-/// Movable, and empty when default-constructed. It keeps its mesh's connection alive. Its calls are collective and
-/// allocate nothing, and one at a time may be in flight.
+/// Movable, and empty when default-constructed. It keeps its mesh's connection alive. Its calls are
+/// collective and allocate nothing, and one at a time may be in flight.
 template <class T, class ShapeType, class BackendType, class Planner, class A>
 class Prepared {
   using In = View<const T, ShapeType::dims>;
@@ -96,31 +99,37 @@ class Prepared {
 
   Prepared() = default;
   Prepared(const BackendType& backend, const Options& options, Recipe recipe, Schedule first)
-      : call_(std::make_shared<MoveCall<BackendType>>(backend, options, std::move(recipe), element_type<T>, std::move(first))) {}
+      : call_(std::make_shared<MoveCall<BackendType>>(backend, options, std::move(recipe), element_type<T>,
+                                                      std::move(first))) {}
   Prepared(Prepared&&) noexcept = default;
   Prepared& operator=(Prepared&&) noexcept = default;
 
   /// Enough for every shape that it accepts.
   std::int64_t workspace_bytes() const { return prepared_state(call_).workspace_bytes; }
 
-  /// Moves a tensor of the shape that it was prepared for. On a host back end the output is complete on return; on a
-  /// GPU, when the stream has passed the call.
+  /// Moves a tensor of the shape that it was prepared for. On a host back end the output is complete on
+  /// return; on a GPU, when the stream has passed the call.
   /// @throws ShapeError, UsageError before anything is sent or written.
   void operator()(In in, Out out, const With& with = {}) { run(in, out, nullptr, with); }
 
   /// The same for a global `shape` that is nowhere larger.
-  void operator()(In in, Out out, const ShapeType& shape, const With& with = {}) { run(in, out, &shape, with); }
+  void operator()(In in, Out out, const ShapeType& shape, const With& with = {}) {
+    run(in, out, &shape, with);
+  }
 
   /// Ranks start calls in the same order, and may wait for them in any.
   Request start(In in, Out out, const With& with = {}) { return start(in, out, nullptr, with); }
-  Request start(In in, Out out, const ShapeType& shape, const With& with = {}) { return start(in, out, &shape, with); }
+  Request start(In in, Out out, const ShapeType& shape, const With& with = {}) {
+    return start(in, out, &shape, with);
+  }
 
  private:
   const Arguments& check(In in, Out out, const ShapeType* shape, const With& with) {
     MoveCall<BackendType>& call = prepared_state(call_);
     Refusal refusal(call.backend);
     call.check_idle();
-    if constexpr (!ShapeType::is_constant) call.template resize<Planner>(shape != nullptr ? dims_of(*shape) : call.largest());
+    if constexpr (!ShapeType::is_constant)
+      call.template resize<Planner>(shape != nullptr ? dims_of(*shape) : call.largest());
     const Arguments& arguments = call.check(buffer_of(in), buffer_of(out), with.workspace);
     refusal.dismiss();
     return arguments;
@@ -128,12 +137,14 @@ class Prepared {
 
   void run(In in, Out out, const ShapeType* shape, const With& with) {
     const Arguments& arguments = check(in, out, shape, with);
-    call_->execution.template run<A>(call_->signature, arguments, with.stream.value_or(call_->backend.default_stream()));
+    call_->execution.template run<A>(call_->signature, arguments,
+                                     with.stream.value_or(call_->backend.default_stream()));
   }
 
   Request start(In in, Out out, const ShapeType* shape, const With& with) {
     const Arguments& arguments = check(in, out, shape, with);
-    call_->execution.template start<A>(call_->signature, arguments, with.stream.value_or(call_->backend.default_stream()));
+    call_->execution.template start<A>(call_->signature, arguments,
+                                       with.stream.value_or(call_->backend.default_stream()));
     return Request(call_);
   }
 
@@ -141,13 +152,15 @@ class Prepared {
 };
 
 template <class T>
-inline constexpr bool divides_evenly = family_of<T> != Family::signed_integer && family_of<T> != Family::unsigned_integer;
+inline constexpr bool divides_evenly =
+    family_of<T> != Family::signed_integer && family_of<T> != Family::unsigned_integer;
 
 template <class T, Op Reduction>
 constexpr bool is_reducible() {
-  static_assert(can_reduce(family_of<T>, Reduction),
-                "this element type cannot be reduced in this way. Partial and the reductions take integers (not bool), "
-                "float, double, Half, BFloat16 and, except for Max and Min, complex numbers.");
+  static_assert(
+      can_reduce(family_of<T>, Reduction),
+      "this element type cannot be reduced in this way. Partial and the reductions take integers (not bool), "
+      "float, double, Half, BFloat16 and, except for Max and Min, complex numbers.");
   return is_element<T>() && can_reduce(family_of<T>, Reduction);
 }
 

@@ -17,13 +17,15 @@ struct MoveArithmetic {
   static constexpr Op hardest = most.fold == Op::none && most.any() ? Op::sum : most.fold;
   static constexpr bool valid = is_reducible<T, hardest>();
   static constexpr Needs needs =
-      valid ? needs_between(roles_of<From>.on, roles_of<To>.on, is_stepwise<Planner> && divides_evenly<T>) : Needs{};
+      valid ? needs_between(roles_of<From>.on, roles_of<To>.on, is_stepwise<Planner>&& divides_evenly<T>)
+            : Needs{};
   using Type = Arithmetic<T, needs.fold, needs.averages, needs.splits, needs.ones>;
 };
 
 }  // namespace detail
 
-/// What `prepare` returns: `call(in, out)`, `call(in, out, shape)`, `call.start(...)` and `call.workspace_bytes()`.
+/// What `prepare` returns: `call(in, out)`, `call(in, out, shape)`, `call.start(...)` and
+/// `call.workspace_bytes()`.
 template <class T, class From, class To, class ShapeType, class Device, class Planner = Direct>
 using Redistribution = detail::Prepared<T, ShapeType, typename Device::Backend, Planner,
                                         typename detail::MoveArithmetic<T, From, To, Planner>::Type>;
@@ -32,19 +34,22 @@ namespace detail {
 
 template <class Planner>
 [[gnu::noinline]] Recipe redistribution_recipe(Move move, const Dims& shape, bool resizable) {
-  std::string name = text({"redistribute ", to_text(move), is_stepwise<Planner> ? " by " : "", is_stepwise<Planner> ? planner_name<Planner> : ""});
+  std::string name = text({"redistribute ", to_text(move), is_stepwise<Planner> ? " by " : "",
+                           is_stepwise<Planner> ? planner_name<Planner> : ""});
   return {std::move(name), std::move(move), shape, resizable};
 }
 
 template <class T, class Planner, class From, class To, class ShapeType, class Device>
-auto prepare_redistribution(const Device& mesh, const ShapeType& shape, const From& from, const To& to, bool resizable) {
+auto prepare_redistribution(const Device& mesh, const ShapeType& shape, const From& from, const To& to,
+                            bool resizable) {
   using Result = Redistribution<T, From, To, ShapeType, Device, Planner>;
   using Constant = ConstantPlan<From, To, typename Device::Grid, ShapeType, Planner, divides_evenly<T>>;
   if constexpr (!move_fits<From, To, Planner, Device::axes, ShapeType::dims>()) {
     return Result();
   } else {
     Recipe recipe = redistribution_recipe<Planner>(
-        move_between(from, to, grid_of(mesh.grid()), ShapeType::dims, divides_evenly<T>), dims_of(shape), resizable);
+        move_between(from, to, grid_of(mesh.grid()), ShapeType::dims, divides_evenly<T>), dims_of(shape),
+        resizable);
     if constexpr (Constant::is_stored()) {
       check_shape(recipe.largest, sizeof(T));
       return Result(mesh.backend(), mesh.options(), std::move(recipe), Constant::pick_up(mesh.rank()));
@@ -56,39 +61,42 @@ auto prepare_redistribution(const Device& mesh, const ShapeType& shape, const Fr
 
 }  // namespace detail
 
-/// Plans a redistribution and allocates all that it needs. Calls may then bring any shape that is nowhere larger than
-/// `shape`, as far as its extents are `dyn`. Collective: ranks prepare in the same order.
+/// Plans a redistribution and allocates all that it needs. Calls may then bring any shape that is nowhere
+/// larger than `shape`, as far as its extents are `dyn`. Collective: ranks prepare in the same order.
 template <class T, class From, class To, class Planner = Direct, class Device, std::int64_t... E>
-Redistribution<T, From, To, Shape<E...>, Device, Planner> prepare(const Device& mesh, const Shape<E...>& shape,
-                                                                  const From& from = detail::constant_sharding<From>(),
-                                                                  const To& to = detail::constant_sharding<To>()) {
+Redistribution<T, From, To, Shape<E...>, Device, Planner> prepare(
+    const Device& mesh, const Shape<E...>& shape, const From& from = detail::constant_sharding<From>(),
+    const To& to = detail::constant_sharding<To>()) {
   return detail::prepare_redistribution<T, Planner>(mesh, shape, from, to, !Shape<E...>::is_constant);
 }
 
 /// The same from a plan, such as `make_backward_plan`'s.
 template <class T, class Device, class From, class To, class MeshType, class ShapeType, class Planner>
-Redistribution<T, From, To, ShapeType, Device, Planner> prepare(const Device& mesh,
-                                                                const Plan<From, To, MeshType, ShapeType, Planner>& plan) {
+Redistribution<T, From, To, ShapeType, Device, Planner> prepare(
+    const Device& mesh, const Plan<From, To, MeshType, ShapeType, Planner>& plan) {
   const detail::Dims planned = detail::grid_of(plan.mesh()).extents();
   if (planned != detail::grid_of(mesh.grid()).extents())
-    detail::fail<UsageError>({"prepare: the plan is for mesh ", planned, ", not for mesh ", detail::grid_of(mesh.grid()).extents(), "."});
+    detail::fail<UsageError>({"prepare: the plan is for mesh ", planned, ", not for mesh ",
+                              detail::grid_of(mesh.grid()).extents(), "."});
   return prepare<T, From, To, Planner>(mesh, plan.shape(), plan.from(), plan.to());
 }
 
 /// `x` with sharding `To`, in new memory. Collective, and complete on return on every back end.
 template <class To, class Planner = Direct, class T, class From, class ShapeType, class Device>
-Tensor<std::remove_const_t<T>, To, ShapeType, Device> redistribute(const Tensor<T, From, ShapeType, Device>& x,
-                                                                   To to = detail::constant_sharding<To>()) {
+Tensor<std::remove_const_t<T>, To, ShapeType, Device> redistribute(
+    const Tensor<T, From, ShapeType, Device>& x, To to = detail::constant_sharding<To>()) {
   using Element = std::remove_const_t<T>;
   detail::Refusal refusal(x.mesh().backend());
-  auto call = detail::prepare_redistribution<Element, Planner>(detail::with_own_workspace(x.mesh()), x.shape(), x.sharding(), to, false);
+  auto call = detail::prepare_redistribution<Element, Planner>(detail::with_own_workspace(x.mesh()),
+                                                               x.shape(), x.sharding(), to, false);
   auto y = detail::allocate_tensor<Element>(x.mesh(), x.shape(), std::move(to), false);
   refusal.dismiss();
   call.start(x.local(), y.local()).wait();
   return y;
 }
 
-/// Carries `gradient` back through a redistribution whose input had sharding `From`; see `make_backward_plan`.
+/// Carries `gradient` back through a redistribution whose input had sharding `From`; see
+/// `make_backward_plan`.
 template <class From, class Planner = Direct, class T, class Gradient, class ShapeType, class Device>
 auto redistribute_backward(const Tensor<T, Gradient, ShapeType, Device>& gradient,
                            const From& from = detail::constant_sharding<From>()) {
@@ -98,33 +106,38 @@ auto redistribute_backward(const Tensor<T, Gradient, ShapeType, Device>& gradien
 
 /// The whole tensor, reduced, on every rank. Collective.
 template <class T, class S, class ShapeType, class Device>
-Tensor<std::remove_const_t<T>, Replicated<Device::axes>, ShapeType, Device> full_tensor(const Tensor<T, S, ShapeType, Device>& x) {
+Tensor<std::remove_const_t<T>, Replicated<Device::axes>, ShapeType, Device> full_tensor(
+    const Tensor<T, S, ShapeType, Device>& x) {
   return redistribute<Replicated<Device::axes>>(x);
 }
 
 /// Each rank cuts its part from its own copy of the `whole` tensor; nothing travels. Collective.
 template <class S, class T, int Dims, class Device>
-Tensor<std::remove_const_t<T>, S, DynShape<Dims>, Device> distribute(const Device& mesh, View<T, Dims> whole,
-                                                                     S sharding = detail::constant_sharding<S>()) {
-  return redistribute<S>(from_local<Replicated<Device::axes>>(mesh, whole.shape(), whole), std::move(sharding));
+Tensor<std::remove_const_t<T>, S, DynShape<Dims>, Device> distribute(
+    const Device& mesh, View<T, Dims> whole, S sharding = detail::constant_sharding<S>()) {
+  return redistribute<S>(from_local<Replicated<Device::axes>>(mesh, whole.shape(), whole),
+                         std::move(sharding));
 }
 
-/// Sends each rank its part of `whole`, which is read only on the rank at `source`; the others may pass an empty view.
-/// Collective.
+/// Sends each rank its part of `whole`, which is read only on the rank at `source`; the others may pass an
+/// empty view. Collective.
 template <class S, class T, class Device, std::int64_t... E>
-Tensor<std::remove_const_t<T>, S, Shape<E...>, Device> distribute(const Device& mesh, const Shape<E...>& shape,
-                                                                  View<T, int{sizeof...(E)}> whole,
-                                                                  const typename Device::Grid::Coordinates& source,
-                                                                  S sharding = detail::constant_sharding<S>()) {
+Tensor<std::remove_const_t<T>, S, Shape<E...>, Device> distribute(
+    const Device& mesh, const Shape<E...>& shape, View<T, int{sizeof...(E)}> whole,
+    const typename Device::Grid::Coordinates& source, S sharding = detail::constant_sharding<S>()) {
   using Element = std::remove_const_t<T>;
   detail::Refusal refusal(mesh.backend());
   auto y = detail::allocate_tensor<Element>(mesh, shape, std::move(sharding), false);
-  detail::Move move{detail::Layout(detail::grid_of(mesh.grid())), detail::checked_layout(y.sharding(), mesh.grid(), shape)};
+  detail::Move move{detail::Layout(detail::grid_of(mesh.grid())),
+                    detail::checked_layout(y.sharding(), mesh.grid(), shape)};
   const int root = mesh.grid().rank_at(source);
   for (int axis = 0; axis < Device::axes; ++axis)
     move.from.on[axis] = detail::Placement::only_at(mesh.grid().coordinate(root, axis));
-  auto call = detail::prepare_recipe<Redistribution<Element, Replicated<Device::axes>, S, Shape<E...>, Device>, Direct>(
-      detail::with_own_workspace(mesh), detail::redistribution_recipe<Direct>(std::move(move), detail::dims_of(shape), false), sizeof(T));
+  auto call =
+      detail::prepare_recipe<Redistribution<Element, Replicated<Device::axes>, S, Shape<E...>, Device>,
+                             Direct>(
+          detail::with_own_workspace(mesh),
+          detail::redistribution_recipe<Direct>(std::move(move), detail::dims_of(shape), false), sizeof(T));
   refusal.dismiss();
   call.start(whole, y.local()).wait();
   return y;

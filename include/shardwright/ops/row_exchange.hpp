@@ -16,22 +16,30 @@ template <class BackendType>
 class RowCall : public Call<BackendType> {
  public:
   /// Ranks may prepare for different numbers of rows, so the signature has 0 there.
-  RowCall(const BackendType& group, const Options& options, const Dims& largest, const ElementType& type, bool indexed)
-      : Call<BackendType>(group, options, {text({indexed ? "an exchange of indexed rows" : "all_to_all with stated counts", " of ", to_text(type)}), largest.with(0, 0)},
+  RowCall(const BackendType& group, const Options& options, const Dims& largest, const ElementType& type,
+          bool indexed)
+      : Call<BackendType>(group, options,
+                          {text({indexed ? "an exchange of indexed rows" : "all_to_all with stated counts",
+                                 " of ", to_text(type)}),
+                           largest.with(0, 0)},
                           row_exchange_schedule(largest, indexed, group.rank(), group.size()), {type.bytes}),
         ranges_(2 * static_cast<std::size_t>(group.size())) {}
 
-  /// With index arrays, the counts are of their entries. @pre Those name rows that exist, and no output row twice.
-  Arguments check(const Buffer& in, Counts sent, const Buffer& out, Counts received, std::span<std::byte> given_workspace,
-                  const Index* in_rows = nullptr, const Index* out_rows = nullptr) {
+  /// With index arrays, the counts are of their entries. @pre Those name rows that exist, and no output row
+  /// twice.
+  Arguments check(const Buffer& in, Counts sent, const Buffer& out, Counts received,
+                  std::span<std::byte> given_workspace, const Index* in_rows = nullptr,
+                  const Index* out_rows = nullptr) {
     Refusal refusal(this->backend);
     this->check_idle();
     lay_out("input", in, sent, range_sent_to, in_rows != nullptr);
     lay_out("output", out, received, range_received_from, out_rows != nullptr);
     const auto me = static_cast<std::size_t>(this->backend.rank());
     if (sent[me] != received[me])
-      this->template refuse<ShapeError>({"it sends itself ", sent[me], " rows, but expects ", received[me], "."});
-    const Arguments arguments{{in, out}, this->choose_workspace(given_workspace), ranges_.data(), {in_rows, out_rows}};
+      this->template refuse<ShapeError>(
+          {"it sends itself ", sent[me], " rows, but expects ", received[me], "."});
+    const Arguments arguments{
+        {in, out}, this->choose_workspace(given_workspace), ranges_.data(), {in_rows, out_rows}};
     this->check_memory(arguments, this->workspace_bytes, false);
     refusal.dismiss();
     return arguments;
@@ -41,16 +49,21 @@ class RowCall : public Call<BackendType> {
   void lay_out(const char* name, const Buffer& buffer, Counts counts, int (*range_of)(int), bool indexed) {
     const Dims& largest = this->schedule.input;
     if (buffer.extents.with(0, largest[0]) != largest)
-      this->template refuse<ShapeError>({"the ", name, " has shape ", buffer.extents, ", but the call was prepared for rows like those of ", largest, "."});
+      this->template refuse<ShapeError>({"the ", name, " has shape ", buffer.extents,
+                                         ", but the call was prepared for rows like those of ", largest,
+                                         "."});
     if (counts.size() != ranges_.size() / 2)
-      this->template refuse<ShapeError>({"the ", name, " has ", counts.size(), " counts. State one for each rank."});
+      this->template refuse<ShapeError>(
+          {"the ", name, " has ", counts.size(), " counts. State one for each rank."});
     Index first = 0;
     int peer = 0;
     for (const Index count : counts) {
       if (count < 0 || count > largest[0])
-        this->template refuse<ShapeError>({"the ", name, "'s count for rank ", peer, " is ", count, ", but must be from 0 to ", largest[0], "."});
+        this->template refuse<ShapeError>({"the ", name, "'s count for rank ", peer, " is ", count,
+                                           ", but must be from 0 to ", largest[0], "."});
       if (!indexed && count > buffer.extents[0] - first)
-        this->template refuse<ShapeError>({"the ", name, "'s counts add up to more than its ", buffer.extents[0], " rows."});
+        this->template refuse<ShapeError>(
+            {"the ", name, "'s counts add up to more than its ", buffer.extents[0], " rows."});
       ranges_[static_cast<std::size_t>(range_of(peer++))] = {first, count};
       first += count;
     }
@@ -61,12 +74,12 @@ class RowCall : public Call<BackendType> {
 
 }  // namespace detail
 
-/// A prepared all-to-all with stated counts; see `Redistribution` for lifetimes. Rows lie along dimension 0: the first
-/// `sent[0]` of the input go to rank 0, and so on, and they arrive in the senders' order. Counts are in host memory,
-/// and are read before the call returns. Rows past their sum are left alone.
+/// A prepared all-to-all with stated counts; see `Redistribution` for lifetimes. Rows lie along dimension 0:
+/// the first `sent[0]` of the input go to rank 0, and so on, and they arrive in the senders' order. Counts
+/// are in host memory, and are read before the call returns. Rows past their sum are left alone.
 template <class T, int Dims, class Device>
 class RowExchange {
-  static_assert(Dims >= 1 && detail::is_element<T>(), "all_to_all with stated counts needs a dimension of rows.");
+  static_assert(Dims >= 1, "all_to_all with stated counts needs a dimension of rows.");
   using Backend = typename Device::Backend;
   using With = Resources<typename Backend::Stream>;
   using A = detail::Arithmetic<T>;
@@ -77,25 +90,32 @@ class RowExchange {
   RowExchange() = default;
   /// At most `largest.extent(0)` rows pass between this rank and any one other.
   RowExchange(const Device& mesh, const DynShape<Dims>& largest) {
+    detail::is_element<T>();
     detail::check_shape(detail::dims_of(largest), sizeof(T));
-    call_ = std::make_shared<detail::RowCall<Backend>>(mesh.backend(), mesh.options(), detail::dims_of(largest),
-                                                       detail::element_type<T>, false);
+    call_ = std::make_shared<detail::RowCall<Backend>>(
+        mesh.backend(), mesh.options(), detail::dims_of(largest), detail::element_type<T>, false);
   }
   RowExchange(RowExchange&&) noexcept = default;
   RowExchange& operator=(RowExchange&&) noexcept = default;
 
   std::int64_t workspace_bytes() const { return detail::prepared_state(call_).workspace_bytes; }
 
-  void operator()(View<const T, Dims> in, detail::Counts sent, View<T, Dims> out, detail::Counts received, const With& with = {}) {
+  void operator()(View<const T, Dims> in, detail::Counts sent, View<T, Dims> out, detail::Counts received,
+                  const With& with = {}) {
     auto& call = detail::prepared_state(call_);
-    call.execution.template run<A>(call.signature, call.check(detail::buffer_of(in), sent, detail::buffer_of(out), received, with.workspace),
-                                   with.stream.value_or(call.backend.default_stream()));
+    call.execution.template run<A>(
+        call.signature,
+        call.check(detail::buffer_of(in), sent, detail::buffer_of(out), received, with.workspace),
+        with.stream.value_or(call.backend.default_stream()));
   }
 
-  Request start(View<const T, Dims> in, detail::Counts sent, View<T, Dims> out, detail::Counts received, const With& with = {}) {
+  Request start(View<const T, Dims> in, detail::Counts sent, View<T, Dims> out, detail::Counts received,
+                const With& with = {}) {
     auto& call = detail::prepared_state(call_);
-    call.execution.template start<A>(call.signature, call.check(detail::buffer_of(in), sent, detail::buffer_of(out), received, with.workspace),
-                                     with.stream.value_or(call.backend.default_stream()));
+    call.execution.template start<A>(
+        call.signature,
+        call.check(detail::buffer_of(in), sent, detail::buffer_of(out), received, with.workspace),
+        with.stream.value_or(call.backend.default_stream()));
     return Request(call_);
   }
 
@@ -104,13 +124,14 @@ class RowExchange {
 };
 
 template <class T, class Device, std::int64_t... E>
-RowExchange<T, sizeof...(E), Device> prepare_all_to_all_counts(const Device& mesh, const Shape<E...>& largest) {
+RowExchange<T, sizeof...(E), Device> prepare_all_to_all_counts(const Device& mesh,
+                                                               const Shape<E...>& largest) {
   return {mesh, largest};
 }
 
 template <class Device, class T, int Dims>
-void all_to_all(const Device& mesh, detail::Input<T, Dims> in, std::span<const std::int64_t> sent, View<T, Dims> out,
-                std::span<const std::int64_t> received) {
+void all_to_all(const Device& mesh, detail::Input<T, Dims> in, std::span<const std::int64_t> sent,
+                View<T, Dims> out, std::span<const std::int64_t> received) {
   const auto prepare = [&] {
     const detail::Dims largest = detail::dims_of(in).with(0, detail::greater(in.extent(0), out.extent(0)));
     return RowExchange<T, Dims, Device>(detail::with_own_workspace(mesh), DynShape<Dims>(largest));

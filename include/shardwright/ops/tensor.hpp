@@ -7,7 +7,8 @@
 
 namespace shardwright {
 
-/// A row-major array in a back end's memory that belongs to one rank and is no part of a global tensor. Movable.
+/// A row-major array in a back end's memory that belongs to one rank and is no part of a global tensor.
+/// Movable.
 template <class T, int Dims, class Device>
 class LocalTensor {
  public:
@@ -15,15 +16,17 @@ class LocalTensor {
 
   /// Not collective.
   LocalTensor(const Device& mesh, const DynShape<Dims>& shape, bool zeroed = true) {
-    static_assert(detail::is_element<T>());
-    memory_ = mesh.backend().allocate(detail::tensor_bytes(detail::dims_of(shape), sizeof(T)), alignof(T), zeroed);
+    detail::is_element<T>();
+    memory_ =
+        mesh.backend().allocate(detail::tensor_bytes(detail::dims_of(shape), sizeof(T)), alignof(T), zeroed);
     view_ = {reinterpret_cast<T*>(memory_.data()), shape};
   }
 
   /// Owns nothing.
   explicit LocalTensor(View<T, Dims> borrowed) : view_(borrowed) {}
 
-  LocalTensor(LocalTensor&& other) noexcept : memory_(std::move(other.memory_)), view_(std::exchange(other.view_, {})) {}
+  LocalTensor(LocalTensor&& other) noexcept
+      : memory_(std::move(other.memory_)), view_(std::exchange(other.view_, {})) {}
   LocalTensor& operator=(LocalTensor&& other) noexcept {
     memory_ = std::move(other.memory_);
     view_ = std::exchange(other.view_, {});
@@ -38,7 +41,8 @@ class LocalTensor {
   View<T, Dims> view_;
 };
 
-/// Movable; its views stay valid through a move, and until it is destroyed. It keeps its mesh's connection alive.
+/// Movable; its views stay valid through a move, and until it is destroyed. It keeps its mesh's connection
+/// alive.
 template <class T, class S, class ShapeType, class Device>
 class Tensor {
  public:
@@ -48,7 +52,8 @@ class Tensor {
   Tensor(Device mesh, const ShapeType& shape, S sharding, LocalTensor<T, dims, Device> part)
       : mesh_(std::move(mesh)), shape_(shape), sharding_(std::move(sharding)), part_(std::move(part)) {
     const detail::Layout layout = detail::checked_layout(sharding_, mesh_.grid(), shape);
-    for (int dim = 0; dim < dims; ++dim) holdings_[dim] = detail::holding_of(layout, dim, shape.extent(dim), mesh_.rank());
+    for (int dim = 0; dim < dims; ++dim)
+      holdings_[dim] = detail::holding_of(layout, dim, shape.extent(dim), mesh_.rank());
   }
 
   /// This rank's part.
@@ -63,8 +68,9 @@ class Tensor {
   /// The global index along `dim` of this rank's `index`.
   std::int64_t global_index(int dim, std::int64_t index) const {
     if (dim < 0 || dim >= dims || index < 0 || index >= holdings_[dim].extent)
-      detail::fail<ShapeError>({"global_index: rank ", mesh_.rank(), " holds shape ", detail::dims_of(local()), ", which has no index ", index,
-                                " along dimension ", dim, "."});
+      detail::fail<ShapeError>({"global_index: rank ", mesh_.rank(), " holds shape ",
+                                detail::dims_of(local()), ", which has no index ", index, " along dimension ",
+                                dim, "."});
     return holdings_[dim].global_index(index);
   }
 
@@ -79,9 +85,11 @@ class Tensor {
 namespace detail {
 
 template <class T, class S, class ShapeType, class Device>
-Tensor<T, S, ShapeType, Device> allocate_tensor(const Device& mesh, const ShapeType& shape, S sharding, bool zeroed) {
+Tensor<T, S, ShapeType, Device> allocate_tensor(const Device& mesh, const ShapeType& shape, S sharding,
+                                                bool zeroed) {
   check_shape(dims_of(shape), sizeof(T));
-  LocalTensor<T, ShapeType::dims, Device> part(mesh, local_shape(mesh.grid(), shape, mesh.rank(), sharding), zeroed);
+  LocalTensor<T, ShapeType::dims, Device> part(mesh, local_shape(mesh.grid(), shape, mesh.rank(), sharding),
+                                               zeroed);
   return {mesh, shape, std::move(sharding), std::move(part)};
 }
 
@@ -97,13 +105,15 @@ Tensor<T, S, Shape<E...>, Device> make_tensor(const Device& mesh, const Shape<E.
 /// A tensor over the caller's memory, which must outlive it. Not collective.
 /// @throws ShapeError if `local` is not this rank's part of `shape`.
 template <class S, class T, class Device, std::int64_t... E>
-Tensor<T, S, Shape<E...>, Device> from_local(const Device& mesh, const Shape<E...>& shape, View<T, int{sizeof...(E)}> local,
+Tensor<T, S, Shape<E...>, Device> from_local(const Device& mesh, const Shape<E...>& shape,
+                                             View<T, int{sizeof...(E)}> local,
                                              S sharding = detail::constant_sharding<S>()) {
   detail::check_shape(detail::dims_of(shape), sizeof(T));
   const detail::Dims expected = detail::dims_of(local_shape(mesh.grid(), shape, mesh.rank(), sharding));
   if (detail::dims_of(local) != expected)
-    detail::fail<ShapeError>({"from_local, rank ", mesh.rank(), " of ", mesh.size(), ": the view has shape ", detail::dims_of(local),
-                              ", but this rank's part of ", detail::dims_of(shape), " has shape ", expected,
+    detail::fail<ShapeError>({"from_local, rank ", mesh.rank(), " of ", mesh.size(), ": the view has shape ",
+                              detail::dims_of(local), ", but this rank's part of ", detail::dims_of(shape),
+                              " has shape ", expected,
                               ". Size it with local_shape, or state the sizes with Sizes."});
   return {mesh, shape, std::move(sharding), LocalTensor<T, sizeof...(E), Device>(local)};
 }

@@ -32,7 +32,8 @@ inline void compare_metas(const std::vector<TensorMeta>& metas) {
   for (const TensorMeta& meta : metas) compares_layout = compares_layout || meta.compares_layout != 0;
   const auto describe = [&](const TensorMeta& meta, int aspect) {
     if (aspect == 0) return text({"element type ", meta.type()});
-    return aspect == 1 ? text({"shape ", meta.as_dims(meta.extents)}) : text({"strides ", meta.as_dims(meta.strides)});
+    return aspect == 1 ? text({"shape ", meta.as_dims(meta.extents)})
+                       : text({"strides ", meta.as_dims(meta.strides)});
   };
   for (int aspect = 0; aspect < (compares_layout ? 3 : 1); ++aspect) {
     std::size_t common = 0;  // the majority's, if there is one
@@ -43,19 +44,21 @@ inline void compare_metas(const std::vector<TensorMeta>& metas) {
     }
     for (std::size_t rank = 0; rank < metas.size(); ++rank)
       if (describe(metas[rank], aspect) != describe(metas[common], aspect))
-        fail<MismatchError>({"check_tensor_meta: rank ", rank, " has ", describe(metas[rank], aspect), ", but rank ", common, " has ",
-                             describe(metas[common], aspect), "."});
+        fail<MismatchError>({"check_tensor_meta: rank ", rank, " has ", describe(metas[rank], aspect),
+                             ", but rank ", common, " has ", describe(metas[common], aspect), "."});
   }
 }
 
 }  // namespace detail
 
-/// Compares element types across the mesh, and if asked shapes and strides. Collective, and it waits on the host.
+/// Compares element types across the mesh, and if asked shapes and strides. Collective, and it waits on the
+/// host.
 /// @throws MismatchError on every rank, naming a rank that differs and how. The mesh stays usable.
 template <class Device, class T, int Dims>
 void check_tensor_meta(const Device& mesh, View<T, Dims> tensor, bool check_shape_stride = false) {
   using detail::TensorMeta;
-  TensorMeta own{static_cast<std::int64_t>(detail::element_type<T>.family), sizeof(T), Dims, check_shape_stride ? 1 : 0};
+  TensorMeta own{static_cast<std::int64_t>(detail::element_type<T>.family), sizeof(T), Dims,
+                 check_shape_stride ? 1 : 0};
   for (int dim = 0; dim < Dims; ++dim) {
     own.extents[dim] = tensor.extent(dim);
     own.strides[dim] = tensor.stride(dim);
@@ -68,7 +71,8 @@ void check_tensor_meta(const Device& mesh, View<T, Dims> tensor, bool check_shap
   pattern.name = "check_tensor_meta";
   detail::run_pattern(mesh, pattern, detail::dims_of(table.local()), row, table.local());
   std::vector<TensorMeta> metas(static_cast<std::size_t>(mesh.size()));
-  mesh.backend().download(reinterpret_cast<std::byte*>(metas.data()), table.local().data(), table.local().size());
+  mesh.backend().download(reinterpret_cast<std::byte*>(metas.data()), table.local().data(),
+                          table.local().size());
   detail::compare_metas(metas);
 }
 

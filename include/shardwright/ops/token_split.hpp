@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
-// Splitting tokens over a tensor-parallel group, and joining them again. Pass `mesh.submesh<axis>()` for the group.
-// Parts follow Shard's rule, so extents need not divide. Each operation is the other's backward pass, which is right
-// when the gradient of the joined tensor is the same on all ranks of the group.
+// Splitting tokens over a tensor-parallel group, and joining them again. Pass `mesh.submesh<axis>()` for the
+// group. Parts follow Shard's rule, so extents need not divide. Each operation is the other's backward pass,
+// which is right when the gradient of the joined tensor is the same on all ranks of the group.
 #pragma once
 
 #include "shardwright/ops/collectives.hpp"

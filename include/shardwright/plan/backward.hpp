@@ -7,7 +7,8 @@
 namespace shardwright {
 namespace detail {
 
-/// Of a Partial tensor, every term gets the whole gradient; so the placement becomes Replicate, unless `Keep`.
+/// Of a Partial tensor, every term gets the whole gradient; so the placement becomes Replicate, unless
+/// `Keep`.
 template <bool Keep, class Entry>
 constexpr auto gradient_entry(const Entry& entry) {
   if constexpr (EntryTraits<Entry>::role.kind == Kind::partial && !Keep) {
@@ -19,7 +20,8 @@ constexpr auto gradient_entry(const Entry& entry) {
 
 template <class Arriving, class S, std::size_t... I>
 constexpr auto gradient_entries(const S& sharding, std::index_sequence<I...>) {
-  return Sharding{gradient_entry<roles_of<Arriving>.on[I].kind == Kind::partial>(sharding.template placement<I>())...};
+  return Sharding{gradient_entry < roles_of<Arriving>.on[I].kind ==
+                  Kind::partial > (sharding.template placement<I>())...};
 }
 
 /// The sharding of the gradient of a tensor that is sharded as given, if it arrives sharded as `Arriving`.
@@ -30,9 +32,9 @@ constexpr auto gradient_sharding(const Sharding<Entry...>& sharding) {
 
 }  // namespace detail
 
-/// The plan from `gradient`, the sharding in which the gradient of `forward`'s output arrives, to the sharding of
-/// its input; there, Partial becomes Replicate unless the gradient is Partial on that axis too. It carries the
-/// gradient of the whole tensor: nothing is divided for Avg or masked for Max.
+/// The plan from `gradient`, the sharding in which the gradient of `forward`'s output arrives, to the
+/// sharding of its input; there, Partial becomes Replicate unless the gradient is Partial on that axis too.
+/// It carries the gradient of the whole tensor: nothing is divided for Avg or masked for Max.
 template <class Gradient, class From, class To, class MeshType, class ShapeType, class Planner>
 constexpr auto make_backward_plan(const Plan<From, To, MeshType, ShapeType, Planner>& forward,
                                   Gradient gradient = detail::constant_sharding<Gradient>()) {

@@ -15,8 +15,8 @@ inline constexpr int most_stored_ranks = 8;
 /// A schedule's lists, in one order.
 template <class S>
 constexpr auto lists_of(S& schedule) {
-  return std::tie(schedule.all_rounds, schedule.all_sends, schedule.all_receives, schedule.all_sources, schedule.runs,
-                  schedule.scratch, schedule.members);
+  return std::tie(schedule.all_rounds, schedule.all_sends, schedule.all_receives, schedule.all_sources,
+                  schedule.runs, schedule.scratch, schedule.members);
 }
 using ListIndices = std::make_index_sequence<7>;
 
@@ -63,7 +63,8 @@ class ConstantPlan {
   static constexpr auto freeze(std::index_sequence<I...> lists) {
     constexpr auto sizes = measure(Rank, decltype(lists){});
     const Schedule schedule = derive(Rank);
-    return std::tuple{to_array<sizes[I]>(std::get<I>(lists_of(schedule)))..., static_cast<const ScheduleHeader&>(schedule)};
+    return std::tuple{to_array<sizes[I]>(std::get<I>(lists_of(schedule)))...,
+                      static_cast<const ScheduleHeader&>(schedule)};
   }
 
   template <int Rank>
@@ -97,7 +98,8 @@ class ConstantPlan {
 
  public:
   static constexpr bool is_stored() {
-    if constexpr (MeshType::is_constant && ShapeType::is_constant && std::is_empty_v<From> && std::is_empty_v<To>) {
+    if constexpr (MeshType::is_constant && ShapeType::is_constant && std::is_empty_v<From> &&
+                  std::is_empty_v<To>) {
       return MeshType{}.size() <= most_stored_ranks && is_simple();
     } else {
       return false;
@@ -105,7 +107,9 @@ class ConstantPlan {
   }
 
   /// @pre is_stored()
-  static Schedule pick_up(int rank) { return pick_up(rank, std::make_integer_sequence<int, MeshType{}.size()>{}); }
+  static Schedule pick_up(int rank) {
+    return pick_up(rank, std::make_integer_sequence<int, MeshType{}.size()>{});
+  }
 };
 
 }  // namespace shardwright::detail

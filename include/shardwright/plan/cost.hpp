@@ -32,7 +32,8 @@ struct MeshTopoInfo {
 
   constexpr MeshTopoInfo(const detail::Grid& grid, int devices_per_host, const CostConstants& constants = {})
       : axes(grid.axes), base_latency(constants.base_latency) {
-    if (devices_per_host < 1) detail::fail<UsageError>({"MeshTopoInfo: a host has at least one device, not ", devices_per_host, "."});
+    if (devices_per_host < 1)
+      detail::fail<UsageError>({"MeshTopoInfo: a host has at least one device, not ", devices_per_host, "."});
     for (int axis = 0; axis < axes; ++axis) {
       const bool remote = grid.extent[axis] * grid.stride[axis] > devices_per_host;
       devices[axis] = grid.extent[axis];
@@ -54,7 +55,8 @@ constexpr Grid grid_of(const MeshTopoInfo& topology) {
 
 constexpr void check_topology(const MeshTopoInfo& topology, const Grid& grid) {
   if (grid_of(topology).extents() != grid.extents())
-    fail<UsageError>({"the MeshTopoInfo is of mesh ", grid_of(topology).extents(), ", but the plan is for mesh ", grid.extents(), "."});
+    fail<UsageError>({"the MeshTopoInfo is of mesh ", grid_of(topology).extents(),
+                      ", but the plan is for mesh ", grid.extents(), "."});
 }
 
 /// `laps` trips round a ring along `axis`.
@@ -90,7 +92,8 @@ constexpr double axis_by_axis_cost(const Move& move, Index bytes, const MeshTopo
   check_topology(topology, move.grid());
   double gib = static_cast<double>(bytes) / move.grid().count(move.from.axes_of(Kind::shard)) / bytes_per_gib;
   bool replicated = true;
-  for (const Placement& placement : move.from.on) replicated = replicated && placement.kind == Kind::replicate;
+  for (const Placement& placement : move.from.on)
+    replicated = replicated && placement.kind == Kind::replicate;
   double total = 0;
   for (int axis = 0; !replicated && axis < topology.axes; ++axis) {
     if (same_placement(move.from.on[axis], move.to.on[axis])) continue;
@@ -110,11 +113,15 @@ constexpr double axis_by_axis_cost(const Move& move, Index bytes, const MeshTopo
   return total;
 }
 
-/// One direction of one rank's traffic in a round: a hop's latency for each peer, and the bytes on their links.
+/// One direction of one rank's traffic in a round: a hop's latency for each peer, and the bytes on their
+/// links.
 class TrafficClock {
  public:
   constexpr TrafficClock(const MeshTopoInfo& topology, const Grid& grid, int rank, Index element_bytes)
-      : topology_(topology), grid_(grid), rank_(rank), gib_each_(static_cast<double>(element_bytes) / bytes_per_gib) {
+      : topology_(topology),
+        grid_(grid),
+        rank_(rank),
+        gib_each_(static_cast<double>(element_bytes) / bytes_per_gib) {
     for (int i = 0; i < grid.size; ++i) met_.push_back(false);
   }
 
@@ -145,18 +152,23 @@ class TrafficClock {
 
 }  // namespace detail
 
-/// PyTorch 2.7's estimate: each axis that differs is priced once, in order, as one collective. It is infinite for
-/// Shard -> Partial, and ignores uneven and nested cuts. For what a plan really moves, use `plan_cost`.
+/// PyTorch 2.7's estimate: each axis that differs is priced once, in order, as one collective. It is infinite
+/// for Shard -> Partial, and ignores uneven and nested cuts. For what a plan really moves, use `plan_cost`.
 template <class T, class From, class To, std::int64_t... M, std::int64_t... E>
-constexpr double redistribute_cost(const Mesh<M...>& mesh, const Shape<E...>& shape, const MeshTopoInfo& topology,
-                                   From from = detail::constant_sharding<From>(), To to = detail::constant_sharding<To>()) {
-  return detail::axis_by_axis_cost(move_of(make_plan(mesh, shape, std::move(from), std::move(to))), spec_to_bytes<T>(shape), topology);
+constexpr double redistribute_cost(const Mesh<M...>& mesh, const Shape<E...>& shape,
+                                   const MeshTopoInfo& topology,
+                                   From from = detail::constant_sharding<From>(),
+                                   To to = detail::constant_sharding<To>()) {
+  return detail::axis_by_axis_cost(move_of(make_plan(mesh, shape, std::move(from), std::move(to))),
+                                   spec_to_bytes<T>(shape), topology);
 }
 
-/// The sum, over a plan's rounds, of the slowest rank's time to send or to receive; a message takes the slowest
-/// link among the axes that it crosses. For an even all-gather this is `allgather_cost`. Local copies are free.
+/// The sum, over a plan's rounds, of the slowest rank's time to send or to receive; a message takes the
+/// slowest link among the axes that it crosses. For an even all-gather this is `allgather_cost`. Local copies
+/// are free.
 template <class T, class From, class To, class MeshType, class ShapeType, class Planner>
-constexpr double plan_cost(const Plan<From, To, MeshType, ShapeType, Planner>& plan, const MeshTopoInfo& topology) {
+constexpr double plan_cost(const Plan<From, To, MeshType, ShapeType, Planner>& plan,
+                           const MeshTopoInfo& topology) {
   const detail::Grid grid = detail::grid_of(plan.mesh());
   detail::check_topology(topology, grid);
   detail::List<double> slowest;
@@ -167,9 +179,11 @@ constexpr double plan_cost(const Plan<From, To, MeshType, ShapeType, Planner>& p
       detail::TrafficClock receiving = sending;
       for (const detail::Send& send : schedule.sends(round)) sending.add(send.peer, send.elements);
       for (const detail::Receive& receive : schedule.receives(round))
-        for (const detail::Source& source : schedule.sources(receive)) receiving.add(source.peer, receive.elements);
+        for (const detail::Source& source : schedule.sources(receive))
+          receiving.add(source.peer, receive.elements);
       if (rank == 0) slowest.push_back(0);
-      for (const double time : {sending.time(), receiving.time()}) slowest[round] = time > slowest[round] ? time : slowest[round];
+      for (const double time : {sending.time(), receiving.time()})
+        slowest[round] = time > slowest[round] ? time : slowest[round];
     }
   }
   double total = 0;

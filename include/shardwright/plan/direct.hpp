@@ -49,7 +49,8 @@ class Overlaps {
     for (int dim = 0; dim < run.count; ++dim) runs_in[dim] = current(dim).run_count;
     do {
       Box& box = out.push_back({run.count});
-      for (int dim = 0; dim < run.count; ++dim) box.at[dim] = runs_[dim][current(dim).first_run + static_cast<int>(run[dim])];
+      for (int dim = 0; dim < run.count; ++dim)
+        box.at[dim] = runs_[dim][current(dim).first_run + static_cast<int>(run[dim])];
     } while (next_position(run, runs_in));
   }
 
@@ -76,10 +77,10 @@ class Overlaps {
     }
   }
 
-  List<Strand> sources_[max_dims];
-  List<Strand> targets_[max_dims];
-  List<Link> links_[max_dims];
-  Runs runs_[max_dims];
+  Several<List<Strand>, max_dims> sources_;
+  Several<List<Strand>, max_dims> targets_;
+  Several<List<Link>, max_dims> links_;
+  Several<Runs, max_dims> runs_;
   Dims link_;
   Dims links_in_;
   bool started_ = false;
@@ -98,7 +99,9 @@ class DirectPlanner {
       : grid_(move.grid()),
         routing_(move, shape),
         me_(rank),
-        schedule_({rank, move.from.local_dims(shape, rank), move.to.local_dims(shape, rank), 0, routing_.local}, arena),
+        schedule_(
+            {rank, move.from.local_dims(shape, rank), move.to.local_dims(shape, rank), 0, routing_.local},
+            arena),
         boxes_(arena),
         wanters_(arena),
         owners_(arena),
@@ -124,8 +127,8 @@ class DirectPlanner {
     const Region region{buffer, schedule_.runs.size()};
     for (int dim = 0; dim < box.dims; ++dim) {
       const Strand& strand = *cell.strand[dim];
-      const Holder* holder =
-          strand.holders.size() == 1 ? strand.holders.begin() : strand.find(grid_.offset(rank, cuts[dim].all));
+      const Holder* holder = strand.holders.size() == 1 ? strand.holders.begin()
+                                                        : strand.find(grid_.offset(rank, cuts[dim].all));
       schedule_.runs.push_back(holder->holding.locate(box.at[dim]));
     }
     return region;
@@ -207,7 +210,8 @@ class DirectPlanner {
         const Index elements = box.size();
         if (elements == 0) continue;
         if (!located) from = locate(input_buffer, overlap.source, box, me_);
-        into = located ? relocate(into, overlap.target, box, peer) : locate(output_buffer, overlap.target, box, peer);
+        into = located ? relocate(into, overlap.target, box, peer)
+                       : locate(output_buffer, overlap.target, box, peer);
         located = !routing_.spreads;
         if (peer == me_) {
           schedule_.add_receive(elements, into, Combine::copy);

@@ -27,8 +27,8 @@ constexpr Schedule barrier_schedule(int rank, int ranks) {
 constexpr int range_sent_to(int peer) { return 2 * peer; }
 constexpr int range_received_from(int peer) { return 2 * peer + 1; }
 
-/// Rows, as many as each call says and at most `largest[0]` between two ranks. `indexed`: they are picked from the
-/// input and placed in the output by index arrays.
+/// Rows, as many as each call says and at most `largest[0]` between two ranks. `indexed`: they are picked
+/// from the input and placed in the output by index arrays.
 constexpr Schedule row_exchange_schedule(const Dims& largest, bool indexed, int rank, int ranks) {
   Schedule schedule({rank, largest, largest}, nullptr);
   const Region all = schedule.add_region(input_buffer, Box::whole(largest));
@@ -37,7 +37,8 @@ constexpr Schedule row_exchange_schedule(const Dims& largest, bool indexed, int 
     if (peer != rank)
       schedule.all_sends.push_back({peer, largest.product(), rows(input_buffer, range_sent_to(peer)),
                                     rows(output_buffer, range_received_from(rank)), true});
-    schedule.add_receive(largest.product(), rows(output_buffer, range_received_from(peer)), Combine::copy, true);
+    schedule.add_receive(largest.product(), rows(output_buffer, range_received_from(peer)), Combine::copy,
+                         true);
     schedule.add_source(peer, rows(input_buffer, range_sent_to(rank)));
   }
   schedule.end_round(ranks - 1);

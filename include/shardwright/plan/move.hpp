@@ -66,7 +66,8 @@ inline std::size_t planning_bytes(const Move& move, const Dims& largest) {
         if (!segment.is_periodic()) continue;
         const double period = static_cast<double>(segment.unit) * n;
         side.runs *= 4 * (side.period == 0 ? 1 : side.period + period);
-        side.stride = side.period == 0 && segment.rule == Rule::cyclic ? saturated_product(segment.unit, n) : 0;
+        side.stride =
+            side.period == 0 && segment.rule == Rule::cyclic ? saturated_product(segment.unit, n) : 0;
         side.period = side.period == 0 ? period : side.period * period;
       }
     }
@@ -83,7 +84,8 @@ inline std::size_t planning_bytes(const Move& move, const Dims& largest) {
   for (int dim = 0; dim < largest.count; ++dim) {
     const Side from = measure(move.from, dim);
     const Side to = measure(move.to, dim);
-    const double shared = from.stride > 0 && to.stride > 0 ? static_cast<double>(gcd(from.stride, to.stride)) : 1;
+    const double shared =
+        from.stride > 0 && to.stride > 0 ? static_cast<double>(gcd(from.stride, to.stride)) : 1;
     const double crossings = from.period > 0 && to.period > 0 ? (from.period + to.period) / shared : 1;
     const double runs = from.runs * to.runs * crossings;
     received *= at_most(from.parts * runs, greater(largest[dim], 1));
@@ -94,7 +96,8 @@ inline std::size_t planning_bytes(const Move& move, const Dims& largest) {
   const double terms = move.grid().count(move.from.axes_of(Kind::partial));
   double line_ranks = 0;
   for (int axis = 0; axis < move.grid().axes; ++axis) line_ranks += move.grid().extent[axis];
-  const double entries = received * (terms + 2 * copies) + sent * copies + 8 * (strands + line_ranks + move.grid().size);
+  const double entries =
+      received * (terms + 2 * copies) + sent * copies + 8 * (strands + line_ranks + move.grid().size);
   return static_cast<std::size_t>(at_most(16384 + entries * (1024 + 512 * largest.count), Index{256} << 20));
 }
 

@@ -36,16 +36,19 @@ struct ExtraCuts {
 };
 
 /// Whether the target deals every source shard out in equal parts, along the dimension that is already cut.
-constexpr bool deals_out(const Move& move, const Dims& shape, const ExtraCuts& leaving, const ExtraCuts& entering) {
-  if (leaving.dim < 0 || entering.dim != leaving.dim || move.to.axes_of(Kind::shard) != entering.axes) return false;
+constexpr bool deals_out(const Move& move, const Dims& shape, const ExtraCuts& leaving,
+                         const ExtraCuts& entering) {
+  if (leaving.dim < 0 || entering.dim != leaving.dim || move.to.axes_of(Kind::shard) != entering.axes)
+    return false;
   const Chain cuts = move.to.chain(leaving.dim);
   const Cut& cut = move.to.on[cuts.axis[0]].cut;
   const Index n = move.grid().count(entering.axes);
-  return entering.axes == 1U << cuts.axis[0] && cut.size() == 1 && cut[0].rule == Rule::strided && cut[0].unit == n &&
-         shape[leaving.dim] % (n * n) == 0;
+  return entering.axes == 1U << cuts.axis[0] && cut.size() == 1 && cut[0].rule == Rule::strided &&
+         cut[0].unit == n && shape[leaving.dim] % (n * n) == 0;
 }
 
-constexpr void mark_if_native(Schedule& schedule, const Move& move, const Dims& shape, const Routing& routing) {
+constexpr void mark_if_native(Schedule& schedule, const Move& move, const Dims& shape,
+                              const Routing& routing) {
   ExtraCuts leaving;
   ExtraCuts entering;
   for (int dim = 0; dim < shape.count; ++dim) {
@@ -57,7 +60,8 @@ constexpr void mark_if_native(Schedule& schedule, const Move& move, const Dims& 
   const Axes axes = leaving.axes | routing.reduced | routing.roots;
   const bool one_kind = axes == leaving.axes || axes == routing.reduced || axes == routing.roots;
   if (axes == 0 || !one_kind || makes_terms || !leaving.flat) return;
-  const bool splits_evenly = entering.dim == leaving.dim ? deals_out(move, shape, leaving, entering) : entering.flat;
+  const bool splits_evenly =
+      entering.dim == leaving.dim ? deals_out(move, shape, leaving, entering) : entering.flat;
   if (entering.axes != 0 && (entering.axes != axes || !splits_evenly || routing.roots != 0)) return;
 
   Native native;

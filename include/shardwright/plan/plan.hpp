@@ -29,7 +29,8 @@ inline constexpr const char* planner_name = std::same_as<Planner, Direct>     ? 
 
 /// @pre `move.check(shape)` passed.
 template <class Planner>
-[[gnu::noinline]] constexpr Schedule schedule_of(const Move& move, const Dims& shape, int rank, Arena* arena = nullptr) {
+[[gnu::noinline]] constexpr Schedule schedule_of(const Move& move, const Dims& shape, int rank,
+                                                 Arena* arena = nullptr) {
   if constexpr (is_stepwise<Planner>) {
     return StepwisePlanner::plan(move, shape, rank, arena, std::same_as<Planner, Stepwise>);
   } else {
@@ -41,7 +42,8 @@ template <class From, class To, class Planner, int AxisCount, int DimCount>
 constexpr bool move_fits() {
   constexpr bool is_planner = std::same_as<Planner, Direct> || is_stepwise<Planner>;
   static_assert(is_planner, "the planner is Direct, Stepwise or GatherThenCut.");
-  if constexpr (sharding_fits<From, AxisCount, DimCount>()) return sharding_fits<To, AxisCount, DimCount>() && is_planner;
+  if constexpr (sharding_fits<From, AxisCount, DimCount>())
+    return sharding_fits<To, AxisCount, DimCount>() && is_planner;
   return false;
 }
 
@@ -68,8 +70,8 @@ class Plan {
   constexpr From from() const { return inputs_.template get<2>(); }
   constexpr To to() const { return inputs_.template get<3>(); }
 
-  /// What `rank` does. It has `rounds()`, and for each round `sends(round)` and `receives(round)`: a send has a
-  /// `peer` and `elements`; a receive has `elements`, and `sources(receive)` that each have a `peer`.
+  /// What `rank` does. It has `rounds()`, and for each round `sends(round)` and `receives(round)`: a send has
+  /// a `peer` and `elements`; a receive has `elements`, and `sources(receive)` that each have a `peer`.
   constexpr detail::Schedule schedule(int rank) const {
     const detail::Move move = move_of(*this);
     move.grid().check_rank(rank);
@@ -99,14 +101,16 @@ class Plan {
 };
 
 template <class From, class To, class Planner = Direct, std::int64_t... M, std::int64_t... E>
-constexpr auto make_plan(const Mesh<M...>& mesh, const Shape<E...>& shape, From from = detail::constant_sharding<From>(),
+constexpr auto make_plan(const Mesh<M...>& mesh, const Shape<E...>& shape,
+                         From from = detail::constant_sharding<From>(),
                          To to = detail::constant_sharding<To>()) {
   return Plan<From, To, Mesh<M...>, Shape<E...>, Planner>(mesh, shape, std::move(from), std::move(to));
 }
 
 /// A stepwise planner's steps for a tensor of `Dims` dimensions, on any mesh and at any size.
 template <class From, class To, int Dims, class Planner = Stepwise>
-constexpr Steps steps_of(From from = detail::constant_sharding<From>(), To to = detail::constant_sharding<To>()) {
+constexpr Steps steps_of(From from = detail::constant_sharding<From>(),
+                         To to = detail::constant_sharding<To>()) {
   static_assert(detail::is_stepwise<Planner>, "steps_of: only Stepwise and GatherThenCut have steps.");
   if constexpr (detail::move_fits<From, To, Planner, detail::roles_of<From>.axes, Dims>()) {
     detail::Grid grid;

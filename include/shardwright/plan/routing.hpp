@@ -3,6 +3,7 @@
 // each of them, and who owns its slices. Every rank reaches the same answers without asking another.
 #pragma once
 
+#include "shardwright/core/schedule.hpp"
 #include "shardwright/layout/strand.hpp"
 #include "shardwright/plan/move.hpp"
 
@@ -81,7 +82,9 @@ class Routing {
   constexpr int rounds() const { return spreads ? 2 : 1; }
 
   /// The keeper of a value is the coordinate that already has it, or else coordinate 0.
-  constexpr int keeper_offset(const Cell& source) const { return grid_.offset(source.holder_offset(0), keepers); }
+  constexpr int keeper_offset(const Cell& source) const {
+    return grid_.offset(source.holder_offset(0), keepers);
+  }
 
   constexpr bool holds(int rank, const Cell& source) const {
     for (int dim = 0; dim < dims_; ++dim)
@@ -97,8 +100,9 @@ class Routing {
     turn /= grid_.count(pooled_);
     for (int dim = 0; dim < dims_; ++dim) {
       const List<Holder>& holders = source.strand[dim]->holders;
-      const Holder* holder =
-          holders.size() == 1 ? holders.begin() : source.strand[dim]->find(grid_.offset(receiver, from_cuts[dim].all));
+      const Holder* holder = holders.size() == 1
+                                 ? holders.begin()
+                                 : source.strand[dim]->find(grid_.offset(receiver, from_cuts[dim].all));
       if (holder == nullptr) {
         holder = &holders[static_cast<int>(turn % holders.size())];
         turn /= holders.size();
@@ -124,8 +128,9 @@ class Routing {
   }
 
  private:
-  static constexpr Index most_lopsided_cells = 16;  // a rank's schedule has about this many entries per wanter
-  static constexpr Index least_slice = 64;          // in elements; below it a second round costs more than it saves
+  static constexpr Index most_lopsided_cells =
+      16;                                   // a rank's schedule has about this many entries per wanter
+  static constexpr Index least_slice = 64;  // in elements; below it a second round costs more than it saves
 
   constexpr void classify_axis(int axis, const Role& from, const Role& to) {
     const Axes bit = 1U << axis;
@@ -176,7 +181,8 @@ class Routing {
       Index part = 0;
       for (int level = 0; level < to_cuts[dim].levels; ++level) {
         const int axis = to_cuts[dim].axis[level];
-        if (has_axis(crossing_[dim], axis)) part = part * grid_.extent[axis] + grid_.coordinate(receiver, axis);
+        if (has_axis(crossing_[dim], axis))
+          part = part * grid_.extent[axis] + grid_.coordinate(receiver, axis);
       }
       turn = turn * targets_per_source_[dim] + part;
     }
@@ -197,7 +203,7 @@ class Routing {
   Axes aligned_ = 0;  // Replicate in the source, where a receiver's own coordinate already spreads the load
   Axes pooled_ = 0;   // Replicate in the source, where it does not, so holders take turns
   Axes spare_ = 0;    // the wanters of a source cell span all of these
-  Axes pinned_ = 0;   // copies along which the source cells of one target cell differ: each has its own owners
+  Axes pinned_ = 0;  // copies along which the source cells of one target cell differ: each has its own owners
   Axes crossing_[max_dims] = {};  // target cuts of a dimension that the source cuts otherwise
   int targets_per_source_[max_dims] = {};
 };

@@ -41,8 +41,8 @@ class Steps {
 
 namespace detail {
 
-/// Only the last cut of a dimension can be undone, and a new cut always comes last. So: undo cuts from the inner
-/// axes outward, reduce, cut from the outer axes inward, and make new terms last of all.
+/// Only the last cut of a dimension can be undone, and a new cut always comes last. So: undo cuts from the
+/// inner axes outward, reduce, cut from the outer axes inward, and make new terms last of all.
 constexpr Steps steps_between(const Layout& from, const Layout& to, int dims, bool use_all_to_all) {
   using enum Step::Kind;
   Steps steps;
@@ -56,8 +56,8 @@ constexpr Steps steps_between(const Layout& from, const Layout& to, int dims, bo
   }
   const auto is_next_cut = [&](int axis) {
     const int dim = to.on[axis].dim;
-    return to.on[axis].kind == Kind::shard && cuts[dim].levels == settled[dim] && settled[dim] < wanted[dim].levels &&
-           wanted[dim].axis[settled[dim]] == axis;
+    return to.on[axis].kind == Kind::shard && cuts[dim].levels == settled[dim] &&
+           settled[dim] < wanted[dim].levels && wanted[dim].axis[settled[dim]] == axis;
   };
   const auto settle = [&](int axis) {
     cuts[to.on[axis].dim].push(axis);
@@ -69,13 +69,15 @@ constexpr Steps steps_between(const Layout& from, const Layout& to, int dims, bo
   for (int turn = axes - 1; turn >= 0; --turn) {
     const int axis = from.order[turn];
     const int dim = from.on[axis].dim;
-    if (from.on[axis].kind != Kind::shard || cuts[dim].last() != axis || cuts[dim].levels == settled[dim]) continue;
+    if (from.on[axis].kind != Kind::shard || cuts[dim].last() != axis || cuts[dim].levels == settled[dim])
+      continue;
     const bool exchanges = use_all_to_all && is_next_cut(axis);
     cuts[dim].pop();
     steps.push_back(exchanges ? Step{all_to_all, axis, dim, settle(axis)} : Step{all_gather, axis, dim});
   }
   for (int axis = 0; axis < axes; ++axis)
-    if (reduces_terms(from.on[axis], to.on[axis]) && to.on[axis].kind != Kind::shard) steps.push_back({all_reduce, axis});
+    if (reduces_terms(from.on[axis], to.on[axis]) && to.on[axis].kind != Kind::shard)
+      steps.push_back({all_reduce, axis});
   for (int turn = 0; turn < axes; ++turn) {
     const int axis = to.order[turn];
     if (is_next_cut(axis))

@@ -11,7 +11,8 @@ namespace shardwright::detail {
 
 class StepwisePlanner {
  public:
-  static constexpr Schedule plan(const Move& move, const Dims& shape, int rank, Arena* arena, bool use_all_to_all) {
+  static constexpr Schedule plan(const Move& move, const Dims& shape, int rank, Arena* arena,
+                                 bool use_all_to_all) {
     Steps steps;
     for (const Step& step : steps_between(move.from, move.to, shape.count, use_all_to_all))
       if (move.grid().extent[step.axis] > 1) steps.push_back(step);
@@ -40,7 +41,8 @@ class StepwisePlanner {
     Run part;
   };
 
-  // The workspace holds the tensor before and after a step, and the slots that a collective sends and receives.
+  // The workspace holds the tensor before and after a step, and the slots that a collective sends and
+  // receives.
   enum Zone { even_tensor, odd_tensor, outgoing, incoming, zones };
 
   constexpr StepwisePlanner(const Move& move, const Dims& shape, int rank, Arena* arena)
@@ -93,7 +95,9 @@ class StepwisePlanner {
     return left;
   }
 
-  static constexpr bool uses_slots(const Step& step) { return step.kind != Step::Kind::cut && (step.from_dim >= 0 || step.to_dim >= 0); }
+  static constexpr bool uses_slots(const Step& step) {
+    return step.kind != Step::Kind::cut && (step.from_dim >= 0 || step.to_dim >= 0);
+  }
 
   /// From bounds, so that zones start at the same place on every rank and a smaller shape always fits.
   constexpr void lay_out_zones(const Steps& steps) {
@@ -113,7 +117,8 @@ class StepwisePlanner {
     }
     for (int zone = 0; zone < zones; ++zone) {
       if (size[zone] > max_elements - schedule_.scratch_elements)
-        fail<LimitError>({"Stepwise needs more than 2^62 elements of workspace for shape ", shape_, ". Use Direct."});
+        fail<LimitError>(
+            {"Stepwise needs more than 2^62 elements of workspace for shape ", shape_, ". Use Direct."});
       zone_start_[zone] = schedule_.scratch_elements;
       schedule_.scratch_elements += round_up(size[zone], 64);
     }
@@ -144,14 +149,17 @@ class StepwisePlanner {
 
   constexpr Index largest_share(const Cut& cut, Index extent) const {
     Index most = 0;
-    for (int position = 0; position < n_; ++position) most = greater(most, share_size(cut, extent, n_, position));
+    for (int position = 0; position < n_; ++position)
+      most = greater(most, share_size(cut, extent, n_, position));
     return most;
   }
 
-  [[gnu::noinline]] constexpr void copy(int from, const Box& part, int to, const Box& place, Combine combine = Combine::copy) {
+  [[gnu::noinline]] constexpr void copy(int from, const Box& part, int to, const Box& place,
+                                        Combine combine = Combine::copy) {
     if (place.size() == 0) return;
     schedule_.add_receive(place.size(), schedule_.add_region(to, place), combine);
-    if (combine == Combine::copy || combine == Combine::split) schedule_.add_source(me_, schedule_.add_region(from, part));
+    if (combine == Combine::copy || combine == Combine::split)
+      schedule_.add_source(me_, schedule_.add_region(from, part));
   }
 
   constexpr void cut() {
@@ -183,8 +191,8 @@ class StepwisePlanner {
     for (int other = 0; other < n_; ++other) {
       const Box slice = all.slice(other, n_);
       if (other != position_ && slice.size() > 0)
-        schedule_.all_sends.push_back(
-            {peer(other), slice.size(), schedule_.add_region(from_, slice), schedule_.add_region(to_, slice), true});
+        schedule_.all_sends.push_back({peer(other), slice.size(), schedule_.add_region(from_, slice),
+                                       schedule_.add_region(to_, slice), true});
     }
     const Region terms = schedule_.add_region(from_, mine);
     const Region total = schedule_.add_region(to_, mine);
@@ -197,7 +205,8 @@ class StepwisePlanner {
 
     for (int other = 0; other < n_; ++other) {
       if (other == position_) continue;
-      if (mine.size() > 0) schedule_.all_sends.push_back({peer(other), mine.size(), total, total, false, reduction});
+      if (mine.size() > 0)
+        schedule_.all_sends.push_back({peer(other), mine.size(), total, total, false, reduction});
       const Box slice = all.slice(other, n_);
       if (slice.size() == 0) continue;
       const Region place = schedule_.add_region(to_, slice);
@@ -255,7 +264,8 @@ class StepwisePlanner {
       }
       Box rest = Box::whole(slot_);
       for (int d = 0; d < rest.dims; ++d) {
-        copy(out, {}, out, in_slot(slot, rest.with(d, interval(filled[d], slot_[d] - filled[d]))), Combine::zero);
+        copy(out, {}, out, in_slot(slot, rest.with(d, interval(filled[d], slot_[d] - filled[d]))),
+             Combine::zero);
         rest.at[d] = interval(0, filled[d]);
       }
     }
@@ -271,10 +281,12 @@ class StepwisePlanner {
     const Region from_me = schedule_.add_region(in, in_slot(joins ? position_ : 0, slot));
     for (int other = 0; elements > 0 && other < n_; ++other) {
       if (other != position_)
-        schedule_.all_sends.push_back(
-            {peer(other), elements, splits ? schedule_.add_region(out, in_slot(other, slot)) : for_me, from_me, !joins});
+        schedule_.all_sends.push_back({peer(other), elements,
+                                       splits ? schedule_.add_region(out, in_slot(other, slot)) : for_me,
+                                       from_me, !joins});
       if (joins || other == 0)
-        schedule_.add_receive(elements, schedule_.add_region(in, in_slot(other, slot)), joins ? Combine::copy : Combine::reduce);
+        schedule_.add_receive(elements, schedule_.add_region(in, in_slot(other, slot)),
+                              joins ? Combine::copy : Combine::reduce);
       schedule_.add_source(peer(other), for_me);
     }
     schedule_.end_round(n_ - 1).divisor = divisor();

@@ -17,9 +17,10 @@ inline std::string to_text(const Move& move) {
 
 /// As `input[0:4, 8:12 x3 every 16]`.
 inline std::string to_text(const Schedule& schedule, const Region& region) {
-  std::string out = region.buffer == input_buffer    ? "input"
-                    : region.buffer == output_buffer ? "output"
-                                                     : text({"scratch", region.buffer - first_scratch_buffer});
+  std::string out = region.buffer == input_buffer ? "input"
+                    : region.buffer == output_buffer
+                        ? "output"
+                        : text({"scratch", region.buffer - first_scratch_buffer});
   const Box box = schedule.box(region);
   for (int dim = 0; dim < box.dims; ++dim) {
     const Run& run = box.at[dim];
@@ -30,7 +31,8 @@ inline std::string to_text(const Schedule& schedule, const Region& region) {
 }
 
 inline std::string to_text(const Schedule& schedule) {
-  const char* const natives[] = {"", "all-gather", "reduce-scatter", "all-reduce", "all-to-all", "broadcast", "barrier"};
+  const char* const natives[] = {"",           "all-gather", "reduce-scatter", "all-reduce",
+                                 "all-to-all", "broadcast",  "barrier"};
   const char* const combines[] = {"", " reduce", " a share of", " zeros", " ones"};
   std::string out = text({"rank ", schedule.rank, " sends ", schedule.elements_sent(), " and receives ",
                           schedule.elements_received(), " elements\n"});
@@ -38,13 +40,14 @@ inline std::string to_text(const Schedule& schedule) {
     const Native& native = schedule.all_rounds[round].native;
     out += text({"  round ", round});
     if (native.kind != NativeKind::none)
-      out += text({native.rounds > 1 ? " and the next: " : ": ", natives[static_cast<int>(native.kind)], " among ",
-                   native.member_count, " ranks"});
+      out += text({native.rounds > 1 ? " and the next: " : ": ", natives[static_cast<int>(native.kind)],
+                   " among ", native.member_count, " ranks"});
     out += '\n';
     for (const Send& send : schedule.sends(round))
       out += text({"    ", to_text(schedule, send.from), " -> rank ", send.peer, "\n"});
     for (const Receive& receive : schedule.receives(round)) {
-      out += text({"    ", to_text(schedule, receive.into), " <-", combines[static_cast<int>(receive.combine)]});
+      out +=
+          text({"    ", to_text(schedule, receive.into), " <-", combines[static_cast<int>(receive.combine)]});
       for (const Source& source : schedule.sources(receive)) {
         out += &source == schedule.sources(receive).data() ? " " : ", ";
         out += source.peer == schedule.rank ? to_text(schedule, source.from) : text({"rank ", source.peer});
@@ -68,8 +71,8 @@ template <class From, class To, class MeshType, class ShapeType, class Planner>
 std::string to_string(const Plan<From, To, MeshType, ShapeType, Planner>& plan) {
   constexpr int most_ranks = 8;
   const int ranks = plan.mesh().size();
-  std::string out = detail::text({detail::to_text(move_of(plan)), ", shape ", detail::dims_of(plan.shape()), ", by ",
-                                  detail::planner_name<Planner>, "\n"});
+  std::string out = detail::text({detail::to_text(move_of(plan)), ", shape ", detail::dims_of(plan.shape()),
+                                  ", by ", detail::planner_name<Planner>, "\n"});
   for (int rank = 0; rank < ranks && rank < most_ranks; ++rank) out += to_string(plan, rank);
   if (ranks > most_ranks) out += detail::text({"and ", ranks - most_ranks, " more ranks\n"});
   return out;

@@ -12,16 +12,16 @@ namespace shardwright::threads {
 template <class MeshType>
 using DeviceMesh = shardwright::DeviceMesh<detail::threads::Backend, MeshType>;
 
-/// For a program that owns its threads: make one Group, and let each rank's thread `join` it. The Group itself may be
-/// destroyed at any time after that.
+/// For a program that owns its threads: make one Group, and let each rank's thread `join` it. The Group
+/// itself may be destroyed at any time after that.
 template <class MeshType>
 class Group {
  public:
   explicit Group(const MeshType& grid, const Options& options = {})
       : world_(std::make_shared<detail::threads::World>(grid.size())), options_(options), grid_(grid) {}
 
-  /// Once for each rank; it does not wait for the others. The rank has left when its last device mesh, tensor and
-  /// prepared call are gone, and peers that wait for it then throw PeerError.
+  /// Once for each rank; it does not wait for the others. The rank has left when its last device mesh, tensor
+  /// and prepared call are gone, and peers that wait for it then throw PeerError.
   DeviceMesh<MeshType> join(int rank) const {
     detail::grid_of(grid_).check_rank(rank);
     return {{world_, rank}, grid_, options_};
@@ -40,7 +40,8 @@ namespace shardwright::detail::threads {
 /// Runs the ranks of one `launch`, and works out which of their exceptions was the cause.
 class Crew {
  public:
-  explicit Crew(int ranks) : world_(std::make_shared<World>(ranks)), thrown_(static_cast<std::size_t>(ranks)) {}
+  explicit Crew(int ranks)
+      : world_(std::make_shared<World>(ranks)), thrown_(static_cast<std::size_t>(ranks)) {}
 
   const std::shared_ptr<World>& world() const { return world_; }
 
@@ -87,10 +88,12 @@ class Crew {
   void raise_first_cause() const {
     if (!world_->has_failed()) return;
     const int first = first_own_ >= 0 ? first_own_.load() : world_->reporter();
-    if (thrown_[static_cast<std::size_t>(first)]) std::rethrow_exception(thrown_[static_cast<std::size_t>(first)]);
+    if (thrown_[static_cast<std::size_t>(first)])
+      std::rethrow_exception(thrown_[static_cast<std::size_t>(first)]);
     bool handled = false;
     for (int rank = 0; rank < world_->size(); ++rank) {
-      if (thrown_[static_cast<std::size_t>(rank)]) std::rethrow_exception(thrown_[static_cast<std::size_t>(rank)]);
+      if (thrown_[static_cast<std::size_t>(rank)])
+        std::rethrow_exception(thrown_[static_cast<std::size_t>(rank)]);
       handled = handled || world_->rank(rank).failures_raised > 0;
     }
     if (!handled) world_->raise_failure();
@@ -107,7 +110,8 @@ void launch(const MeshType& grid, Body& body, const Options& options) {
   // The meshes outlive the threads, so that a rank that throws is reported as such, and not as having left.
   std::vector<DeviceMesh<BackendType, MeshType>> meshes;
   meshes.reserve(static_cast<std::size_t>(grid.size()));
-  for (int rank = 0; rank < grid.size(); ++rank) meshes.emplace_back(BackendType(crew.world(), rank), grid, options);
+  for (int rank = 0; rank < grid.size(); ++rank)
+    meshes.emplace_back(BackendType(crew.world(), rank), grid, options);
   crew.run([&](int rank) { body(meshes[static_cast<std::size_t>(rank)]); });
 }
 
@@ -115,8 +119,8 @@ void launch(const MeshType& grid, Body& body, const Options& options) {
 
 namespace shardwright::threads {
 
-/// Calls `body(mesh)` on a new thread for each rank of `grid`, and joins them all. If ranks throw, their peers throw
-/// PeerError at their next call or wait, and `launch` rethrows the first cause.
+/// Calls `body(mesh)` on a new thread for each rank of `grid`, and joins them all. If ranks throw, their
+/// peers throw PeerError at their next call or wait, and `launch` rethrows the first cause.
 template <std::int64_t... E, class Body>
 void launch(const Mesh<E...>& grid, Body&& body, const Options& options = {}) {
   detail::threads::launch<detail::threads::Backend>(grid, body, options);

@@ -32,7 +32,8 @@ struct alignas(apart) Slot {
 
 /// One rank's place in a Circle.
 struct Desk {
-  static constexpr std::uint64_t slots = 8;  ///< with more calls in flight, starting one first finishes an old one
+  static constexpr std::uint64_t slots =
+      8;  ///< with more calls in flight, starting one first finishes an old one
 
   Slot slot[slots];
   alignas(apart) std::atomic<std::uint64_t> calls{0};  ///< begun or skipped
@@ -128,7 +129,8 @@ class World {
  private:
   static int checked(int size) {
     if (size > shardwright::threads::max_ranks)
-      detail::fail<LimitError>({"the threads back end runs at most ", shardwright::threads::max_ranks, " ranks, not ", size, "."});
+      detail::fail<LimitError>(
+          {"the threads back end runs at most ", shardwright::threads::max_ranks, " ranks, not ", size, "."});
     return size;
   }
 

@@ -36,7 +36,8 @@ struct NarrowReader {
 
   template <Index Size>
   [[gnu::always_inline]] void prefetch(Index, Index at) const {
-    if (stride <= 0 || stride >= line_bytes) return;  // rows with lines of their own are left to the processor
+    if (stride <= 0 || stride >= line_bytes)
+      return;  // rows with lines of their own are left to the processor
     for (Index line = 0; line < Size / RowBytes * stride; line += line_bytes)
       host::prefetch<line_bytes>(data + at / RowBytes * stride, line + Lookahead::ahead_bytes);
   }
@@ -45,7 +46,7 @@ struct NarrowReader {
   [[gnu::always_inline]] Block<Size> read(Index, Index at) const {
     const std::byte* from = data + at / RowBytes * stride;
     Block<Size> block;
-#pragma GCC unroll 4
+    SHARDWRIGHT_UNROLL
     for (Index i = 0; i < block.parts; ++i)
       block.part[i] = join<Block<Size>::part_bytes>(from + i * block.part_bytes / RowBytes * stride).part[0];
     return block;
@@ -65,7 +66,8 @@ struct NarrowReader {
       const auto low = join<Size / 2>(from).part[0];
       const auto high = join<Size / 2>(from + Size / 2 / RowBytes * stride).part[0];
       Block<Size> both;
-      both.part[0] = concatenate<typename Block<Size>::Part>(low, high, std::make_index_sequence<Size / 16>{});
+      both.part[0] =
+          concatenate<typename Block<Size>::Part>(low, high, std::make_index_sequence<Size / 16>{});
       return both;
     }
   }
@@ -73,8 +75,9 @@ struct NarrowReader {
 
 /// The general case: `Size` bytes at a time, wherever they lie.
 template <Index Size>
-inline void copy_pieces(std::byte* to, Index to_stride, const std::byte* from, Index from_stride, Index count) {
-#pragma GCC unroll 4
+inline void copy_pieces(std::byte* to, Index to_stride, const std::byte* from, Index from_stride,
+                        Index count) {
+  SHARDWRIGHT_UNROLL
   for (Index i = 0; i < count; ++i) std::memcpy(to + i * to_stride, from + i * from_stride, Size);
 }
 
@@ -93,15 +96,18 @@ inline void copy_short_rows(const Operand& source, Operands targets, Index rows,
       continue;
     }
     for (Index row = 0; row < rows; ++row) {
-      for (Index at = 0; at < bytes - Size; at += Size) Block<Size>::load(from + row * from_stride + at).store(to + row * to_stride + at);
+      for (Index at = 0; at < bytes - Size; at += Size)
+        Block<Size>::load(from + row * from_stride + at).store(to + row * to_stride + at);
       Block<Size>::load(from + row * from_stride + bytes - Size).store(to + row * to_stride + bytes - Size);
     }
   }
 }
 
-[[gnu::noinline]] inline void copy_rows(const Operand& source, Operands targets, const Plane& plane, Index bytes) {
+[[gnu::noinline]] inline void copy_rows(const Operand& source, Operands targets, const Plane& plane,
+                                        Index bytes) {
   if (bytes == 16 && dense_along(targets, 1, 16))
-    return write_rows<16>(NarrowReader<16>{source.data, source.stride[1]}, targets, 1, plane.rows * 16, plane.stream);
+    return write_rows<16>(NarrowReader<16>{source.data, source.stride[1]}, targets, 1, plane.rows * 16,
+                          plane.stream);
   if (bytes < short_row_bytes) return copy_short_rows<vector_bytes>(source, targets, plane.rows, bytes);
   const RowReader reader{source.data, source.stride[1], plane.stream ? Lookahead(bytes).distance(source) : 0};
   write_rows<1>(reader, targets, plane.rows, bytes, plane.stream);
@@ -116,8 +122,8 @@ constexpr Index tile_side(Index width) {
   return side;
 }
 
-/// The source is dense along the rows and the target along the columns. Tiles go through a buffer, so that both
-/// are touched in whole cache lines whatever their strides.
+/// The source is dense along the rows and the target along the columns. Tiles go through a buffer, so that
+/// both are touched in whole cache lines whatever their strides.
 template <Index Width>
 [[gnu::noinline]] void copy_transposed(const Operand& source, const Operand& target, const Plane& plane) {
   constexpr Index side = tile_side(Width);
@@ -129,9 +135,9 @@ template <Index Width>
       const Plane part{lesser(side, plane.columns - column), lesser(side, plane.rows - row), plane.stream};
       const std::byte* corner = source.data + column * source.stride[0] + row * Width;
       // A tile reads more rows at once than the processor can follow.
-      for (Index i = 0; plane.stream && i < part.columns; ++i) prefetch<side * Width, true>(corner + i * source.stride[0], side * Width);
-      transpose_tile<Width>(tile, side * Width, corner, source.stride[0],
-                            part.columns, part.rows);
+      for (Index i = 0; plane.stream && i < part.columns; ++i)
+        prefetch<side * Width, true>(corner + i * source.stride[0], side * Width);
+      transpose_tile<Width>(tile, side * Width, corner, source.stride[0], part.columns, part.rows);
       place.data = row_of(target, row) + column * Width;
       copy_rows(buffer, {&place, 1}, part, part.columns * Width);
     }
@@ -154,12 +160,14 @@ template <Index Width>
       }
       if (source.stride[0] == Width && target.stride[1] == Width) {
         copy_transposed<Width>({source.data, nullptr, {source.stride[1], Width}},
-                               {target.data, nullptr, {Width, target.stride[0]}}, {plane.rows, plane.columns, plane.stream});
+                               {target.data, nullptr, {Width, target.stride[0]}},
+                               {plane.rows, plane.columns, plane.stream});
         continue;
       }
     }
     for (Index row = 0; row < plane.rows; ++row)
-      copy_pieces<Width>(row_of(target, row), target.stride[0], row_of(source, row), source.stride[0], plane.columns);
+      copy_pieces<Width>(row_of(target, row), target.stride[0], row_of(source, row), source.stride[0],
+                         plane.columns);
   }
 }
 
@@ -170,7 +178,8 @@ template <Index Width>
       if (target.stride[0] == Width) {
         std::memset(row_of(target, row), 0, static_cast<std::size_t>(plane.columns * Width));
       } else {
-        for (Index i = 0; i < plane.columns; ++i) std::memset(row_of(target, row) + i * target.stride[0], 0, Width);
+        for (Index i = 0; i < plane.columns; ++i)
+          std::memset(row_of(target, row) + i * target.stride[0], 0, Width);
       }
     }
   }
@@ -180,7 +189,8 @@ template <class T>
 void fill_plane(const T& value, Operands targets, const Plane& plane) {
   for (const Operand& target : targets)
     for (Index row = 0; row < plane.rows; ++row)
-      copy_pieces<sizeof(T)>(row_of(target, row), target.stride[0], reinterpret_cast<const std::byte*>(&value), 0, plane.columns);
+      copy_pieces<sizeof(T)>(row_of(target, row), target.stride[0],
+                             reinterpret_cast<const std::byte*>(&value), 0, plane.columns);
 }
 
 }  // namespace shardwright::detail::host

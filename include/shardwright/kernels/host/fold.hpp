@@ -40,7 +40,8 @@ struct FoldReader {
   template <Index Size>
   [[gnu::always_inline]] void prefetch(Index row, Index at) const {
     host::prefetch<Size>(terms.row(0, row) + at, terms.distance(0));
-    for (std::size_t term = 1; term < terms.count(); ++term) host::prefetch<Size>(terms.row(term, row) + at, terms.distance(term));
+    for (std::size_t term = 1; term < terms.count(); ++term)
+      host::prefetch<Size>(terms.row(term, row) + at, terms.distance(term));
   }
 
   template <Index Size>
@@ -49,14 +50,15 @@ struct FoldReader {
     constexpr Index parts = Size / part_bytes;
     using Running = Total<T, Fold, part_bytes>;
     Running total[parts];
-#pragma GCC unroll 4
+    SHARDWRIGHT_UNROLL
     for (Index i = 0; i < parts; ++i) total[i] = Running::load(terms.row(0, row) + at + i * part_bytes);
     for (std::size_t term = 1; term < terms.count(); ++term) {
-#pragma GCC unroll 4
-      for (Index i = 0; i < parts; ++i) total[i].add(Running::load(terms.row(term, row) + at + i * part_bytes));
+      SHARDWRIGHT_UNROLL
+      for (Index i = 0; i < parts; ++i)
+        total[i].add(Running::load(terms.row(term, row) + at + i * part_bytes));
     }
     Block<Size> block;
-#pragma GCC unroll 4
+    SHARDWRIGHT_UNROLL
     for (Index i = 0; i < parts; ++i) {
       if constexpr (Divides)
         if (divisor != 1) total[i].divide_by(divisor);
@@ -69,21 +71,26 @@ struct FoldReader {
 template <class T, Op Fold, bool Divides>
 [[gnu::noinline]] void fold_rows(Operands sources, Operands targets, const Plane& plane, int divisor) {
   constexpr Index width = sizeof(T);
-  write_rows<width>(FoldReader<T, Fold, Divides>{{sources, Lookahead(plane.columns * width)}, divisor}, targets, plane.rows, plane.columns * width,
+  write_rows<width>(FoldReader<T, Fold, Divides>{{sources, Lookahead(plane.columns * width)}, divisor},
+                    targets, plane.rows, plane.columns * width,
                     plane.stream && plane.columns * width >= short_row_bytes);
 }
 
 /// Moves operands within their plane, for as long as it lives.
 class Shifted {
  public:
-  Shifted(std::span<Operand> operands, Index column, Index row) : operands_(operands), column_(column), row_(row) { shift(1); }
+  Shifted(std::span<Operand> operands, Index column, Index row)
+      : operands_(operands), column_(column), row_(row) {
+    shift(1);
+  }
   Shifted(const Shifted&) = delete;
   Shifted& operator=(const Shifted&) = delete;
   ~Shifted() { shift(-1); }
 
  private:
   void shift(Index sign) {
-    for (Operand& operand : operands_) operand.data += sign * (column_ * operand.stride[0] + row_ * operand.stride[1]);
+    for (Operand& operand : operands_)
+      operand.data += sign * (column_ * operand.stride[0] + row_ * operand.stride[1]);
   }
 
   std::span<Operand> operands_;
@@ -93,7 +100,8 @@ class Shifted {
 
 /// For operands that are not all dense along the columns: folds a tile into a buffer, and copies it out.
 template <class T, Op Fold, bool Divides>
-[[gnu::noinline]] void fold_tiles(std::span<Operand> operands, std::size_t source_count, const Plane& plane, int divisor) {
+[[gnu::noinline]] void fold_tiles(std::span<Operand> operands, std::size_t source_count, const Plane& plane,
+                                  int divisor) {
   constexpr Index width = sizeof(T);
   constexpr Index side = tile_side(width);
   const Operands sources = operands.first(source_count);
@@ -110,7 +118,8 @@ template <class T, Op Fold, bool Divides>
         for (Index i = 0; i < part.columns; ++i) {
           const Shifted one_column(operands.first(source_count), i, 0);
           for (Index j = 0; j < part.rows; ++j)
-            FoldReader<T, Fold, Divides>{{sources}, divisor}.template read<width>(j, 0).store(row_of(buffer, j) + i * width);
+            FoldReader<T, Fold, Divides>{{sources}, divisor}.template read<width>(j, 0).store(
+                row_of(buffer, j) + i * width);
         }
       }
       copy_plane<width>(buffer, operands.subspan(source_count), {part.columns, part.rows, plane.stream});
@@ -121,14 +130,16 @@ template <class T, Op Fold, bool Divides>
 template <class T, Op Fold, bool Divides>
 void fold_plane(std::span<Operand> operands, std::size_t source_count, const Plane& plane, int divisor) {
   if (dense_along(operands, 0, sizeof(T)))
-    return fold_rows<T, Fold, Divides>(operands.first(source_count), operands.subspan(source_count), plane, divisor);
+    return fold_rows<T, Fold, Divides>(operands.first(source_count), operands.subspan(source_count), plane,
+                                       divisor);
   const bool turned = dense_along(operands.first(source_count), 1, sizeof(T));
   const auto turn = [&] {
     if (turned)
       for (Operand& operand : operands) std::swap(operand.stride[0], operand.stride[1]);
   };
   turn();
-  fold_tiles<T, Fold, Divides>(operands, source_count, turned ? Plane{plane.rows, plane.columns, plane.stream} : plane, divisor);
+  fold_tiles<T, Fold, Divides>(operands, source_count,
+                               turned ? Plane{plane.rows, plane.columns, plane.stream} : plane, divisor);
   turn();
 }
 

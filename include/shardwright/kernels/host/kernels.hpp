@@ -7,10 +7,11 @@
 namespace shardwright::detail::host {
 
 struct Tuning {
-  /// A batch that writes this much goes past the caches. Streaming gains about 1.4 times on outputs that do not fit,
-  /// and loses 2 to 3 times on those that do.
+  /// A batch that writes this much goes past the caches. Streaming gains about 1.4 times on outputs that do
+  /// not fit, and loses 2 to 3 times on those that do.
   static constexpr Index stream_from_bytes = 8 << 20;
-  /// Jobs over parts of rows often share cache lines and pages, so a few such jobs advance together, about this much at a time.
+  /// Jobs over parts of rows often share cache lines and pages, so a few such jobs advance together, about
+  /// this much at a time.
   static constexpr Index lockstep_bytes = 16 << 10;
   static constexpr Index lockstep_below_row_bytes = 32 << 10;
   static constexpr std::size_t most_lockstep_jobs = 64;
@@ -23,7 +24,14 @@ class Kernels {
   static constexpr Index width = sizeof(T);
 
  public:
-  static void run(const Batch& batch) {
+  static void run([[maybe_unused]] const Batch& batch) {
+#if !defined(__CUDA_ARCH__)  // nvcc's pass for the device refuses the vector types, even in host code
+    run_jobs(batch);
+#endif
+  }
+
+ private:
+  static void run_jobs(const Batch& batch) {
     Index bytes = 0;
     Index lockstep_bytes = 0;
     for (const Job& job : batch.jobs) bytes += job.elements() * width * job.targets;
@@ -39,27 +47,32 @@ class Kernels {
         Index first = 0;
         Index end = step == 0 ? trips : 0;
         if (steps > 1 && takes_steps(job, batch, stream)) {
-          const Index each = round_up(ceil_div(trips, steps), job.depth == 2 && job.extent[0] * width < short_row_bytes ? 16 : 1);
+          const Index each = round_up(ceil_div(trips, steps),
+                                      job.depth == 2 && job.extent[0] * width < short_row_bytes ? 16 : 1);
           first = step * each;
           end = lesser(trips, first + each);
         }
         if (first < end)
-          run_loop(job, {batch.operands + job.first_operand, static_cast<std::size_t>(job.sources + job.targets)},
+          run_loop(job,
+                   {batch.operands + job.first_operand, static_cast<std::size_t>(job.sources + job.targets)},
                    job.depth - 1, first, end, stream);
       }
     }
     if (stream) finish_streaming();
   }
 
- private:
   /// Data in cache gains only where rows share lines. Transposing jobs have tiles of their own.
   static bool takes_steps(const Job& job, const Batch& batch, bool stream) {
-    if (!dense_along({batch.operands + job.first_operand, static_cast<std::size_t>(job.sources + job.targets)}, 0, width)) return false;
+    if (!dense_along(
+            {batch.operands + job.first_operand, static_cast<std::size_t>(job.sources + job.targets)}, 0,
+            width))
+      return false;
     return job.extent[0] * width < (stream ? Tuning::lockstep_below_row_bytes : short_row_bytes);
   }
 
   /// Trips [first, end) of `loop`, with all the loops inside it.
-  static void run_loop(const Job& job, std::span<Operand> operands, int loop, Index first, Index end, bool stream) {
+  static void run_loop(const Job& job, std::span<Operand> operands, int loop, Index first, Index end,
+                       bool stream) {
     if (loop == 1) {
       const Shifted rows(operands, 0, first);
       return run_plane(job, operands, {job.extent[0], end - first, stream});
@@ -68,7 +81,8 @@ class Kernels {
     for (Index trip = first; trip < end; ++trip) {
       const auto shift = [&](Index sign) {
         for (Operand& operand : operands)
-          operand.data += sign * operand.stride[loop] * (indexed && operand.rows != nullptr ? operand.rows[trip] : trip);
+          operand.data +=
+              sign * operand.stride[loop] * (indexed && operand.rows != nullptr ? operand.rows[trip] : trip);
       };
       shift(1);
       run_loop(job, operands, loop - 1, 0, job.extent[loop - 1], stream);
@@ -81,9 +95,11 @@ class Kernels {
     if (job.combine == Combine::copy) return copy_plane<width>(operands[0], operands.subspan(1), plane);
     if (job.combine == Combine::zero) return zero_plane<width>(operands, plane);
     if constexpr (A::fold != Op::none)
-      if (job.combine == Combine::reduce) return fold_plane<T, A::fold, A::averages>(operands, sources, plane, job.divisor);
+      if (job.combine == Combine::reduce)
+        return fold_plane<T, A::fold, A::averages>(operands, sources, plane, job.divisor);
     if constexpr (A::splits)
-      if (job.combine == Combine::split) return fold_plane<T, Op::sum, true>(operands, sources, plane, job.divisor);
+      if (job.combine == Combine::split)
+        return fold_plane<T, Op::sum, true>(operands, sources, plane, job.divisor);
     if constexpr (A::ones)
       if (job.combine == Combine::one) return fill_plane(static_cast<T>(Accumulator<T>(1)), operands, plane);
   }

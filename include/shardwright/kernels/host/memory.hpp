@@ -10,8 +10,8 @@
 #include <sys/mman.h>
 #endif
 
-#include "shardwright/kernels/host/vector.hpp"
 #include "shardwright/core/error.hpp"
+#include "shardwright/kernels/host/vector.hpp"
 
 namespace shardwright::detail::host {
 

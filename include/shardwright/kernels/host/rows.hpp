@@ -22,14 +22,15 @@ using Operands = std::span<const Operand>;
   return operand.data + row * operand.stride[1];
 }
 
-/// How far ahead of its reads a streaming kernel prefetches: along a long row, or else into a later row. Data that is
-/// in cache is read faster without.
+/// How far ahead of its reads a streaming kernel prefetches: along a long row, or else into a later row. Data
+/// that is in cache is read faster without.
 class Lookahead {
  public:
   static constexpr Index ahead_bytes = 4096;
 
   explicit Lookahead(Index row_bytes)
-      : rows_(row_bytes > long_row_bytes ? 0 : ceil_div(ahead_bytes, row_bytes)), bytes_(rows_ == 0 ? ahead_bytes : 0) {}
+      : rows_(row_bytes > long_row_bytes ? 0 : ceil_div(ahead_bytes, row_bytes)),
+        bytes_(rows_ == 0 ? ahead_bytes : 0) {}
   Index distance(const Operand& source) const { return rows_ * source.stride[1] + bytes_; }
 
  private:
@@ -52,14 +53,14 @@ inline bool dense_along(Operands operands, int loop, Index bytes) {
 }
 
 template <Index Size, class Reader>
-[[gnu::always_inline]] inline void write_block(const Reader& reader, Operands targets, Index row, Index& at, bool stream) {
+[[gnu::always_inline]] inline void write_block(const Reader& reader, Operands targets, Index row, Index& at,
+                                               bool stream) {
   if (stream) reader.template prefetch<Size>(row, at);
   const Block<Size> block = reader.template read<Size>(row, at);
   for (const Operand& target : targets) {
     if (stream) {
       block.stream(row_of(target, row) + at);
     } else {
-      
       block.store(row_of(target, row) + at);
     }
   }
@@ -67,16 +68,18 @@ template <Index Size, class Reader>
 }
 
 template <Index Unit, class Reader>
-[[gnu::always_inline]] inline void write_tail(const Reader& reader, Operands targets, Index row, Index& at, Index end) {
+[[gnu::always_inline]] inline void write_tail(const Reader& reader, Operands targets, Index row, Index& at,
+                                              Index end) {
   if constexpr (Unit < 4)
     while (at + 4 <= end) write_block<4>(reader, targets, row, at, false);
   while (at < end) write_block<Unit>(reader, targets, row, at, false);
 }
 
-/// The bulk of a row, with every pointer in a register. How many cache misses the processor overlaps depends on how few
-/// instructions lie between them, so the usual cases get this loop of their own.
+/// The bulk of a row, with every pointer in a register. How many cache misses the processor overlaps depends
+/// on how few instructions lie between them, so the usual cases get this loop of their own.
 template <bool Stream, bool Twice, class RowOf>
-[[gnu::always_inline]] inline void write_bulk(const RowOf row, std::byte* first, std::byte* second, Index& at, Index end) {
+[[gnu::always_inline]] inline void write_bulk(const RowOf row, std::byte* first, std::byte* second, Index& at,
+                                              Index end) {
   for (; at + large_block_bytes <= end; at += large_block_bytes) {
     if constexpr (Stream) row.template prefetch<large_block_bytes>(0, at);
     const Block<large_block_bytes> block = row.template read<large_block_bytes>(0, at);
@@ -86,7 +89,8 @@ template <bool Stream, bool Twice, class RowOf>
 }
 
 template <class Reader>
-[[gnu::always_inline]] inline void try_bulk(const Reader& reader, Operands targets, Index row, Index& at, Index end, bool stream) {
+[[gnu::always_inline]] inline void try_bulk(const Reader& reader, Operands targets, Index row, Index& at,
+                                            Index end, bool stream) {
   if (targets.size() > 2 || !reader.is_usual()) return;
   std::byte* const first = row_of(targets.front(), row);
   std::byte* const second = row_of(targets.back(), row);
@@ -99,17 +103,19 @@ template <class Reader>
                          : write_bulk<true, true>(reader.usual(row), first, second, at, end);
 }
 
-/// `reader.read<Size>(row, at)` gives bytes [at, at + Size) of a row; both are multiples of `Unit`. A block is read
-/// whole before any of it is stored, so a target may be one of the reader's sources. If `reader.is_usual()`,
-/// `reader.usual(row)` is a reader of that one row that holds nothing but pointers.
+/// `reader.read<Size>(row, at)` gives bytes [at, at + Size) of a row; both are multiples of `Unit`. A block
+/// is read whole before any of it is stored, so a target may be one of the reader's sources. If
+/// `reader.is_usual()`, `reader.usual(row)` is a reader of that one row that holds nothing but pointers.
 template <Index Unit, class Reader>
-[[gnu::always_inline]] inline void write_rows(const Reader& reader, Operands targets, Index rows, Index bytes, bool stream) {
+[[gnu::always_inline]] inline void write_rows(const Reader& reader, Operands targets, Index rows, Index bytes,
+                                              bool stream) {
   constexpr Index small = greater(Unit, 16);
   constexpr Index large = large_block_bytes;
   for (Index row = 0; row < rows; ++row) {
     Index at = 0;
     // Long rows first bring the first target to the start of a cache line.
-    const auto to_line = static_cast<Index>(-reinterpret_cast<std::uintptr_t>(row_of(targets[0], row)) % line_bytes);
+    const auto to_line =
+        static_cast<Index>(-reinterpret_cast<std::uintptr_t>(row_of(targets[0], row)) % line_bytes);
     if (to_line != 0 && bytes >= short_row_bytes && to_line % Unit == 0) {
       write_tail<Unit>(reader, targets, row, at, to_line % small);
       while (at < to_line) write_block<small>(reader, targets, row, at, false);

@@ -15,7 +15,9 @@ struct Total {
 
   [[gnu::always_inline]] static Total load(const std::byte* from) {
     Total total;
-    for (Index i = 0; i < lanes; ++i) total.lane[i] = static_cast<Accumulator<T>>(reinterpret_cast<const T*>(from)[i]);
+    T terms[lanes];
+    std::memcpy(static_cast<void*>(terms), from, Size);
+    for (Index i = 0; i < lanes; ++i) total.lane[i] = static_cast<Accumulator<T>>(terms[i]);
     return total;
   }
   [[gnu::always_inline]] void add(const Total& term) {
@@ -62,7 +64,9 @@ struct Total<T, Fold, Size> {
 template <ComplexLike T, Index Size>
   requires(Size >= 16)
 struct Total<T, Op::sum, Size> : Total<typename T::value_type, Op::sum, Size> {
-  [[gnu::always_inline]] static Total load(const std::byte* from) { return {Total<typename T::value_type, Op::sum, Size>::load(from)}; }
+  [[gnu::always_inline]] static Total load(const std::byte* from) {
+    return {Total<typename T::value_type, Op::sum, Size>::load(from)};
+  }
 };
 
 /// 16-bit floats, as the low and the high halves of 32-bit lanes; that takes no shuffles.
@@ -94,8 +98,12 @@ struct Total<T, Fold, Size> {
 
  private:
   static constexpr bool is_half = narrow_float<T> == Family::ieee;
-  [[gnu::always_inline]] static Reals widen(Words bits) { return is_half ? widen_half<Reals>(bits) : widen_bfloat<Reals>(bits); }
-  [[gnu::always_inline]] static Words narrow(Reals value) { return is_half ? narrow_to_half<Words>(value) : narrow_to_bfloat<Words>(value); }
+  [[gnu::always_inline]] static Reals widen(Words bits) {
+    return is_half ? widen_half<Reals>(bits) : widen_bfloat<Reals>(bits);
+  }
+  [[gnu::always_inline]] static Words narrow(Reals value) {
+    return is_half ? narrow_to_half<Words>(value) : narrow_to_bfloat<Words>(value);
+  }
 };
 
 }  // namespace shardwright::detail::host

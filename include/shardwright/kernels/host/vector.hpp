@@ -4,8 +4,17 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "shardwright/core/config.hpp"
+
+// Before a short loop of constant length, which -O2 would otherwise keep, along with its array in memory.
+#if defined(__NVCC__)
+#define SHARDWRIGHT_UNROLL \
+  _Pragma("nv_diag_suppress 1675") _Pragma("GCC unroll 16") _Pragma("nv_diag_default 1675")
+#else
+#define SHARDWRIGHT_UNROLL _Pragma("GCC unroll 16")
+#endif
 
 namespace shardwright::detail::host {
 
@@ -20,15 +29,18 @@ inline constexpr Index vector_bytes = 16;
 inline constexpr Index line_bytes = 64;
 
 // Sanitizers do not see non-temporal stores, so under them the same loops make ordinary ones.
-#if defined(__SSE2__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) && !defined(__CUDA_ARCH__)
+#if defined(__SSE2__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 #define SHARDWRIGHT_STREAMING_STORES
 #endif
 
-inline bool is_aligned(const void* address, std::uintptr_t bytes) { return reinterpret_cast<std::uintptr_t>(address) % bytes == 0; }
+inline bool is_aligned(const void* address, std::uintptr_t bytes) {
+  return reinterpret_cast<std::uintptr_t>(address) % bytes == 0;
+}
 
 template <class Lane, Index Size>
 struct VectorOf {
-  typedef Lane Type __attribute__((vector_size(Size)));  // NOLINT(modernize-use-using): `using` drops the attribute
+  typedef Lane Type
+      __attribute__((vector_size(Size)));  // NOLINT(modernize-use-using): `using` drops the attribute
 };
 
 /// `Size` bytes on their way through registers. Below 16 bytes, one integer.
@@ -42,21 +54,21 @@ struct Block {
 
   [[gnu::always_inline]] static Block load(const void* from) {
     Block block;
-#pragma GCC unroll 4
+    SHARDWRIGHT_UNROLL
     for (Index i = 0; i < parts; ++i)
       std::memcpy(&block.part[i], static_cast<const std::byte*>(from) + i * part_bytes, part_bytes);
     return block;
   }
 
   [[gnu::always_inline]] void store(std::byte* to) const {
-#pragma GCC unroll 4
+    SHARDWRIGHT_UNROLL
     for (Index i = 0; i < parts; ++i) std::memcpy(to + i * part_bytes, &part[i], part_bytes);
   }
 
   /// Stores past the caches. @pre `to` is aligned to a part.
   [[gnu::always_inline]] void stream_aligned(std::byte* to) const {
 #if defined(SHARDWRIGHT_STREAMING_STORES)
-#pragma GCC unroll 4
+    SHARDWRIGHT_UNROLL
     for (Index i = 0; i < parts; ++i) stream_part(to + i * part_bytes, i);
 #else
     store(to);
@@ -85,13 +97,15 @@ struct Block {
 #endif
 };
 
-/// Fetches `Size` bytes that lie `distance` after `from` and need not exist. By default they will be read once and soon, so
-/// they should evict nothing; `Keep` is for lines that would not all fit the first cache.
+/// Fetches `Size` bytes that lie `distance` after `from` and need not exist. By default they will be read
+/// once and soon, so they should evict nothing; `Keep` is for lines that would not all fit the first cache.
 template <Index Size, bool Keep = false>
 [[gnu::always_inline]] inline void prefetch(const std::byte* from, Index distance) {
-  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(from) + static_cast<std::uintptr_t>(distance);
-#pragma GCC unroll 4
-  for (std::uintptr_t i = 0; i + line_bytes <= Size; i += line_bytes) __builtin_prefetch(reinterpret_cast<const void*>(address + i), 0, Keep ? 2 : 0);
+  const std::uintptr_t address =
+      reinterpret_cast<std::uintptr_t>(from) + static_cast<std::uintptr_t>(distance);
+  SHARDWRIGHT_UNROLL
+  for (std::uintptr_t i = 0; i + line_bytes <= Size; i += line_bytes)
+    __builtin_prefetch(reinterpret_cast<const void*>(address + i), 0, Keep ? 2 : 0);
 }
 
 /// Makes streamed stores visible before any later store.

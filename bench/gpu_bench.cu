@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: MIT
+// The GPU kernels beside cudaMemcpyAsync, and the collectives beside hand-written NCCL: `gpu_bench
+// [--rehearse]`. A rehearsal is small enough for the emulator. It checks results; its times mean nothing.
+#include <functional>
+
+#include "measure.hpp"
+#include "support/gpu_ranks.cuh"
+
+namespace {
+
+namespace sw = shardwright;
+using sw::detail::Index;
+using testing::GpuRank, testing::ok;
+using Device = sw::nccl::DeviceMesh<sw::DynMesh<1>>;
+using Matrix = sw::LocalTensor<float, 2, Device>;
+using View = sw::View<float, 2>;
+
+Index side = 8192;  // 256 MiB of floats, well past any GPU's cache
+int repetitions = 21;
+
+float value_at(Index row, Index column) { return static_cast<float>((row * 31 + column) % 4093); }
+using Expected = std::function<float(Index, Index)>;
+
+Matrix matrix(const Device& mesh, Index rows, Index columns, const Expected& value = value_at) {
+  std::vector<float> host;
+  for (Index i = 0; i < rows * columns; ++i) host.push_back(value(i / columns, i % columns));
+  Matrix made(mesh, {rows, columns}, false);
+  mesh.backend().upload(reinterpret_cast<std::byte*>(made.local().data()),
+                        reinterpret_cast<std::byte*>(host.data()), rows * columns * 4);
+  return made;
+}
+
+struct Contender {
+  const char* name;
+  std::function<void()> enqueue;
+  bool checked = true;
+};
+
+/// Checks what each contender leaves in `out`, and then times them in turns, ten calls at a time, between
+/// events.
+void compare(const Device& mesh, const std::string& workload, View out, const Expected& expected,
+             const std::vector<Contender>& contenders) {
+  cudaStream_t stream = mesh.backend().default_stream();
+  std::vector<float> host(static_cast<std::size_t>(out.size()));
+  for (const Contender& contender : contenders) {
+    ok(cudaMemsetAsync(out.data(), 0xff, host.size() * 4, stream));
+    contender.enqueue();
+    mesh.backend().download(reinterpret_cast<std::byte*>(host.data()),
+                            reinterpret_cast<std::byte*>(out.data()), out.size() * 4);
+    for (Index i = 0; contender.checked && i < out.size(); ++i)
+      if (host[static_cast<std::size_t>(i)] != expected(i / out.extent(1), i % out.extent(1)))
+        throw std::runtime_error("wrong result: " + workload + ", " + contender.name);
+  }
+  cudaEvent_t events[2];
+  for (cudaEvent_t& event : events) ok(cudaEventCreate(&event));
+  std::vector<std::vector<double>> seconds(contenders.size());
+  for (int repetition = 0; repetition < repetitions; ++repetition) {
+    for (std::size_t i = 0; i < contenders.size(); ++i) {
+      contenders[i].enqueue();  // brings the ranks together, off the clock
+      ok(cudaEventRecord(events[0], stream));
+      for (int call = 0; call < 10; ++call) contenders[i].enqueue();
+      ok(cudaEventRecord(events[1], stream));
+      sw::nccl::synchronize(mesh);
+      float milliseconds = 0;
+      ok(cudaEventElapsedTime(&milliseconds, events[0], events[1]));
+      seconds[i].push_back(milliseconds / 1e4);
+    }
+  }
+  for (cudaEvent_t event : events) ok(cudaEventDestroy(event));
+  for (std::size_t i = 0; mesh.rank() == 0 && i < contenders.size(); ++i)
+    bench::report(workload, contenders[i].name, "", seconds[i]);
+}
+
+/// One job, as an executor would launch it.
+template <class A>
+void launch(const Device& mesh, std::initializer_list<View> sources, View target) {
+  using namespace sw::detail;
+  const Box box = Box::whole(dims_of(target));
+  JobList jobs;
+  jobs.open(job_of(box, sources.size() == 1 ? Combine::copy : Combine::reduce));
+  for (const View& source : sources) jobs.add_source(operand_of(buffer_of(source), box, 4));
+  jobs.add_target(operand_of(buffer_of(target), box, 4));
+  jobs.close();
+  mesh.backend().launch<A>(jobs.batch(0, 1), mesh.backend().default_stream());
+}
+
+/// gpu_torch_peer.py has the same workloads. memcpy moves as many bytes, read and written together.
+void kernels(const Device& mesh) {
+  using Copy = sw::detail::Arithmetic<float>;
+  Matrix wide = matrix(mesh, side, 2 * side);
+  Matrix square = matrix(mesh, side, side);
+  Matrix result = matrix(mesh, side, side);
+  Matrix spare = matrix(mesh, side, 2 * side);
+  const View out = result.local();
+  const auto run = [&](const char* name, const Expected& expected, const std::function<void()>& ours,
+                       Index sources = 1) {
+    const auto memcpy = [&] {
+      ok(cudaMemcpyAsync(spare.local().data(), wide.local().data(),
+                         static_cast<std::size_t>(out.size() * 2 * (sources + 1)), cudaMemcpyDeviceToDevice,
+                         mesh.backend().default_stream()));
+    };
+    compare(mesh, std::string("kernel/") + name, out, expected, {{"nccl", ours}, {"memcpy", memcpy, false}});
+  };
+  const auto flat = [](Index i) { return value_at(i / (2 * side), i % (2 * side)); };
+  run("dense", value_at, [&] { launch<Copy>(mesh, {square.local()}, out); });
+  run("columns", value_at, [&] { launch<Copy>(mesh, {wide.local().slice(1, 0, side)}, out); });
+  run(
+      "misaligned", [](Index i, Index j) { return value_at(i, j + 1); },
+      [&] { launch<Copy>(mesh, {wide.local().slice(1, 1, side)}, out); });
+  run(
+      "narrow", [&](Index i, Index j) { return flat((i * side + j) / 16 * 32 + j % 16); },
+      [&] {
+        const sw::Shape rows{out.size() / 16, 16};
+        launch<Copy>(mesh, {sw::make_view(wide.local().data(), rows, {32, 1})},
+                     sw::make_view(out.data(), rows));
+      });
+  run(
+      "transpose", [](Index i, Index j) { return value_at(j, i); },
+      [&] { launch<Copy>(mesh, {square.local().permute({1, 0})}, out); });
+  run(
+      "pad", [](Index i, Index j) { return j < side - 3 ? value_at(i, j) : 0; },
+      [&] { sw::pad_tensor<1>(mesh, square.local().slice(1, 0, side - 3), out); });
+  run(
+      "sum", [](Index i, Index j) { return 2 * value_at(i, j); },
+      [&] {
+        launch<sw::detail::Arithmetic<float, sw::detail::Op::sum>>(
+            mesh, {square.local(), wide.local().slice(1, 0, side)}, out);
+      },
+      2);
+}
+
+/// The hand-written packing for Shard<0> -> Shard<1>: part p of every row goes to slot p.
+__global__ void pack_columns(const float4* in, float4* slots, Index rows, Index part, Index parts) {
+  const Index i = Index{blockIdx.x} * blockDim.x + threadIdx.x;
+  if (i < rows * part * parts)
+    slots[i] = in[i / part % rows * part * parts + i / (rows * part) * part + i % part];
+}
+
+void collectives(const Device& mesh, const GpuRank& own) {
+  const int n = mesh.size();
+  const Index part = side / n / 4 * 4;
+  const Index all = part * n;
+  const Index first = part * mesh.rank();
+  const auto count = static_cast<std::size_t>(part * all);
+  Matrix rows = matrix(mesh, part, all, [&](Index i, Index j) { return value_at(first + i, j); });
+  Matrix terms = matrix(mesh, all, all);
+  Matrix whole = matrix(mesh, all, all);
+  Matrix summed = matrix(mesh, part, all);
+  Matrix columns = matrix(mesh, all, part);
+  const auto total = [&](Index i, Index j) { return static_cast<float>(n) * value_at(i, j); };
+  const auto run = [&](const char* name, auto call, Matrix& in, Matrix& out, const Expected& expected,
+                       const auto& by_hand) {
+    compare(mesh, std::string("collective/") + std::to_string(n) + "/" + name, out.local(), expected,
+            {{"nccl", [&] { call(in.local(), out.local()); }},
+             {"by_hand", [&] { ok(by_hand(in.local().data(), out.local().data())); }}});
+  };
+  const sw::Shape shape{all, all};
+  run("all_gather", sw::prepare_all_gather<float, 0>(mesh, shape), rows, whole, value_at,
+      [&](float* in, float* out) {
+        return ncclAllGather(in, out, count, ncclFloat, own.communicator, own.stream);
+      });
+  run("all_reduce", sw::prepare_all_reduce<float>(mesh, shape), terms, whole, total,
+      [&](float* in, float* out) {
+        return ncclAllReduce(in, out, count * n, ncclFloat, ncclSum, own.communicator, own.stream);
+      });
+  run(
+      "reduce_scatter", sw::prepare_reduce_scatter<float, 0>(mesh, shape), terms, summed,
+      [&](Index i, Index j) { return total(first + i, j); },
+      [&](float* in, float* out) {
+        return ncclReduceScatter(in, out, count, ncclFloat, ncclSum, own.communicator, own.stream);
+      });
+  run("broadcast", sw::prepare_mesh_broadcast<float>(mesh, shape), terms, whole, value_at,
+      [&](float* in, float* out) {
+        return ncclBroadcast(in, out, count * n, ncclFloat, 0, own.communicator, own.stream);
+      });
+  run(
+      "rows_to_columns", sw::prepare_shard_dim_alltoall<float, 0, 1>(mesh, shape), rows, columns,
+      [&](Index i, Index j) { return value_at(i, first + j); },
+      [&](float* in, float* out) {
+        float* slots = summed.local().data();
+        pack_columns<<<static_cast<unsigned>(count / 4 / 256 + 1), 256, 0, own.stream>>>(
+            reinterpret_cast<float4*>(in), reinterpret_cast<float4*>(slots), part, part / 4, n);
+        return ncclAlltoAll(slots, out, count / n, ncclFloat, own.communicator, own.stream);
+      });
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (argc > 1 && std::string(argv[1]) == "--rehearse") {
+    side = 96;
+    repetitions = 1;
+  }
+  testing::on_gpus(1, true, [](const GpuRank& own) {
+    kernels(sw::nccl::make_mesh(own.communicator, sw::Mesh{1}, {.stream = own.stream}));
+  });
+  const int ranks = std::min(testing::device_count(), 8);
+  if (ranks < 2) return std::puts("skipped the collectives: timing them takes two GPUs or more"), 0;
+  testing::on_gpus(ranks, true, [&](const GpuRank& own) {
+    collectives(sw::nccl::make_mesh(own.communicator, sw::Mesh{ranks}, {.stream = own.stream}), own);
+  });
+}

@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: MIT
+// The checked mode: before a call, every rank sends every other a letter that says what it is about to do.
+#pragma once
+
+#include <cstring>
+
+#include "shardwright/backend/nccl/connection.cuh"
+#include "shardwright/backend/staged_executor.hpp"
+
+namespace shardwright::detail::nccl {
+
+struct Letter {
+  std::uint64_t call = 0;  ///< 0 until it has arrived
+  Traffic traffic;
+  std::uint64_t overflow = 0;  ///< a hash of the part of the description that did not fit
+  char description[992] = {};
+
+  Letter() = default;
+  Letter(std::uint64_t number, const std::string& words) : call(number) {
+    const std::size_t fitting = words.copy(description, sizeof(description) - 1);
+    overflow = std::hash<std::string_view>()(std::string_view(words).substr(fitting));
+  }
+};
+
+class Agreement {
+ public:
+  /// A communicator's letters: those that go out, and then those that come in.
+  static std::size_t bytes_for(int ranks) { return 2 * static_cast<std::size_t>(ranks) * sizeof(Letter); }
+
+  Agreement(Connection& connection, const Communicator& group, cudaStream_t stream, Timeout timeout)
+      : connection_(connection),
+        group_(group),
+        stream_(stream),
+        timeout_(timeout),
+        letters_(2 * static_cast<std::size_t>(group.size)) {}
+
+  /// `exchange(sends, receives)` enqueues messages on the stream.
+  template <class Exchange>
+  void reach(const std::string& description, std::span<const Traffic> traffic, const Exchange& exchange) {
+    std::vector<Message> sends;
+    std::vector<Message> receives;
+    for (int peer = 0; peer < group_.size; ++peer) {
+      (sent(peer) = Letter(group_.calls, description)).traffic = traffic[static_cast<std::size_t>(peer)];
+      if (peer == group_.rank) continue;
+      sends.push_back({peer, group_.letters + peer * sizeof(Letter), sizeof(Letter)});
+      receives.push_back({peer, group_.letters + (group_.size + peer) * sizeof(Letter), sizeof(Letter)});
+    }
+    connection_.ensure(
+        connection_.await_stream(stream_, timeout_));  // the last call's letters may still be on their way
+    connection_.ensure(copy(group_.letters, letters_.data(), cudaMemcpyHostToDevice));
+    exchange(sends, receives);
+    const bool arrived = connection_.await(
+        [&] { return cudaStreamQuery(stream_); }, timeout_,
+        [&] { return text({description, " waited for its peers and did not hear from all"}); });
+    const bool read = (arrived || connection_.has_timed_out()) &&
+                      copy(letters_.data(), group_.letters, cudaMemcpyDeviceToHost);
+    for (int peer = 0; read && peer < group_.size; ++peer) {
+      if (peer == group_.rank) continue;
+      if (arrived) connection_.ensure(matches(peer));
+      if (received(peer).call == 0) connection_.add_to_cause(text({" Nothing came from rank ", peer, "."}));
+    }
+    connection_.ensure(arrived && read);
+  }
+
+ private:
+  Letter& sent(int peer) { return letters_[static_cast<std::size_t>(peer)]; }
+  Letter& received(int peer) { return letters_[static_cast<std::size_t>(group_.size + peer)]; }
+
+  bool copy(void* to, const void* from, cudaMemcpyKind kind) {
+    return connection_.succeeds(
+               cudaMemcpyAsync(to, from, bytes_for(group_.size), kind, connection_.side_stream()),
+               "cudaMemcpyAsync") &&
+           connection_.succeeds(cudaStreamSynchronize(connection_.side_stream()), "cudaStreamSynchronize");
+  }
+
+  bool matches(int peer) {
+    const int me = group_.rank;
+    const Letter& own = sent(peer);
+    const Letter& theirs = received(peer);
+    if (theirs.call != own.call)
+      return connection_.disagree(skipped_text(me, own.description, theirs.call > own.call ? peer : me));
+    if (std::strcmp(theirs.description, own.description) != 0 || theirs.overflow != own.overflow)
+      return connection_.disagree(mismatch_text(me, own.description, peer, theirs.description));
+    if (theirs.traffic.sent != own.traffic.received)
+      return connection_.disagree(
+          count_mismatch_text(peer, theirs.traffic.sent, me, own.traffic.received, "elements"));
+    if (theirs.traffic.received != own.traffic.sent)
+      return connection_.disagree(
+          count_mismatch_text(me, own.traffic.sent, peer, theirs.traffic.received, "elements"));
+    return true;
+  }
+
+  Connection& connection_;
+  const Communicator& group_;
+  cudaStream_t stream_;
+  Timeout timeout_;
+  std::vector<Letter> letters_;
+};
+
+}  // namespace shardwright::detail::nccl

@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: MIT
+// The NCCL back end: the staged executor's transport over NCCL, with one GPU a rank.
+#pragma once
+
+#include "shardwright/backend/nccl/agreement.cuh"
+#include "shardwright/backend/nccl/resources.cuh"
+#include "shardwright/backend/nccl/types.cuh"
+#include "shardwright/kernels/cuda/kernels.cuh"
+
+namespace shardwright::detail::nccl {
+
+class Backend {
+ public:
+  using Stream = cudaStream_t;
+  using Memory = nccl::Memory;
+  using Completion = nccl::Completion;
+  using Execution = StagedExecution<Backend>;
+  static constexpr bool stream_ordered = true;
+
+  /// Collective over `borrowed`.
+  Backend(ncclComm_t borrowed, const shardwright::nccl::Config& config, Timeout timeout)
+      : connection_(std::make_shared<Connection>(config, timeout)),
+        group_(&with_letters(connection_->open(borrowed))) {}
+
+  const std::shared_ptr<Connection>& connection() const { return connection_; }
+  ncclComm_t communicator() const { return group_->handle; }
+
+  // As a Backend.
+
+  int rank() const { return group_->rank; }
+  int size() const { return group_->size; }
+
+  Backend subset(std::span<const int> members, const Options& options) const {
+    Backend part = *this;
+    part.group_ = find(members);
+    if (part.group_ == nullptr)
+      part.group_ = &with_letters(connection_->add(*group_, members, options.timeout));
+    return part;
+  }
+
+  void check() const { connection_->check(); }
+  void skip_call() const noexcept { ++group_->calls; }
+
+  Memory allocate(Index bytes, Index, bool zeroed) const { return {connection_, bytes, zeroed}; }
+  void upload(std::byte* to, const std::byte* from, Index bytes) const {
+    copy(to, from, bytes, cudaMemcpyHostToDevice);
+  }
+  void download(std::byte* to, const std::byte* from, Index bytes) const {
+    copy(to, from, bytes, cudaMemcpyDeviceToHost);
+  }
+  Stream default_stream() const { return connection_->config.stream; }
+
+  template <class A>
+  void launch(const Batch& batch, Stream stream) const {
+    const OnDevice current(connection_->device);
+    connection_->ensure(connection_->succeeds(cuda::Kernels<A>::run(batch, stream), "a kernel launch"));
+  }
+
+  // As the staged executor's Transport.
+
+  void agree(const Signature& signature, std::span<const Traffic> traffic, const Options& options,
+             Stream stream) const {
+    ++group_->calls;
+    if (!connection_->config.checked || size() == 1 || is_capturing(stream)) return;
+    const OnDevice current(connection_->device);
+    const std::string description = text({to_text(signature), " (staging ", options.staging_bytes,
+                                          options.native_collectives ? "" : ", not native",
+                                          connection_->config.ordered_reductions ? ", ordered)" : ")"});
+    Agreement(*connection_, *group_, stream, options.timeout)
+        .reach(description, traffic,
+               [&](const auto& sends, const auto& receives) { exchange(sends, receives, options, stream); });
+  }
+
+  void exchange(std::span<const Message> sends, std::span<const Message> receives, const Options& options,
+                Stream stream) const {
+    const OnDevice current(connection_->device);
+    ncclResult_t result = ncclGroupStart();
+    const auto going = [&] { return result == ncclSuccess || result == ncclInProgress; };
+    for (const Message& message : sends)
+      if (going())
+        result = ncclSend(message.data, static_cast<std::size_t>(message.bytes), ncclUint8, message.peer,
+                          group_->handle, stream);
+    for (const Message& message : receives)
+      if (going())
+        result = ncclRecv(message.data, static_cast<std::size_t>(message.bytes), ncclUint8, message.peer,
+                          group_->handle, stream);
+    const ncclResult_t ended = ncclGroupEnd();  // even after an error
+    connection_->ensure(connection_->finish(going() ? ended : result, group_->handle,
+                                            "a group of ncclSend and ncclRecv", options.timeout));
+  }
+
+  /// Only among ranks that already have a communicator, since making one is a collective call of its own.
+  template <class A>
+  bool has_collective(NativeKind kind, std::span<const int> members) const {
+    if (kind == NativeKind::all_reduce || kind == NativeKind::reduce_scatter)
+      if (connection_->config.ordered_reductions || !nccl_can_fold<A>(connection_->compute_major))
+        return false;
+    return find(members) != nullptr;
+  }
+
+  template <class A>
+  void collective(const Native& native, std::span<const int> members, const std::byte* send,
+                  std::byte* receive, Index elements, const Options& options, Stream stream) const {
+    using T = typename A::Element;
+    constexpr ncclDataType_t type = nccl_type(element_type<T>);
+    const OnDevice current(connection_->device);
+    ncclComm_t handle = find(members)->handle;
+    const auto count = static_cast<std::size_t>(elements);
+    const std::size_t bytes = count * sizeof(T);
+    const auto finish = [&](ncclResult_t result, const char* call) {
+      connection_->ensure(connection_->finish(result, handle, call, options.timeout));
+    };
+    switch (native.kind) {
+      case NativeKind::all_gather:
+        return finish(ncclAllGather(send, receive, bytes, ncclUint8, handle, stream), "ncclAllGather");
+      case NativeKind::all_to_all:
+        return finish(ncclAlltoAll(send, receive, bytes, ncclUint8, handle, stream), "ncclAlltoAll");
+      case NativeKind::broadcast:
+        return finish(ncclBroadcast(send, receive, bytes, ncclUint8, native.root, handle, stream),
+                      "ncclBroadcast");
+      case NativeKind::all_reduce:
+        return finish(ncclAllReduce(send, receive, count, type, nccl_op(A::fold), handle, stream),
+                      "ncclAllReduce");
+      default:
+        return finish(ncclReduceScatter(send, receive, count, type, nccl_op(A::fold), handle, stream),
+                      "ncclReduceScatter");
+    }
+  }
+
+ private:
+  Communicator* find(std::span<const int> members) const {
+    if (std::ssize(members) == size() && std::ranges::is_sorted(members)) return group_;
+    return connection_->find(*group_, members);
+  }
+
+  Communicator& with_letters(Communicator& group) const {
+    const OnDevice current(connection_->device);
+    if (connection_->config.checked && group.size > 1)
+      require(cudaMalloc(&group.letters, Agreement::bytes_for(group.size)), "cudaMalloc");
+    return group;
+  }
+
+  /// A copy to or from pageable memory waits with no deadline, so the stream is drained first.
+  void copy(void* to, const void* from, Index bytes, cudaMemcpyKind kind) const {
+    const OnDevice current(connection_->device);
+    connection_->settle();
+    require(cudaMemcpyAsync(to, from, static_cast<std::size_t>(bytes), kind, default_stream()),
+            "cudaMemcpyAsync");
+    require(cudaStreamSynchronize(default_stream()), "cudaStreamSynchronize");
+  }
+
+  std::shared_ptr<Connection> connection_;
+  Communicator* group_;
+};
+
+}  // namespace shardwright::detail::nccl

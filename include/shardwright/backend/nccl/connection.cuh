@@ -1,0 +1,275 @@
+// SPDX-License-Identifier: MIT
+// What all of one rank's meshes on one GPU share: their communicators, their failure, and waiting with a
+// deadline.
+#pragma once
+
+#include <cuda_runtime.h>
+#include <nccl.h>
+
+#include <algorithm>
+#include <chrono>
+#include <list>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "shardwright/backend/concept.hpp"
+
+static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 28, 0), "Shardwright needs NCCL 2.28 or later.");
+
+namespace shardwright::nccl {
+
+/// The same on every rank, but for the stream.
+struct Config {
+  /// For calls that name no stream. It must outlive the mesh.
+  cudaStream_t stream = nullptr;
+  /// Fold terms in rank order and narrow once, as on threads, in place of NCCL's own reductions.
+  bool ordered_reductions = false;
+  /// Ranks compare each call before anything is written. That waits on the host, except during graph capture.
+  bool checked = false;
+};
+
+}  // namespace shardwright::nccl
+
+namespace shardwright::detail::nccl {
+
+using Timeout = std::chrono::milliseconds;
+
+inline std::string cuda_text(cudaError_t status, const char* call) {
+  return text({call, " failed: ", cudaGetErrorString(status)});
+}
+
+/// For calls whose failure leaves nothing half done.
+inline void require(cudaError_t status, const char* call) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // so that the caller's next check does not find it
+  raise(BackendError(cuda_text(status, call), status));
+}
+
+inline bool is_capturing(cudaStream_t stream) {
+  cudaStreamCaptureStatus status{};
+  require(cudaStreamIsCapturing(stream, &status), "cudaStreamIsCapturing");
+  return status != cudaStreamCaptureStatusNone;
+}
+
+/// Makes a device current for as long as it lives.
+class OnDevice {
+ public:
+  explicit OnDevice(int device) {
+    if (cudaGetDevice(&before_) != cudaSuccess || before_ == device || cudaSetDevice(device) != cudaSuccess)
+      before_ = -1;
+  }
+  OnDevice(const OnDevice&) = delete;
+  OnDevice& operator=(const OnDevice&) = delete;
+  ~OnDevice() {
+    if (before_ >= 0) cudaSetDevice(before_);
+  }
+
+ private:
+  int before_ = -1;
+};
+
+/// The ranks of a mesh or a sub-mesh. A rank that is alone has no communicator.
+struct Communicator {
+  ncclComm_t handle = nullptr;
+  int rank = 0;
+  int size = 1;
+  const Communicator* parent = nullptr;
+  std::vector<int> members = {};  ///< as ranks of the parent
+  std::uint64_t calls = 0;        ///< begun or skipped
+  std::byte* letters = nullptr;   ///< device memory for the checked mode
+};
+
+/// It works on communicators of its own, split from the caller's, so that it may abort them: that is the only
+/// way to free a stream that waits for a rank that will not come.
+class Connection {
+ public:
+  const shardwright::nccl::Config config;
+  const Timeout timeout;  ///< for waits that belong to no call
+  int device = 0;
+  int compute_major = 0;
+  std::vector<cudaEvent_t> events;  ///< each marks the end of a prepared call's latest work
+
+  Connection(const shardwright::nccl::Config& settings, Timeout deadline)
+      : config(settings), timeout(deadline) {}
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+
+  ~Connection() {
+    const OnDevice current(device);
+    settle();
+    for (auto own = communicators_.rbegin(); own != communicators_.rend(); ++own) {
+      if (own->handle != nullptr &&
+          finish(ncclCommFinalize(own->handle), own->handle, "ncclCommFinalize", timeout))
+        ncclCommDestroy(std::exchange(own->handle, nullptr));
+      cudaFree(own->letters);
+    }
+    if (side_stream_ != nullptr) cudaStreamDestroy(side_stream_);
+  }
+
+  /// Collective over `borrowed`.
+  Communicator& open(ncclComm_t borrowed) {
+    if (borrowed == nullptr) fail<UsageError>({"nccl::make_mesh: the communicator is null."});
+    Communicator& all = communicators_.emplace_back();
+    const auto ask = [&](ncclResult_t result, const char* call) {
+      ensure(finish(result, borrowed, call, timeout));
+    };
+    ask(ncclInProgress, "initialising the communicator");
+    ask(ncclCommUserRank(borrowed, &all.rank), "ncclCommUserRank");
+    ask(ncclCommCount(borrowed, &all.size), "ncclCommCount");
+    ask(ncclCommCuDevice(borrowed, &device), "ncclCommCuDevice");
+    const OnDevice current(device);
+    require(cudaDeviceGetAttribute(&compute_major, cudaDevAttrComputeCapabilityMajor, device),
+            "cudaDeviceGetAttribute");
+    require(cudaStreamCreateWithFlags(&side_stream_, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
+    split(borrowed, 0, all, timeout);
+    return all;
+  }
+
+  Communicator* find(const Communicator& parent, std::span<const int> members) {
+    for (Communicator& own : communicators_)
+      if (own.parent == &parent && std::ranges::equal(own.members, members)) return &own;
+    return nullptr;
+  }
+
+  /// Collective over `parent`.
+  Communicator& add(const Communicator& parent, std::span<const int> members, Timeout deadline) {
+    check();
+    const OnDevice current(device);
+    const auto rank = static_cast<int>(std::ranges::find(members, parent.rank) - members.begin());
+    Communicator& part = communicators_.emplace_back(Communicator{
+        nullptr, rank, static_cast<int>(members.size()), &parent, {members.begin(), members.end()}});
+    split(parent.handle, members[0], part, deadline);
+    return part;
+  }
+
+  /// For work that must not queue behind the caller's.
+  cudaStream_t side_stream() const { return side_stream_; }
+
+  void check() { ensure(is_healthy()); }
+  void ensure(bool succeeded) const {
+    if (succeeded) return;
+    if (kind_ == Kind::timeout) raise(TimeoutError(cause_));
+    if (kind_ == Kind::mismatch) raise(MismatchError(cause_));
+    raise(BackendError(cause_, code_));
+  }
+
+  // These report a failure by returning false, so that destructors can use them. The first failure aborts
+  // every communicator, and stays.
+
+  bool succeeds(cudaError_t status, const char* call) {
+    if (status == cudaSuccess) return true;
+    cudaGetLastError();
+    return record(Kind::engine, cuda_text(status, call), status);
+  }
+
+  /// A non-blocking communicator's work is on the stream only once this has returned.
+  bool finish(ncclResult_t result, ncclComm_t handle, const char* call, Timeout deadline) {
+    const auto settled = [&] {
+      if (result == ncclInProgress)
+        if (const ncclResult_t asked = ncclCommGetAsyncError(handle, &result); asked != ncclSuccess)
+          result = asked;
+      return result != ncclInProgress;
+    };
+    if (!poll(settled, deadline)) return time_out(text({call, " did not finish"}), deadline);
+    return result == ncclSuccess || record_nccl(result, handle, call);
+  }
+
+  /// `query()` is cudaStreamQuery's or cudaEventQuery's answer. `waiting()` says for what, should the
+  /// deadline pass.
+  template <class Query, class Describe>
+  bool await(const Query& query, Timeout deadline, const Describe& waiting) {
+    cudaError_t status = cudaErrorNotReady;
+    if (!poll([&] { return !is_healthy() || (status = query()) != cudaErrorNotReady; }, deadline))
+      return time_out(waiting(), deadline);
+    return !has_failed() && succeeds(status, "work on the stream");
+  }
+
+  bool await_stream(cudaStream_t stream, Timeout deadline) {
+    return await([&] { return cudaStreamQuery(stream); }, deadline,
+                 [] { return std::string("the stream's work did not finish"); });
+  }
+
+  /// Freeing device memory waits for the whole device with no deadline, so this comes first.
+  void settle() {
+    for (cudaEvent_t event : events)
+      await([&] { return cudaEventQuery(event); }, timeout,
+            [] { return std::string("a call did not finish"); });
+    if (side_stream_ != nullptr) await_stream(config.stream, timeout);
+  }
+
+  bool disagree(std::string cause) { return record(Kind::mismatch, std::move(cause), 0); }
+  bool has_timed_out() const { return kind_ == Kind::timeout; }
+  void add_to_cause(const std::string& more) { cause_ += more; }
+
+ private:
+  enum class Kind { none, engine, timeout, mismatch };
+
+  template <class Done>
+  static bool poll(const Done& done, Timeout deadline) {
+    if (done()) return true;
+    const auto start = std::chrono::steady_clock::now();
+    while (!done()) {
+      const auto waited = std::chrono::duration_cast<Timeout>(std::chrono::steady_clock::now() - start);
+      if (waited >= deadline) return false;
+      waited.count() < 2 ? std::this_thread::yield()
+                         : std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+    return true;
+  }
+
+  bool has_failed() const { return kind_ != Kind::none; }
+
+  bool is_healthy() {
+    for (const Communicator& own : communicators_) {
+      ncclResult_t result = ncclSuccess;
+      if (own.handle != nullptr) ncclCommGetAsyncError(own.handle, &result);
+      if (result != ncclSuccess && result != ncclInProgress)
+        return record_nccl(result, own.handle, "a transfer");
+    }
+    return !has_failed();
+  }
+
+  /// On a non-blocking parent the split returns at once, and writes the handle when the parent is ready
+  /// again.
+  void split(ncclComm_t parent, int colour, Communicator& part, Timeout deadline) {
+    if (part.size == 1) return;
+    const ncclResult_t result = ncclCommSplit(parent, colour, part.rank, &part.handle, nullptr);
+    ensure(finish(result == ncclSuccess ? ncclInProgress : result, parent, "ncclCommSplit", deadline));
+    ensure(finish(ncclInProgress, part.handle, "ncclCommSplit", deadline));
+  }
+
+  bool time_out(const std::string& what, Timeout deadline) {
+    return record(
+        Kind::timeout,
+        text({what, " in ", deadline.count(), " ms. If a rank is only slow, raise Options::timeout."}), 0);
+  }
+
+  bool record_nccl(ncclResult_t result, ncclComm_t handle, const char* call) {
+    return record(Kind::engine,
+                  text({call, " failed: ", ncclGetErrorString(result), " ", ncclGetLastError(handle)}),
+                  result);
+  }
+
+  bool record(Kind kind, std::string cause, int code) {
+    if (has_failed()) return false;
+    kind_ = kind;
+    cause_ = kind == Kind::mismatch
+                 ? std::move(cause)
+                 : text({"rank ", communicators_.front().rank, ", on device ", device, ": ", cause});
+    code_ = code;
+    // Every rank has seen a disagreement, and nothing is stuck; an abort could cut off a peer that is still
+    // reading.
+    for (Communicator& own : communicators_)
+      if (own.handle != nullptr && kind != Kind::mismatch) ncclCommAbort(std::exchange(own.handle, nullptr));
+    return false;
+  }
+
+  std::list<Communicator> communicators_;
+  cudaStream_t side_stream_ = nullptr;
+  Kind kind_ = Kind::none;
+  std::string cause_;
+  int code_ = 0;
+};
+
+}  // namespace shardwright::detail::nccl

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: MIT
+// CUDA's element types, and which reductions NCCL may be left to do.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+#include <nccl.h>
+
+#include "shardwright/core/reduction.hpp"
+
+namespace shardwright::detail {
+
+template <>
+inline constexpr Family narrow_float<__half> = Family::ieee;
+template <>
+inline constexpr Family narrow_float<__nv_bfloat16> = Family::bfloat;
+template <>
+inline constexpr Family narrow_float<__nv_fp8_e4m3> = Family::e4m3;
+template <>
+inline constexpr Family narrow_float<__nv_fp8_e5m2> = Family::e5m2;
+
+}  // namespace shardwright::detail
+
+namespace shardwright::detail::nccl {
+
+/// ncclNumTypes for those that it lacks: 16-bit integers and complex numbers.
+constexpr ncclDataType_t nccl_type(ElementType type) {
+  const auto by_size = [&](ncclDataType_t one, ncclDataType_t two, ncclDataType_t four,
+                           ncclDataType_t eight) {
+    return type.bytes == 1   ? one
+           : type.bytes == 2 ? two
+           : type.bytes == 4 ? four
+           : type.bytes == 8 ? eight
+                             : ncclNumTypes;
+  };
+  switch (type.family) {
+    case Family::signed_integer: return by_size(ncclInt8, ncclNumTypes, ncclInt32, ncclInt64);
+    case Family::unsigned_integer: return by_size(ncclUint8, ncclNumTypes, ncclUint32, ncclUint64);
+    case Family::ieee: return by_size(ncclNumTypes, ncclFloat16, ncclFloat32, ncclFloat64);
+    case Family::bfloat: return ncclBfloat16;
+    case Family::e4m3: return ncclFloat8e4m3;
+    case Family::e5m2: return ncclFloat8e5m2;
+    default: return ncclNumTypes;
+  }
+}
+
+/// An average is NCCL's sum and then our division: ncclAvg rounds each term, and drops a tail on one rank
+/// in 2.28.
+constexpr ncclRedOp_t nccl_op(Op fold) {
+  return fold == Op::max ? ncclMax : fold == Op::min ? ncclMin : fold == Op::product ? ncclProd : ncclSum;
+}
+
+/// Whether NCCL's result differs from ours by rounding at most. It does not promise to keep a NaN in Max and
+/// Min, and the sum behind an average could overflow a narrow float.
+template <class A>
+constexpr bool nccl_can_fold(int compute_major) {
+  using T = typename A::Element;
+  constexpr bool is_fp8 = family_of<T> == Family::e4m3 || family_of<T> == Family::e5m2;
+  return nccl_type(element_type<T>) != ncclNumTypes &&
+         (std::integral<T> || A::fold == Op::sum || A::fold == Op::product) &&
+         !(A::averages && narrow_float<T> != Family::opaque) && (!is_fp8 || compute_major >= 9);
+}
+
+}  // namespace shardwright::detail::nccl

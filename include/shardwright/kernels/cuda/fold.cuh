@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: MIT
+// The kernel that does arithmetic: it folds sources in order, in registers, and narrows once, as the host's
+// does.
+#pragma once
+
+#include "shardwright/core/reduction.hpp"
+#include "shardwright/kernels/cuda/copy.cuh"
+
+namespace shardwright::detail::cuda {
+
+template <class T, int Lanes>
+struct alignas(Lanes == 1 ? alignof(T) : 16) Elements {
+  T at[Lanes];
+};
+
+/// Items of one-byte elements take so many registers that they go one at a time.
+template <class A, int Lanes>
+__device__ __forceinline__ void fold_tile(const Tile& tile) {
+  using T = typename A::Element;
+  using Total = Accumulator<T>;
+  using Unit = Elements<T, Lanes>;
+  constexpr Op op = A::fold == Op::none ? Op::sum : A::fold;  // a split or a fill has no second term
+  constexpr int together = Lanes > 8 ? 1 : fold_items;
+  const int sources = tile.get(Record::sources);
+#pragma unroll 1
+  for (int first = 0; first < fold_items && tile.has(first); first += together) {
+    Total total[together][Lanes];
+#pragma unroll
+    for (int i = 0; i < together * Lanes; ++i) total[i / Lanes][i % Lanes] = Total(1);
+#pragma unroll 1
+    for (int term = 0; term < sources; ++term) {
+      const Window source = tile.window(term);
+      Unit units[together] = {};
+#pragma unroll
+      for (int i = 0; i < together; ++i)
+        if (tile.has(first + i)) units[i] = source.at<Unit>(tile.column(first + i), tile.row(first + i));
+#pragma unroll
+      for (int i = 0; i < together * Lanes; ++i) {
+        Total& running = total[i / Lanes][i % Lanes];
+        const auto value = static_cast<Total>(units[i / Lanes].at[i % Lanes]);
+        running = term == 0 ? value : fold<op>(running, value);
+      }
+    }
+    if constexpr (A::averages || A::splits) {
+      if (const int divisor = tile.get(Record::divisor); divisor != 1 && sources > 0) {
+#pragma unroll
+        for (int i = 0; i < together * Lanes; ++i)
+          total[i / Lanes][i % Lanes] = divide(total[i / Lanes][i % Lanes], divisor);
+      }
+    }
+    Unit units[together];
+#pragma unroll
+    for (int i = 0; i < together * Lanes; ++i)
+      units[i / Lanes].at[i % Lanes] = static_cast<T>(total[i / Lanes][i % Lanes]);
+#pragma unroll 1
+    for (int operand = sources; operand < tile.operands(); ++operand) {
+      const Window target = tile.window(operand);
+#pragma unroll
+      for (int i = 0; i < together; ++i)
+        if (tile.has(first + i)) target.at<Unit>(tile.column(first + i), tile.row(first + i)) = units[i];
+    }
+  }
+}
+
+template <class A, int Words>
+__global__ void __launch_bounds__(most_threads, 2) fold_kernel(const __grid_constant__ Table<Words> table) {
+  constexpr int width = sizeof(typename A::Element);
+  for (Index number = blockIdx.x; number < table.tiles; number += gridDim.x) {
+    const Tile tile(table.word, number);
+    if (tile.get(Record::unit_bytes) == width) {
+      fold_tile<A, 1>(tile);
+    } else if constexpr (width < 16) {
+      fold_tile<A, 16 / width>(tile);
+    }
+  }
+}
+
+}  // namespace shardwright::detail::cuda

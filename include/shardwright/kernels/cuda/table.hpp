@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: MIT
+// Jobs in the form that the GPU kernels read. A table travels as a kernel's argument, so a launch needs no
+// device memory and can be captured in a graph.
+#pragma once
+
+#include "shardwright/core/job.hpp"
+
+namespace shardwright::detail::cuda {
+
+/// A job's record is these words, then its extents, and then for each operand its address, its index array
+/// and its strides. Loop 0 counts units: the widest accesses that the operands' alignment allows.
+struct Record {
+  enum Word {
+    tile_end,
+    next,
+    combine,
+    divisor,
+    sources,
+    targets,
+    depth,
+    unit_bytes,
+    turned,
+    column_shift,
+    row_shift,
+    words
+  };
+};
+
+/// Kernel arguments cost by their size, so most launches use the small table.
+inline constexpr int small_table_words = 250;
+inline constexpr int large_table_words = 4000;
+
+template <int Words>
+struct Table {
+  Index tiles;
+  Index word[Words];
+};
+
+/// A tile is what a block does at once. Each thread has this many units of it in flight.
+inline constexpr int copy_items = 8;
+inline constexpr int fold_items = 4;
+inline constexpr int turned_side = 32;
+
+/// Cuts jobs to the units that suit them, and writes their records.
+class TableWriter {
+ public:
+  Table<large_table_words> table;
+  int used = 0;
+
+  /// `folds`: units are whole elements of `width` bytes; else they are just bytes.
+  TableWriter(Index width, bool folds, int threads) : width_(width), folds_(folds), threads_(threads) {
+    table.tiles = 0;
+  }
+
+  /// At most; a job may become a head, a body and a tail.
+  static Index words_for(const Job& job) {
+    return 3 * record_words(job.depth + 1, job.sources + job.targets);
+  }
+  bool has_room_for(const Job& job) const { return used + words_for(job) <= large_table_words; }
+  void clear() { table.tiles = used = 0; }
+
+  void add(const Job& job, const Operand* first) {
+    const std::span<const Operand> operands(first, static_cast<std::size_t>(job.sources + job.targets));
+    bool dense = true;
+    for (const Operand& operand : operands) dense = dense && operand.stride[0] == width_;
+    if (dense) return add_dense(job, operands);
+    const Index unit = folds_ ? width_ : alignment(job, operands, 0, width_, 0);
+    write(job, operands,
+          {0, job.extent[0], unit, false, unit != width_, is_transposition(job, operands, unit)});
+  }
+
+ private:
+  struct Part {
+    Index offset;  // in bytes, from the start of each row
+    Index units;   // along loop 0
+    Index unit;
+    bool dense;
+    bool splits_elements = false;  // a new innermost loop runs over the units of one element
+    bool turned = false;
+  };
+
+  static Index record_words(Index depth, Index operands) {
+    return Record::words + depth + operands * (2 + depth);
+  }
+  static Index address(const Operand& operand) {
+    return static_cast<Index>(reinterpret_cast<std::uintptr_t>(operand.data));
+  }
+  static int log2_up(Index value) {
+    int shift = 0;
+    while (Index{1} << shift < value) ++shift;
+    return shift;
+  }
+
+  /// The widest unit that divides `bytes`, the addresses after `offset`, and the strides from `first_loop`
+  /// on.
+  static Index alignment(const Job& job, std::span<const Operand> operands, Index offset, Index bytes,
+                         int first_loop) {
+    Index bits = bytes | 16;
+    for (const Operand& operand : operands) {
+      bits |= address(operand) + offset;
+      for (int loop = first_loop; loop < job.depth; ++loop) bits |= operand.stride[loop];
+    }
+    return bits & -bits;
+  }
+
+  bool is_transposition(const Job& job, std::span<const Operand> operands, Index unit) const {
+    bool turned = job.combine == Combine::copy && unit == width_ && unit <= 8 &&
+                  operands[0].stride[1] == unit && lesser(job.extent[0], job.extent[1]) >= 8;
+    for (const Operand& target : operands.subspan(1)) turned = turned && target.stride[0] == unit;
+    return turned;
+  }
+
+  /// If all operands are off a 16-byte boundary alike, only the ends of the rows need narrow accesses.
+  void add_dense(const Job& job, std::span<const Operand> operands) {
+    const Index bytes = job.extent[0] * width_;
+    const Index head = -address(operands[0]) & 15;
+    const Index body = bytes < head + 64 ? 0 : (bytes - head) / 16 * 16;
+    const auto add_part = [&](Index offset, Index length) {
+      Index unit = alignment(job, operands, offset, length, 1);
+      if (folds_ && unit < 16) unit = width_;
+      if (length > 0) write(job, operands, {offset, length / unit, unit, true});
+    };
+    if (body == 0 || alignment(job, operands, head, body, 1) < 16 || (folds_ && head % width_ != 0))
+      return add_part(0, bytes);
+    add_part(0, head);
+    add_part(head, body);
+    add_part(head + body, bytes - head - body);
+  }
+
+  void write(const Job& job, std::span<const Operand> operands, const Part& part) {
+    const int extra = part.splits_elements ? 1 : 0;
+    const int depth = job.depth + extra;
+    Index* const record = table.word + used;
+    Index* const extent = record + Record::words;
+    extent[0] = width_ / part.unit;
+    for (int loop = 0; loop < job.depth; ++loop)
+      extent[loop + extra] = loop == 0 ? part.units : job.extent[loop];
+    Index* next = extent + depth;
+    for (const Operand& operand : operands) {
+      *next++ = address(operand) + part.offset;
+      *next++ = static_cast<Index>(reinterpret_cast<std::uintptr_t>(operand.rows));
+      if (part.splits_elements) *next++ = part.unit;
+      for (int loop = 0; loop < job.depth; ++loop)
+        *next++ = loop == 0 && part.dense ? part.unit : operand.stride[loop];
+    }
+    used = static_cast<int>(next - table.word);
+
+    const int tile_shift =
+        log2_up(part.turned ? turned_side * turned_side : threads_ * (folds_ ? fold_items : copy_items));
+    const auto column_shift =
+        static_cast<int>(part.turned ? tile_shift / 2 : lesser(log2_up(extent[0]), tile_shift));
+    Index tiles = ceil_div(extent[0], Index{1} << column_shift) *
+                  ceil_div(extent[1], Index{1} << (tile_shift - column_shift));
+    for (int loop = 2; loop < depth; ++loop) tiles *= extent[loop];
+    record[Record::tile_end] = table.tiles += tiles;
+    record[Record::next] = used;
+    record[Record::combine] = static_cast<Index>(job.combine);
+    record[Record::divisor] = job.divisor;
+    record[Record::sources] = job.sources;
+    record[Record::targets] = job.targets;
+    record[Record::depth] = depth;
+    record[Record::unit_bytes] = part.unit;
+    record[Record::turned] = part.turned ? 1 : 0;
+    record[Record::column_shift] = column_shift;
+    record[Record::row_shift] = tile_shift - column_shift;
+  }
+
+  Index width_;
+  bool folds_;
+  int threads_;
+};
+
+}  // namespace shardwright::detail::cuda

@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: MIT
+// Instantiates the kernels for each kind of element and reduction, so that their machine code can be
+// inspected.
+#include <complex>
+#include <shardwright/backend/nccl/backend.cuh>
+
+namespace sw = shardwright;
+using sw::detail::Op;
+
+template <class T, Op... Fold>
+void instantiate() {
+  (sw::detail::cuda::Kernels<sw::detail::Arithmetic<T, Fold, Fold == Op::sum, false, true>>::run({}, nullptr),
+   ...);
+}
+
+void instantiate_all() {
+  instantiate<float, Op::sum, Op::max>();
+  instantiate<double, Op::sum>();
+  instantiate<__half, Op::sum>();
+  instantiate<__nv_bfloat16, Op::sum, Op::min>();
+  instantiate<__nv_fp8_e4m3, Op::sum>();
+  instantiate<std::int8_t, Op::sum, Op::product>();
+  instantiate<std::int16_t, Op::sum>();
+  instantiate<std::int64_t, Op::sum>();
+  instantiate<std::complex<double>, Op::product>();
+}

@@ -1,0 +1,57 @@
+# Each program is compiled once, and linked with the emulator and with the real libraries.
+harness = '-DSHARDWRIGHT_HARNESS="support/harness_nccl.cuh"'
+includes = include_directories('..', '../../include')
+
+sources = {
+  'gpu': [files('gpu_test.cu'), []],
+  'emulated': [files('emulated_test.cu'), []],
+  'conformance': [files('suite.cu'), '-DSHARDWRIGHT_SUITE="conformance/main.cpp"'],
+  'example': [files('../../examples/gpu_program.cu'), []],
+  'bench': [files('../../bench/gpu_bench.cu'), []],
+}
+foreach suite : suites
+  sources += {suite: [files('suite.cu'), '-DSHARDWRIGHT_SUITE="suite/@0@_test.cpp"'.format(suite)]}
+endforeach
+
+# The second run takes the other side of every choice.
+runs = {
+  '': {'SHARDWRIGHT_EMULATOR_ORDER': 'ascending'},
+  '_reversed': {'SHARDWRIGHT_EMULATOR_ORDER': 'descending', 'SHARDWRIGHT_TEST_NCCL': 'nonblocking'},
+  '_ordered': {'SHARDWRIGHT_EMULATOR_ORDER': 'descending', 'SHARDWRIGHT_TEST_NCCL': 'ordered'},
+}
+
+foreach name, source : sources
+  compiled = static_library(
+    'nccl_' + name + '_objects',
+    source[0],
+    cuda_args: [emulator_cuda_args, harness, source[1]],
+    include_directories: includes,
+    # Optimising the host's half of these programs would double the build's time. nvcc optimises kernels regardless.
+    override_options: ['warning_level=1', 'optimization=plain'],
+  )
+  objects = [compiled.extract_all_objects(recursive: false)]
+  if name not in ['conformance', 'example', 'bench']
+    objects += main_library.extract_all_objects(recursive: false)
+  endif
+  program_name = name == 'conformance' ? 'conformance_nccl' : 'nccl_' + name
+  emulated = executable(program_name, objects: objects, dependencies: emulator_dep, link_language: 'cuda')
+
+  arguments = name == 'bench' ? ['--rehearse'] : []
+  if name == 'conformance'
+    test(program_name, python, args: [files('../tools/conformance_test.py'), emulated], suite: 'nccl', timeout: 1200, is_parallel: false)
+    arguments = files('../data/torch_faults.jsonl')
+  else
+    foreach run, environment : runs
+      if run == '' or (name in suites and (run == '_reversed' or name in ['sweep', 'reduction', 'running'])) or (name == 'gpu' and run == '_reversed')
+        test(program_name + run, emulated, args: arguments, env: environment, suite: 'nccl', timeout: 1200, is_parallel: false)
+      endif
+    endforeach
+  endif
+
+  if name != 'emulated'
+    real = executable('real_' + name, objects: objects, dependencies: nccl_dep, link_language: 'cuda')
+    test('real_' + name, real, args: arguments, suite: 'gpu', timeout: 1200, is_parallel: false)
+  endif
+endforeach
+
+test('machine_code', python, args: [files('machine_code_test.py'), nvcc.cmd_array()], suite: 'nccl', timeout: 900)

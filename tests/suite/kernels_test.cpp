@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: MIT
+// A back end's kernels on every path: widths, alignments, narrow rows, transposes, fan-out and streaming.
+#include <doctest/doctest.h>
+
+#include "support/device_data.hpp"
+#include "support/random_layouts.hpp"
+
+namespace {
+
+using namespace shardwright::detail;
+using testing::Dice;
+
+/// A three-dimensional array with random padding, order of dimensions and alignment.
+template <class T>
+struct Array {
+  std::vector<T> memory;
+  Dims strides{3};
+  Index first;
+
+  Array(Dice& dice, const Dims& shape) : first(dice.roll(0, 2) == 0 ? 0 : dice.roll(0, 17)) {
+    int order[] = {2, 1, 0};
+    if (dice.roll(0, 3) == 0) std::swap(order[0], order[dice.roll(1, 2)]);
+    Index stride = dice.roll(0, 9) == 0 ? 2 : 1;
+    for (const int dim : order) {
+      strides[dim] = stride;
+      stride *= shape[dim] + (dice.roll(0, 1) == 0 ? 0 : dice.roll(1, 4));
+    }
+    memory.resize(static_cast<std::size_t>(first + stride));
+    const int salt = dice.roll(0, 100);
+    for (std::size_t i = 0; i < memory.size(); ++i)
+      memory[i] = static_cast<T>(static_cast<float>((i * 7 + static_cast<std::size_t>(salt)) % 41));
+  }
+
+  T& at(const Dims& i) {
+    return memory[static_cast<std::size_t>(first + i[0] * strides[0] + i[1] * strides[1] +
+                                           i[2] * strides[2])];
+  }
+  Operand operand(const testing::Line& mesh, const Dims& shape,
+                  std::vector<shardwright::LocalTensor<T, 1, testing::Line>>& copies) const {
+    T* data =
+        copies.emplace_back(testing::holding(mesh, shardwright::Shape{memory.size()}, memory)).local().data();
+    return operand_of({reinterpret_cast<std::byte*>(data + first), shape, strides}, Box::whole(shape),
+                      sizeof(T));
+  }
+};
+
+template <class T>
+void check_job(const testing::Line& mesh, Dice& dice, const Dims& shape, int source_count) {
+  std::vector<Array<T>> sources;
+  std::vector<Array<T>> targets;
+  for (int i = 0; i < source_count; ++i) sources.emplace_back(dice, shape);
+  for (int i = dice.roll(1, 3); i > 0; --i) targets.emplace_back(dice, shape);
+  std::vector<Array<T>> expected = targets;
+  Dims at{3};
+  do {
+    float total = 0;
+    for (Array<T>& source : sources) total += static_cast<float>(source.at(at));
+    for (Array<T>& target : expected) target.at(at) = static_cast<T>(total);
+  } while (next_position(at, shape));
+
+  std::vector<shardwright::LocalTensor<T, 1, testing::Line>> copies;
+  JobList jobs;
+  jobs.open(job_of(Box::whole(shape), source_count == 0   ? Combine::zero
+                                      : source_count == 1 ? Combine::copy
+                                                          : Combine::reduce));
+  for (Array<T>& source : sources) jobs.add_source(source.operand(mesh, shape, copies));
+  for (Array<T>& target : targets) jobs.add_target(target.operand(mesh, shape, copies));
+  jobs.close();
+  mesh.backend().template launch<Arithmetic<T, Op::sum>>(jobs.batch(0, 1), mesh.backend().default_stream());
+  for (std::size_t i = 0; i < targets.size(); ++i)
+    REQUIRE_MESSAGE((testing::read(mesh, copies[sources.size() + i].local()) == expected[i].memory),
+                    text({shape}));
+}
+
+TEST_CASE_TEMPLATE("copies, fills and sums write their targets and nothing else", T, std::uint8_t,
+                   shardwright::Half, shardwright::BFloat16, float, double) {
+  harness::launch(shardwright::Mesh{1}, [](const testing::Line& mesh) {
+    Dice dice(7);
+    for (int i = 0; i < 1500 / testing::sweep_thinning(); ++i) {
+      const int columns = i % 3 == 0 ? 1 << dice.roll(0, 5) : dice.roll(1, 300);
+      check_job<T>(mesh, dice, make_dims(dice.roll(1, 3), dice.roll(1, i % 8 == 0 ? 140 : 9), columns),
+                   dice.roll(0, 3));
+    }
+  });
+}
+
+TEST_CASE("outputs too large for the cache") {
+  harness::launch(shardwright::Mesh{1}, [](const testing::Line& mesh) {
+    Dice dice(8);
+    for (int i = 0; i < 36; i += harness::thinning * testing::sweep_thinning() > 1 ? 7 : 1) {
+      const Index columns = i % 4 == 0 ? 4 : i % 4 == 1 ? 1024 : dice.roll(60, 900);
+      check_job<float>(mesh, dice, make_dims(1, host::Tuning::stream_from_bytes / 4 / columns + 1, columns),
+                       i % 3);
+    }
+  });
+}
+
+}  // namespace

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: MIT
+// Ranks with a GPU and a communicator each, as threads of this process.
+#pragma once
+
+#include <cstdlib>
+#include <shardwright/nccl.cuh>
+
+namespace testing {
+
+inline void ok(cudaError_t status) {
+  shardwright::detail::nccl::require(status, "a CUDA call of the test's");
+}
+inline void ok(ncclResult_t result) {
+  if (result != ncclSuccess && result != ncclInProgress) throw std::runtime_error(ncclGetErrorString(result));
+}
+
+/// Waits until a non-blocking communicator can be used.
+inline void await_ready(ncclComm_t communicator) {
+  ncclResult_t state = ncclInProgress;
+  for (; state == ncclInProgress; std::this_thread::yield()) ok(ncclCommGetAsyncError(communicator, &state));
+  ok(state);
+}
+
+inline int device_count() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
+/// Ends the program with the status that Meson reports as a skip.
+[[noreturn]] inline void skip(const std::string& reason) {
+  std::printf("skipped: %s\n", reason.c_str());
+  std::fflush(stdout);
+  std::_Exit(77);
+}
+
+class GpuRank {
+ public:
+  ncclComm_t communicator = nullptr;
+  cudaStream_t stream = nullptr;
+
+  GpuRank(int device, int rank, int ranks, const ncclUniqueId& id, bool blocking) {
+    ok(cudaSetDevice(device));
+    ok(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = blocking ? 1 : 0;
+    ok(ncclCommInitRankConfig(&communicator, ranks, id, rank, &config));
+    await_ready(communicator);
+  }
+  GpuRank(const GpuRank&) = delete;
+  GpuRank& operator=(const GpuRank&) = delete;
+  ~GpuRank() {
+    ncclCommDestroy(communicator);
+    cudaStreamDestroy(stream);
+  }
+};
+
+/// Calls `body(GpuRank&)` on a thread for each of the first `ranks` GPUs, and rethrows the first exception.
+template <class Body>
+void on_gpus(int ranks, bool blocking, const Body& body) {
+  if (device_count() < ranks)
+    skip(shardwright::detail::text({"this needs ", ranks, " GPUs, and there are ", device_count()}));
+  ncclUniqueId id;
+  ok(ncclGetUniqueId(&id));
+  shardwright::detail::threads::Crew(ranks).run([&](int rank) {
+    GpuRank own(rank, rank, ranks, id, blocking);
+    body(own);
+  });
+}
+
+}  // namespace testing

@@ -1,0 +1,37 @@
+// SPDX-License-Identifier: MIT
+// What the typed suites ask of a back end. Each harness_NAME header defines, in this namespace:
+//   Backend, options(), launch(grid, body, options)
+//   thinning           large sweeps run one case in this many
+//   short_timeout_ms   the deadline in tests that wait for one to pass
+//   in_one_process()   whether ranks share the test's variables
+//   share(values)      after a launch, gives every process the entries that the other ranks wrote
+#pragma once
+
+#include <utility>
+#include <vector>
+
+namespace harness {
+
+using ByRank = std::vector<std::vector<double>>;
+
+/// What a back end may leave out unless a test needs it.
+struct Demands {
+  bool ordered_reductions = false;
+  bool checks = false;
+};
+inline Demands demands;
+
+/// Sets a demand for as long as it lives.
+class Demand {
+ public:
+  explicit Demand(bool& flag) : flag_(flag), before_(std::exchange(flag, true)) {}
+  Demand(const Demand&) = delete;
+  Demand& operator=(const Demand&) = delete;
+  ~Demand() { flag_ = before_; }
+
+ private:
+  bool& flag_;
+  bool before_;
+};
+
+}  // namespace harness
