@@ -72,7 +72,9 @@ def print_table(times: Times) -> None:
         return f"{'-':>12}" if value is None else f"{value:12.2f}"
 
     contenders = ("threads", "memcpy", "plain", *PEERS)
-    print(f"{'median, in microseconds':36}" + "".join(f"{name:>12}" for name in (*contenders, "peer/ours", "ours/limit")))
+    print(
+        f"{'median, in microseconds':36}" + "".join(f"{name:>12}" for name in (*contenders, "peer/ours", "ours/limit"))
+    )
     for name, row in times.items():
         over_limit = time_over("plain" if "plain" in row else "memcpy")(row)
         print(f"{name:36}" + "".join(map(cell, (*map(row.get, contenders), speed_up(row), over_limit))))

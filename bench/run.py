@@ -77,7 +77,9 @@ def time_compile(name: str, build: Path, samples: Samples) -> None:
         return
     command = [compiler, "-std=c++20", "-O2", "-pthread", "-Iinclude", "examples/first_program.cpp"]
     start = time.perf_counter()
-    subprocess.run([*command, "-o", str(build / "timed")], cwd=ROOT, env={**os.environ, "CCACHE_DISABLE": "1"}, check=True)
+    subprocess.run(
+        [*command, "-o", str(build / "timed")], cwd=ROOT, env={**os.environ, "CCACHE_DISABLE": "1"}, check=True
+    )
     samples[name, "threads", ""].append((time.perf_counter() - start) * 1e6)
     subprocess.run([build / "timed"], check=True)
 

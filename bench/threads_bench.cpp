@@ -117,6 +117,7 @@ class CheckedMove {
   static void each(auto& tensor, const auto& visit) {
     const auto local = tensor.local();
     std::vector<long> columns;
+    columns.reserve(static_cast<std::size_t>(local.extent(1)));
     for (long j = 0; j < local.extent(1); ++j) columns.push_back(tensor.global_index(1, j));
     for (long i = 0; i < local.extent(0); ++i)
       for (long j = 0, first = tensor.global_index(0, i) * tensor.shape().extent(1); j < local.extent(1); ++j)

@@ -61,7 +61,7 @@ def redistribute(mesh: DeviceMesh, work: workloads.Workload) -> None:
         result = call()
         if not (isinstance(result, torch.Tensor) and torch.equal(result, expected)):
             raise SystemExit(f"wrong result: {work.name}, torch, {name}")
-    workloads.measure("torch", work.name, variants, time_calls, report=dist.get_rank() == 0)
+    workloads.measure("torch", work.name, variants, time_calls, reports=dist.get_rank() == 0)
 
 
 def worker(rank: int, ranks: int, store: str, names: list[str]) -> None:

@@ -41,17 +41,21 @@ def values(shape: tuple[int, ...]) -> npt.NDArray[np.float32]:
     return np.resize(np.arange(65521, dtype=np.float32), shape)
 
 
+def report(workload: str, contender: str, variant: str, seconds: float) -> None:
+    line = {"workload": workload, "contender": contender, "variant": variant, "median_us": seconds * 1e6}
+    print(json.dumps(line), flush=True)
+
+
 def measure(
     contender: str,
     workload: str,
     variants: dict[str, Call],
     time_calls: Callable[[Call, int], float],
-    report: bool = True,
+    reports: bool = True,
 ) -> None:
     """Lets the variants take turns. `time_calls(call, n)` gives the seconds per call of n calls."""
     batch = {  # finding this is also the warm-up
-        name: max(1, min(50, int(1e-3 / min(time_calls(call, 1) for _ in range(4)))))
-        for name, call in variants.items()
+        name: max(1, min(50, int(1e-3 / min(time_calls(call, 1) for _ in range(4))))) for name, call in variants.items()
     }
     times: dict[str, list[float]] = {name: [] for name in variants}
     for _ in range(TURNS):
@@ -60,6 +64,5 @@ def measure(
             while spent < SECONDS_A_TURN:
                 times[name].append(time_calls(call, batch[name]))
                 spent += times[name][-1] * batch[name]
-    for name, seconds in times.items() if report else ():
-        line = {"workload": workload, "contender": contender, "variant": name}
-        print(json.dumps({**line, "median_us": statistics.median(seconds) * 1e6}), flush=True)
+    for name, seconds in times.items() if reports else ():
+        report(workload, contender, name, statistics.median(seconds))

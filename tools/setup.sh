@@ -66,3 +66,11 @@ build() {
 
 # The build that tools/test and tools/conformance share.
 configure_tests() { configure test -Doptimization=1 -Dwerror=true; }
+
+# cuobjdump and nvdisasm, which not every CUDA installation has. Fails if they cannot be had.
+need_cuda_inspectors() {
+  export PATH=$PATH:$cache/cuda-tools/bin
+  command -v cuobjdump >/dev/null && command -v nvdisasm >/dev/null && return 0
+  command -v micromamba >/dev/null &&
+    quietly micromamba create -y -p "$cache/cuda-tools" -c conda-forge cuda-cuobjdump=13.0 cuda-nvdisasm=13.0
+}

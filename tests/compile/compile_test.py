@@ -40,7 +40,9 @@ class Headers(unittest.TestCase):
     def test_each_header_builds_alone(self):
         for header in host_headers():
             with self.subTest(header):
-                done = compile_with("-fsyntax-only", "-Wall", "-Wextra", "-Werror", "-include", header, "-xc++", "/dev/null")
+                done = compile_with(
+                    "-fsyntax-only", "-Wall", "-Wextra", "-Werror", "-include", header, "-xc++", "/dev/null"
+                )
                 self.assertEqual(done.returncode, 0, done.stderr)
 
     def test_two_files_link_and_need_no_exceptions(self):
@@ -54,7 +56,9 @@ class Headers(unittest.TestCase):
     def test_a_program_that_only_copies_has_no_reduction_code(self):
         def reductions(*flags):
             with tempfile.TemporaryDirectory() as folder:
-                self.assertEqual(compile_with("-O0", "-c", *flags, HERE / "copy_only.cpp", "-o", f"{folder}/o").stderr, "")
+                self.assertEqual(
+                    compile_with("-O0", "-c", *flags, HERE / "copy_only.cpp", "-o", f"{folder}/o").stderr, ""
+                )
                 symbols = subprocess.run(["nm", "-C", f"{folder}/o"], capture_output=True, text=True, check=True).stdout
             return re.findall(r"fold_\w+<|FoldReader|detail::(?:fold|divide)<", symbols)
 

@@ -5,7 +5,7 @@
 #include <shardwright/shardwright.hpp>
 
 namespace sw = shardwright;
-using sw::Partial, sw::PartialOf, sw::Replicate, sw::Shard, sw::Sharding;
+using namespace shardwright;
 using Rows = Sharding<Shard<0>>;
 
 void misuse(const sw::threads::DeviceMesh<sw::Mesh<2>>& mesh) {

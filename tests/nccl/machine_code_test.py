@@ -40,7 +40,9 @@ class MachineCode(unittest.TestCase):
         if not (shutil.which("cuobjdump") and shutil.which("nvdisasm")):
             self.skipTest("cuobjdump and nvdisasm are not installed")
         for arch in self.reports:
-            dump = subprocess.run(["cuobjdump", "-sass", f"{self.folder}/{arch}.cubin"], capture_output=True, text=True, check=True)
+            dump = subprocess.run(
+                ["cuobjdump", "-sass", f"{self.folder}/{arch}.cubin"], capture_output=True, text=True, check=True
+            )
             kernels = [code for code in dump.stdout.split("Function :")[1:] if "Complex" not in code.splitlines()[0]]
             self.assertEqual(sum("copy_kernel" in code for code in kernels), 2)
             for code in kernels:

@@ -19,8 +19,9 @@ std::vector<T> run_move(const Line& mesh, const sw::detail::Move& move, const sw
   const Dims to = call.schedule.output;
   auto in = holding(mesh, sw::Shape{from.product()}, input);
   auto out = filled(mesh, sw::Shape{to.product()}, T{-77});
-  const Arguments& arguments = call.check({buffer_of(in.local()).data, from, from.dense_strides()},
-                                          {buffer_of(out.local()).data, to, to.dense_strides()}, {});
+  const Buffer source{buffer_of(in.local()).data, from, from.dense_strides()};
+  const Buffer target{buffer_of(out.local()).data, to, to.dense_strides()};
+  const Arguments& arguments = call.check(source, target, {});
   const auto run = [&]<Op Fold>() {
     using A = Arithmetic<T, Fold, Fold == Op::sum, true, true>;
     call.execution.template start<A>(call.signature, arguments, mesh.backend().default_stream());

@@ -29,7 +29,9 @@ class Conformance(unittest.TestCase):
                 lines = path.read_text().splitlines()
                 known = sum(name != "moe" or "drop_gather" in line for line in lines)
                 status, output = run(path)
-                self.assertEqual(output.splitlines()[-1], f"{known} passed, 0 failed, {len(lines) - known} skipped", output)
+                self.assertEqual(
+                    output.splitlines()[-1], f"{known} passed, 0 failed, {len(lines) - known} skipped", output
+                )
                 self.assertEqual(status, 0)
 
     def test_wrong_lines_fail(self):

@@ -87,7 +87,10 @@ TEST_CASE("a plan's cost agrees with the formulas, and follows the user's consta
 TEST_CASE("any rank's runs can be asked for") {
   const auto runs = sw::local_runs<Sharding<S0>>(Mesh{4}, Shape{6}, 2, 0);
   CHECK(runs == std::vector<sw::HeldRun>{{{4, 2, 2, 1}, {0, 2, 2, 1}}});
-  CHECK(sw::local_runs<Sharding<S0>>(Mesh{4}, Shape{6}, 3, 0).empty());
+  for (int rank = 0; rank < 4; ++rank) {
+    const sw::Run held = sw::local_runs<Sharding<S0>>(Mesh{4}, Shape{6}, rank, 0).at(0).global;
+    CHECK((held.start == 2 * std::int64_t{rank} && held.size() == (rank < 3 ? 2 : 0)));
+  }
   CHECK(sw::local_shape<Sharding<S0>>(Mesh{4}, Shape{6, 2}, 3) == Shape{0, 2});
   for (int rank = 0; rank < 5; ++rank)
     CHECK(sw::local_shape<Sharding<Shard<0, sw::Units<64>>>>(Mesh{5}, Shape{768}, rank).size() ==

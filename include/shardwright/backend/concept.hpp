@@ -39,15 +39,17 @@ inline std::string to_text(const Signature& signature) {
   return text({signature.call, ", shape ", signature.shape});
 }
 
+inline constexpr const char* same_calls = " Every rank must make the same calls in the same order.";
+
 inline std::string mismatch_text(int rank, const std::string& call, int peer, const std::string& peer_call) {
-  return text({"ranks disagree: rank ", rank, " calls ", call, ", but rank ", peer, " calls ", peer_call,
-               ". Every rank must make the same calls in the same order."});
+  return text({"ranks disagree: rank ", rank, " calls ", call, ", but rank ", peer, " calls ", peer_call, ".",
+               same_calls});
 }
 
 inline std::string skipped_text(int rank, const std::string& call, int ahead) {
   return text({"ranks disagree: rank ", rank, " calls ", call, ", but rank ", ahead,
-               " is a call ahead: it refused its arguments, or made a call that needs no peers. Every rank "
-               "must make the same calls in the same order."});
+               " is a call ahead: it refused its arguments, or made a call that needs no peers.",
+               same_calls});
 }
 
 inline std::string count_mismatch_text(int sender, Index sent, int receiver, Index expected,

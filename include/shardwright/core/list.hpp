@@ -24,8 +24,9 @@ class List {
     other.size_ = other.capacity_ = 0;
   }
   constexpr List& operator=(const List& other) {
-    return *this = List(other);
-  }  // NOLINT(bugprone-unhandled-self-assignment)
+    if (this != &other) *this = List(other);
+    return *this;
+  }
   constexpr List& operator=(List&& other) noexcept {
     if (this == &other) return *this;
     if (data_ != nullptr) release();

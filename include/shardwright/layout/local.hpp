@@ -18,8 +18,8 @@ constexpr DynShape<sizeof...(E)> local_shape(const Mesh<M...>& mesh, const Shape
   return DynShape<sizeof...(E)>(layout.local_dims(detail::dims_of(shape), rank));
 }
 
-/// The indices along `dim` that `rank` holds; its part is the product of these over the dimensions. A rank
-/// that holds nothing has no runs.
+/// The indices along `dim` that `rank` holds; its part is the product of these over the dimensions. If it
+/// holds none, there is one empty run that starts at the extent, where no other rank's does.
 template <class S, std::int64_t... M, std::int64_t... E>
 constexpr std::vector<HeldRun> local_runs(const Mesh<M...>& mesh, const Shape<E...>& shape, int rank, int dim,
                                           const S& sharding = detail::constant_sharding<S>()) {
@@ -29,6 +29,7 @@ constexpr std::vector<HeldRun> local_runs(const Mesh<M...>& mesh, const Shape<E.
     detail::fail<ShapeError>({"local_runs: shape ", detail::dims_of(shape), " has no dimension ", dim, "."});
   dim = detail::wrap_dim(dim, shape.dims);
   const detail::Holding holding = detail::holding_of(layout, dim, shape.extent(dim), rank);
+  if (holding.runs.empty()) return {HeldRun{detail::interval(shape.extent(dim), 0), detail::interval(0, 0)}};
   return {holding.runs.begin(), holding.runs.end()};
 }
 

@@ -52,11 +52,9 @@ class TableWriter {
     table.tiles = 0;
   }
 
-  /// At most; a job may become a head, a body and a tail.
-  static Index words_for(const Job& job) {
-    return 3 * record_words(job.depth + 1, job.sources + job.targets);
+  bool has_room_for(const Job& job) const {
+    return used + words_for(job) * (may_split(job) ? 3 : 1) <= large_table_words;
   }
-  bool has_room_for(const Job& job) const { return used + words_for(job) <= large_table_words; }
   void clear() { table.tiles = used = 0; }
 
   void add(const Job& job, const Operand* first) {
@@ -79,9 +77,12 @@ class TableWriter {
     bool turned = false;
   };
 
-  static Index record_words(Index depth, Index operands) {
-    return Record::words + depth + operands * (2 + depth);
+  Index words_for(const Job& job) const {
+    const Index depth = job.depth + (folds_ ? 0 : 1);
+    return Record::words + depth + (job.sources + job.targets) * (2 + depth);
   }
+  /// Into a head, a body and a tail.
+  bool may_split(const Job& job) const { return 3 * words_for(job) <= large_table_words; }
   static Index address(const Operand& operand) {
     return static_cast<Index>(reinterpret_cast<std::uintptr_t>(operand.data));
   }
@@ -120,7 +121,8 @@ class TableWriter {
       if (folds_ && unit < 16) unit = width_;
       if (length > 0) write(job, operands, {offset, length / unit, unit, true});
     };
-    if (body == 0 || alignment(job, operands, head, body, 1) < 16 || (folds_ && head % width_ != 0))
+    if (body == 0 || !may_split(job) || alignment(job, operands, head, body, 1) < 16 ||
+        (folds_ && head % width_ != 0))
       return add_part(0, bytes);
     add_part(0, head);
     add_part(head, body);

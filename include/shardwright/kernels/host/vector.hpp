@@ -39,8 +39,8 @@ inline bool is_aligned(const void* address, std::uintptr_t bytes) {
 
 template <class Lane, Index Size>
 struct VectorOf {
-  typedef Lane Type
-      __attribute__((vector_size(Size)));  // NOLINT(modernize-use-using): `using` drops the attribute
+  // NOLINTNEXTLINE(modernize-use-using): `using` drops the attribute
+  typedef Lane Type __attribute__((vector_size(Size)));
 };
 
 /// `Size` bytes on their way through registers. Below 16 bytes, one integer.
