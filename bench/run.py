@@ -22,6 +22,9 @@ ROOT = Path(__file__).resolve().parent.parent
 KEEP_FREED_MEMORY = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184:glibc.malloc.arena_max=1"
 PEER_ENVIRONMENT = {"GLIBC_TUNABLES": KEEP_FREED_MEMORY, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
+# Small moves take three times as long while the cores are far apart, so their median needs more samples.
+SMALL_TURNS = 5
+
 Samples = dict[tuple[str, str, str], list[float]]  # by workload, contender and variant
 
 
@@ -48,7 +51,7 @@ def turns(names: list[str], build: Path, python: str | None) -> Iterator[Turn]:
     for name in names:
         if not name.startswith("compile"):
             groups[name.split("/")[0], catalogue.ranks(name), name.split("/")[-1]].append(name)
-    for group in groups.values():
+    for group in [group for group in groups.values() for _ in range(SMALL_TURNS if "4KiB" in group[0] else 1)]:
         yield Turn([str(build / "bench/threads_bench"), *group], {})
         if catalogue.has_peers(group[0]) and (build / "bench/mpi_peer").exists():
             yield from mpi_turns(build / "bench/mpi_peer", catalogue.ranks(group[0]), group)

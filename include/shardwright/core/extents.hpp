@@ -65,8 +65,8 @@ class Extents {
 /// Whether `given` values are all the extents, or all the `dyn` ones.
 template <Index... E>
 constexpr bool gives_extents(int given) {
-  if (given == Extents<E...>::count) return given > 0;
-  return given > 0 && given == Extents<E...>::dynamic_count;
+  // NOLINTNEXTLINE(misc-redundant-expression): the two counts may be equal
+  return given > 0 && (given == Extents<E...>::count || given == Extents<E...>::dynamic_count);
 }
 
 template <std::integral... Sizes>
