@@ -64,8 +64,9 @@ build() {
   quietly meson compile -C "$root/build/$1" -j "$(nproc)" "${@:2}"
 }
 
-# The build that tools/test and tools/conformance share.
-configure_tests() { configure test -Doptimization=1 -Dwerror=true; }
+# The build that tools/test and tools/conformance share. A user's newer compiler may have warnings of its own, so they are
+# errors only in CI.
+configure_tests() { configure test -Doptimization=1 -Dwerror="$([[ -n ${CI-} ]] && echo true || echo false)"; }
 
 # cuobjdump and nvdisasm, which not every CUDA installation has. Fails if they cannot be had.
 need_cuda_inspectors() {
