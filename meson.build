@@ -22,11 +22,17 @@ if get_option('developer').disable_auto_if(meson.is_subproject()).allowed()
   )
   json_dep = dependency('nlohmann_json', include_type: 'system')
 
-  has_cuda = add_languages('cuda', required: get_option('cuda'), native: false)
-  if has_cuda
-    nvcc = meson.get_compiler('cuda')
-    nccl_dep = nvcc.find_library('nccl', required: get_option('cuda'))
-    has_cuda = nvcc.version().version_compare('>=13') and nccl_dep.found()
+  # An older toolkit would refuse C++20 as soon as its language was added.
+  nvcc_program = find_program('nvcc', required: get_option('cuda'))
+  has_cuda = false
+  if nvcc_program.found()
+    release = run_command(nvcc_program, '--version', check: true).stdout().split('release ')[-1].split(',')[0]
+    cuda = get_option('cuda').require(release.version_compare('>=13'), error_message: 'it needs CUDA Toolkit 13')
+    if add_languages('cuda', required: cuda, native: false)
+      nvcc = meson.get_compiler('cuda')
+      nccl_dep = nvcc.find_library('nccl', required: cuda)
+      has_cuda = nccl_dep.found()
+    endif
   endif
 
   subdir('examples')
