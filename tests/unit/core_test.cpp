@@ -3,6 +3,7 @@
 #include <set>
 
 #include <shardwright/shardwright.hpp>
+#include "support/allocations.hpp"
 #include "support/checks.hpp"
 #include "support/random_layouts.hpp"
 
@@ -50,6 +51,12 @@ TEST_CASE("bad extents are refused when a shape or a mesh is made") {
   check_mentions(error_of<sw::LimitError>([] { (void)Mesh{1 << 11, 1 << 10}; }), {"1048576"});
   check_mentions(error_of<sw::LimitError>([] { (void)Mesh{std::int64_t{1} << 32}; }), {"1048576"});
   check_mentions(error_of<sw::UsageError>([] { (void)Mesh{2}.coordinate(2, 0); }), {"no rank 2"});
+}
+
+TEST_CASE("the tests' allocation counter sees the library allocate") {
+  const long before = allocations;
+  const auto runs = sw::local_runs<sw::Sharding<sw::Shard<0>>>(Mesh{2}, Shape{4}, 0, 0);
+  CHECK((runs.size() == 1 && allocations > before));
 }
 
 TEST_CASE("views slice and permute") {

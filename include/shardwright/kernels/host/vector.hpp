@@ -32,6 +32,11 @@ inline constexpr Index line_bytes = 64;
 #if defined(__SSE2__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 #define SHARDWRIGHT_STREAMING_STORES
 #endif
+#if defined(__clang__)
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+#undef SHARDWRIGHT_STREAMING_STORES
+#endif
+#endif
 
 inline bool is_aligned(const void* address, std::uintptr_t bytes) {
   return reinterpret_cast<std::uintptr_t>(address) % bytes == 0;
