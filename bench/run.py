@@ -51,10 +51,11 @@ def turns(names: list[str], build: Path, python: str | None) -> Iterator[Turn]:
     for name in names:
         if not name.startswith("compile"):
             groups[name.split("/")[0], catalogue.ranks(name), name.split("/")[-1]].append(name)
-    for group in [group for group in groups.values() for _ in range(SMALL_TURNS if "4KiB" in group[0] else 1)]:
-        yield Turn([str(build / "bench/threads_bench"), *group], {})
-        if catalogue.has_peers(group[0]) and (build / "bench/mpi_peer").exists():
-            yield from mpi_turns(build / "bench/mpi_peer", catalogue.ranks(group[0]), group)
+    for group in groups.values():
+        for _ in range(SMALL_TURNS if "4KiB" in group[0] else 1):
+            yield Turn([str(build / "bench/threads_bench"), *group], {})
+            if catalogue.has_peers(group[0]) and (build / "bench/mpi_peer").exists():
+                yield from mpi_turns(build / "bench/mpi_peer", catalogue.ranks(group[0]), group)
     for ranks in (2, 4):
         chosen = [name for name in names if catalogue.has_peers(name) and catalogue.ranks(name) == ranks]
         for script in ("torch_peer.py", "jax_peer.py"):
