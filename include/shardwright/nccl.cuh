@@ -44,6 +44,7 @@ void synchronize(const DeviceMesh<MeshType>& mesh, cudaStream_t stream) {
   detail::nccl::Connection& connection = *mesh.backend().connection();
   const detail::nccl::OnDevice current(connection.device);
   connection.ensure(connection.await_stream(stream, mesh.options().timeout));
+  connection.check_data();
 }
 template <class MeshType>
 void synchronize(const DeviceMesh<MeshType>& mesh) {

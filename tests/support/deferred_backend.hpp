@@ -41,6 +41,7 @@ struct Queue {
   long given = 0;
   std::map<Members, long> calls;
   Traffic bytes_moved;
+  Fault fault;
 
   void run_until(long end) {
     const Uncounted uncounted;
@@ -51,6 +52,11 @@ struct Queue {
     }
   }
 };
+
+template <class Task>
+void perform_on_host(const Task& task, Fault* fault) {
+  perform(host::Processor{fault}, task);
+}
 
 class Backend {
  public:
@@ -104,6 +110,12 @@ class Backend {
     post_->world->raise_failure();
   }
 
+  /// As on a GPU, but it first does what has been put off.
+  void check_data() const {
+    queue_->run_until(queue_->given);
+    if (queue_->fault.message != nullptr) raise_fault(std::exchange(queue_->fault, {}), rank_);
+  }
+
   void skip_call() const noexcept {
     const Uncounted uncounted;
     ++queue_->calls[members_];
@@ -130,6 +142,12 @@ class Backend {
                batch.operands, batch.operands + last.first_operand + last.sources + last.targets)]() mutable {
       host::Kernels<A>::run({jobs, operands.data()});
     });
+  }
+
+  template <class Task>
+  void perform(const Task& task, Stream) const {
+    const Uncounted uncounted;
+    defer([task, fault = &queue_->fault] { perform_on_host(task, fault); });
   }
 
   void agree(const Signature& signature, std::span<const Traffic> traffic, const sw::Options& options,

@@ -59,8 +59,12 @@ class DeviceMesh {
   /// The same mesh with other settings.
   DeviceMesh with_options(const Options& options) const { return {backend_, grid_, options}; }
 
-  /// Throws if a call on this mesh, or on one that shares ranks with it, has failed since it was started.
-  void check() const { backend_.check(); }
+  /// Throws if a call on this mesh, or on one that shares ranks with it, has failed since it was started. On
+  /// a GPU it also throws, once, if a kernel has met bad data; the mesh then goes on.
+  void check() const {
+    backend_.check();
+    if constexpr (requires { backend_.check_data(); }) backend_.check_data();
+  }
 
   /// For the library's own use.
   const Backend& backend() const { return backend_; }

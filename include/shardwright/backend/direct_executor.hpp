@@ -93,6 +93,31 @@ class DirectExecution : Flight {
     wait<A>();
   }
 
+  /// In place of a schedule's work: calls `visit(peers)`, where `*peers[r]` are rank r's arguments, once all
+  /// ranks have come, and returns when all have visited. Peers may read or write a rank's output, and must
+  /// keep apart by themselves. Returns whether outputs could be reached, which is the same on every rank.
+  /// @pre The schedule has no rounds, and is not local.
+  template <class Visit>
+  bool reach(const Signature& signature, const Arguments& arguments, const Visit& visit) {
+    transport_.check();
+    if (notice_.stamp == 0 || !(arguments == notice_.arguments))
+      notice_ = {&signature, arguments, transport_.new_stamp()};
+    advance = [](Flight&) { return false; };  // it is never left in flight
+    transport_.post(*this);
+    const auto all_reached = [this] { return transport_.all_reached(*this); };
+    transport_.wait(*this, all_reached);
+    {
+      const typename Transport::Access access(transport_);
+      if (!is_bound()) agree_and_bind();
+      visit(static_cast<const Arguments* const*>(peers_.data()));
+    }
+    ++phase;
+    transport_.publish(*this);
+    transport_.wait(*this, all_reached);
+    transport_.land(*this);
+    return true;
+  }
+
   template <class A>
   void drop(bool unwinding) noexcept {
     if (active) transport_.drop(*this, unwinding);

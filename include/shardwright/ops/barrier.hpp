@@ -28,14 +28,12 @@ class Barrier {
 
   void operator()(const With& with = {}) {
     const detail::Arguments arguments = check();
-    call_->execution.template run<A>(call_->signature, arguments,
-                                     with.stream.value_or(call_->backend.default_stream()));
+    call_->template run<A>(arguments, with.stream);
   }
 
   Request start(const With& with = {}) {
     const detail::Arguments arguments = check();
-    call_->execution.template start<A>(call_->signature, arguments,
-                                       with.stream.value_or(call_->backend.default_stream()));
+    call_->template start<A>(arguments, with.stream);
     return Request(call_);
   }
 

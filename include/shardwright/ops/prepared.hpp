@@ -137,14 +137,12 @@ class Prepared {
 
   void run(In in, Out out, const ShapeType* shape, const With& with) {
     const Arguments& arguments = check(in, out, shape, with);
-    call_->execution.template run<A>(call_->signature, arguments,
-                                     with.stream.value_or(call_->backend.default_stream()));
+    call_->template run<A>(arguments, with.stream);
   }
 
   Request start(In in, Out out, const ShapeType* shape, const With& with) {
     const Arguments& arguments = check(in, out, shape, with);
-    call_->execution.template start<A>(call_->signature, arguments,
-                                       with.stream.value_or(call_->backend.default_stream()));
+    call_->template start<A>(arguments, with.stream);
     return Request(call_);
   }
 

@@ -103,19 +103,17 @@ class RowExchange {
   void operator()(View<const T, Dims> in, detail::Counts sent, View<T, Dims> out, detail::Counts received,
                   const With& with = {}) {
     auto& call = detail::prepared_state(call_);
-    call.execution.template run<A>(
-        call.signature,
+    call.template run<A>(
         call.check(detail::buffer_of(in), sent, detail::buffer_of(out), received, with.workspace),
-        with.stream.value_or(call.backend.default_stream()));
+        with.stream);
   }
 
   Request start(View<const T, Dims> in, detail::Counts sent, View<T, Dims> out, detail::Counts received,
                 const With& with = {}) {
     auto& call = detail::prepared_state(call_);
-    call.execution.template start<A>(
-        call.signature,
+    call.template start<A>(
         call.check(detail::buffer_of(in), sent, detail::buffer_of(out), received, with.workspace),
-        with.stream.value_or(call.backend.default_stream()));
+        with.stream);
     return Request(call_);
   }
 

@@ -28,7 +28,7 @@ constexpr int range_sent_to(int peer) { return 2 * peer; }
 constexpr int range_received_from(int peer) { return 2 * peer + 1; }
 
 /// Rows, as many as each call says and at most `largest[0]` between two ranks. `indexed`: they are picked
-/// from the input and placed in the output by index arrays.
+/// from the input, and placed in the output, by that buffer's index array in calls that bring one.
 constexpr Schedule row_exchange_schedule(const Dims& largest, bool indexed, int rank, int ranks) {
   Schedule schedule({rank, largest, largest}, nullptr);
   const Region all = schedule.add_region(input_buffer, Box::whole(largest));

@@ -6,6 +6,7 @@
 #include "shardwright/backend/nccl/resources.cuh"
 #include "shardwright/backend/nccl/types.cuh"
 #include "shardwright/kernels/cuda/kernels.cuh"
+#include "shardwright/kernels/cuda/processor.cuh"
 
 namespace shardwright::detail::nccl {
 
@@ -39,6 +40,7 @@ class Backend {
   }
 
   void check() const { connection_->check(); }
+  void check_data() const { connection_->check_data(); }
   void skip_call() const noexcept { ++group_->calls; }
 
   Memory allocate(Index bytes, Index, bool zeroed) const { return {connection_, bytes, zeroed}; }
@@ -54,6 +56,13 @@ class Backend {
   void launch(const Batch& batch, Stream stream) const {
     const OnDevice current(connection_->device);
     connection_->ensure(connection_->succeeds(cuda::Kernels<A>::run(batch, stream), "a kernel launch"));
+  }
+  template <class Task>
+  void perform(const Task& task, Stream stream) const {
+    check();
+    const OnDevice current(connection_->device);
+    const cuda::Processor processor{stream, connection_->fault};
+    connection_->ensure(connection_->succeeds(cuda::enqueue(processor, task), "a kernel launch"));
   }
 
   // As the staged executor's Transport.

@@ -7,6 +7,7 @@
 #include <nccl.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <list>
 #include <memory>
@@ -88,6 +89,7 @@ class Connection {
   const Timeout timeout;  ///< for waits that belong to no call
   int device = 0;
   int compute_major = 0;
+  Fault* fault = nullptr;           ///< pinned, and mapped into the device
   std::vector<cudaEvent_t> events;  ///< each marks the end of a prepared call's latest work
 
   Connection(const shardwright::nccl::Config& settings, Timeout deadline)
@@ -105,6 +107,7 @@ class Connection {
       cudaFree(own->letters);
     }
     if (side_stream_ != nullptr) cudaStreamDestroy(side_stream_);
+    if (fault != nullptr) cudaFreeHost(fault);
   }
 
   /// Collective over `borrowed`.
@@ -122,6 +125,10 @@ class Connection {
     require(cudaDeviceGetAttribute(&compute_major, cudaDevAttrComputeCapabilityMajor, device),
             "cudaDeviceGetAttribute");
     require(cudaStreamCreateWithFlags(&side_stream_, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
+    require(cudaHostAlloc(reinterpret_cast<void**>(&fault), sizeof(Fault),
+                          cudaHostAllocPortable | cudaHostAllocMapped),
+            "cudaHostAlloc");
+    *fault = {};
     split(borrowed, 0, all, timeout);
     return all;
   }
@@ -147,6 +154,13 @@ class Connection {
   cudaStream_t side_stream() const { return side_stream_; }
 
   void check() { ensure(is_healthy()); }
+  /// Raises, once, the bad data that a kernel has met. Collective calls never do: a rank that left one out
+  /// for that would strand its peers.
+  void check_data() {
+    if (*static_cast<const char* volatile*>(&fault->message) == nullptr) return;
+    std::atomic_thread_fence(std::memory_order_acquire);
+    raise_fault(std::exchange(*fault, {}), communicators_.front().rank);
+  }
   void ensure(bool succeeded) const {
     if (succeeded) return;
     if (kind_ == Kind::timeout) raise(TimeoutError(cause_));

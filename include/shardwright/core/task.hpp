@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: MIT
+// Tasks: kernels that are not loops over boxes, such as a sort, and how they report bad data.
+//
+// A task is a plain struct of arguments. A back end's `perform(task, stream)` calls the overload
+// `perform(processor, task)` of its kernels, so a program has only the kernels whose headers it includes.
+#pragma once
+
+#include "shardwright/core/error.hpp"
+
+namespace shardwright::detail {
+
+/// The first bad value that a kernel met. On a GPU it lies in memory that the host can read at any time.
+struct Fault {
+  const char* message = nullptr;  ///< a literal of the host's, with `{}` for each value; null if all is well
+  Index value[4] = {};
+  unsigned claimed = 0;
+};
+
+/// The kernel goes on, but leaves out the access that the value would have led to.
+SHARDWRIGHT_HOST_DEVICE inline void report(Fault* fault, const char* message, Index a = 0, Index b = 0,
+                                           Index c = 0, Index d = 0) {
+#if defined(__CUDA_ARCH__)
+  if (atomicExch(&fault->claimed, 1U) != 0) return;
+#else
+  if (fault->message != nullptr) return;
+#endif
+  fault->value[0] = a;
+  fault->value[1] = b;
+  fault->value[2] = c;
+  fault->value[3] = d;
+#if defined(__CUDA_ARCH__)
+  __threadfence_system();
+#endif
+  *static_cast<const char* volatile*>(&fault->message) = message;
+}
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void raise_fault(const Fault& fault, int rank) {
+  std::string words = fault.message;
+  for (const Index value : fault.value)
+    if (const std::size_t place = words.find("{}"); place != std::string::npos)
+      words.replace(place, 2, std::to_string(value));
+  fail<UsageError>({"rank ", rank, ": ", words});
+}
+
+namespace host {
+
+struct Processor {
+  Fault* fault;
+};
+
+/// What `perform` is on every back end whose memory is the host's.
+template <class Task>
+void perform_now([[maybe_unused]] const Task& task, int rank) {
+  Fault fault;
+#if !defined(__CUDA_ARCH__)  // nvcc's pass for the device refuses the vector types, even in host code
+  perform(Processor{&fault}, task);
+#endif
+  if (fault.message != nullptr) raise_fault(fault, rank);
+}
+
+}  // namespace host
+}  // namespace shardwright::detail
