@@ -106,8 +106,9 @@ struct Capacity {
 /// Its `Execution` runs one schedule at a time and allocates only when it is made or loaded. A back end gets
 /// one by naming DirectExecution or StagedExecution and giving that executor what its header asks for.
 ///
-/// Token ops also need `perform(task, stream)`; see core/task.hpp. They use `piece_bytes(options)`, the size
-/// of exchange that suits the back end, and the execution's `reach`, where those exist.
+/// Token ops also need `perform(task, stream)`; see core/task.hpp. They use these where they exist: the
+/// execution's `reach`, `one_address_space` if that always succeeds, `scratch_bytes(task)`, and a `download`
+/// that waits for one stream.
 template <class B>
 concept Backend = requires(const B backend, typename B::Execution execution, typename B::Stream stream,
                            const Schedule schedule, const Signature signature, const Arguments arguments,

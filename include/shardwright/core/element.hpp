@@ -115,12 +115,18 @@ struct ElementType {
 template <class T>
 inline constexpr ElementType element_type = {family_of<std::remove_cv_t<T>>, sizeof(T)};
 
+inline void append_text(std::string& out, const ElementType& type) {
+  const char* const names[] = {"", "int", "uint", "float", "bfloat", "float8_e4m3", "float8_e5m2", "complex"};
+  out += names[static_cast<int>(type.family)];
+  if (type.family == Family::e4m3 || type.family == Family::e5m2) return;
+  Word(type.family == Family::opaque ? type.bytes : 8 * type.bytes).append_to(out);
+  if (type.family == Family::opaque) out += "-byte elements";
+}
+
 inline std::string to_text(const ElementType& type) {
-  if (type.family == Family::opaque) return text({type.bytes, "-byte elements"});
-  if (type.family == Family::e4m3) return "float8_e4m3";
-  if (type.family == Family::e5m2) return "float8_e5m2";
-  const char* const names[] = {"", "int", "uint", "float", "bfloat", "", "", "complex"};
-  return text({names[static_cast<int>(type.family)], 8 * type.bytes});
+  std::string out;
+  append_text(out, type);
+  return out;
 }
 
 }  // namespace detail

@@ -50,6 +50,16 @@ class Backend {
   void download(std::byte* to, const std::byte* from, Index bytes) const {
     copy(to, from, bytes, cudaMemcpyDeviceToHost);
   }
+  /// Waits for `stream` alone.
+  void download(std::byte* to, const std::byte* from, Index bytes, Stream stream) const {
+    const OnDevice current(connection_->device);
+    if (is_capturing(stream))
+      fail<UsageError>(
+          {"this call reads counts on the host, so it cannot be captured in a graph. Use the fixed-capacity "
+           "form."});
+    connection_->ensure(connection_->await_stream(stream, connection_->timeout));
+    copy_on(stream, to, from, bytes, cudaMemcpyDeviceToHost);
+  }
   Stream default_stream() const { return connection_->config.stream; }
 
   template <class A>
@@ -63,6 +73,15 @@ class Backend {
     const OnDevice current(connection_->device);
     const cuda::Processor processor{stream, connection_->fault};
     connection_->ensure(connection_->succeeds(cuda::enqueue(processor, task), "a kernel launch"));
+  }
+
+  template <class Task>
+  Index scratch_bytes(const Task& task) const {
+    const OnDevice current(connection_->device);
+    const cuda::Processor processor{default_stream(), nullptr};
+    Index bytes = 0;
+    require(measure_scratch(processor, task, bytes), "asking CUB for its scratch size");
+    return bytes;
   }
 
   // As the staged executor's Transport.
@@ -153,9 +172,11 @@ class Backend {
   void copy(void* to, const void* from, Index bytes, cudaMemcpyKind kind) const {
     const OnDevice current(connection_->device);
     connection_->settle();
-    require(cudaMemcpyAsync(to, from, static_cast<std::size_t>(bytes), kind, default_stream()),
-            "cudaMemcpyAsync");
-    require(cudaStreamSynchronize(default_stream()), "cudaStreamSynchronize");
+    copy_on(default_stream(), to, from, bytes, kind);
+  }
+  static void copy_on(Stream stream, void* to, const void* from, Index bytes, cudaMemcpyKind kind) {
+    require(cudaMemcpyAsync(to, from, static_cast<std::size_t>(bytes), kind, stream), "cudaMemcpyAsync");
+    require(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
   }
 
   std::shared_ptr<Connection> connection_;

@@ -14,6 +14,18 @@ struct Processor {
   Fault* fault;
 };
 
+/// An empty grid launches nothing.
+template <class... Parameters>
+cudaError_t launch(void (*kernel)(Parameters...), Index blocks, Index threads, cudaStream_t stream,
+                   std::type_identity_t<Parameters>... values) {
+  if (blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
+  void* arguments[] = {&values...};
+  return blocks == 0
+             ? cudaSuccess
+             : cudaLaunchKernel(reinterpret_cast<const void*>(kernel), dim3(static_cast<unsigned>(blocks)),
+                                dim3(static_cast<unsigned>(threads)), arguments, 0, stream);
+}
+
 template <class Task>
 cudaError_t enqueue(const Processor& processor, const Task& task) {
   return perform(processor, task);

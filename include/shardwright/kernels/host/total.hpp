@@ -7,6 +7,17 @@
 
 namespace shardwright::detail::host {
 
+/// Keeps a product from being fused with the sum that follows, which only some processors could do.
+template <class Value>
+[[gnu::always_inline]] inline void keep_rounded(Value& value) {
+#if defined(__SSE2__)
+  if constexpr (!std::is_array_v<Value>)
+    asm("" : "+x"(value));
+  else
+#endif
+    asm("" : "+m"(value));
+}
+
 /// Element by element: the form that serves every type.
 template <class T, Op Fold, Index Size>
 struct Total {
@@ -22,6 +33,9 @@ struct Total {
   }
   [[gnu::always_inline]] void add(const Total& term) {
     for (Index i = 0; i < lanes; ++i) lane[i] = fold<Fold>(lane[i], term.lane[i]);
+  }
+  [[gnu::always_inline]] void scale_by(Accumulator<T> weight) {
+    for (auto& value : lane) keep_rounded(value *= weight);
   }
   void divide_by(int divisor) {
     for (auto& value : lane) value = divide(value, divisor);
@@ -47,6 +61,7 @@ struct Total<T, Fold, Size> {
     return total;
   }
   [[gnu::always_inline]] void add(const Total& term) { lanes = fold<Fold>(lanes, term.lanes); }
+  [[gnu::always_inline]] void scale_by(Lane weight) { keep_rounded(lanes *= weight); }
   [[gnu::always_inline]] void divide_by(int divisor) {
     if constexpr (std::integral<T>) {
       T each[Size / sizeof(T)];
@@ -86,6 +101,10 @@ struct Total<T, Fold, Size> {
   [[gnu::always_inline]] void add(const Total& term) {
     low = fold<Fold>(low, term.low);
     high = fold<Fold>(high, term.high);
+  }
+  [[gnu::always_inline]] void scale_by(float weight) {
+    keep_rounded(low *= weight);
+    keep_rounded(high *= weight);
   }
   [[gnu::always_inline]] void divide_by(int divisor) {
     low /= static_cast<float>(divisor);

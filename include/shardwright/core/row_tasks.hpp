@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: MIT
+// Tasks on rows that lie wherever a table says: copy them, sum them with weights, and weigh gradients.
+#pragma once
+
+#include "shardwright/core/reduction.hpp"
+#include "shardwright/core/task.hpp"
+
+namespace shardwright::moe {
+
+/// A row of some rank's buffer. Both are -1 for a slot that was dropped.
+struct alignas(8) Place {
+  std::int32_t rank;
+  std::int32_t row;
+
+  friend constexpr bool operator==(const Place&, const Place&) = default;
+};
+
+}  // namespace shardwright::moe
+
+namespace shardwright::detail {
+
+using shardwright::moe::Place;
+
+SHARDWRIGHT_HOST_DEVICE constexpr Place nowhere() { return {-1, -1}; }
+
+struct RowArray {
+  std::byte* data = nullptr;
+  Index pitch = 0;  ///< in bytes
+
+  SHARDWRIGHT_HOST_DEVICE std::byte* row(Index number) const { return data + number * pitch; }
+};
+
+/// Finds the row of each of a task's items, of which there are fewer than 2^31.
+struct RowFinder {
+  RowArray own = {};
+  const Place* places = nullptr;  ///< if null, item i is row `i / group` of `own`
+  int group = 1;
+  int me = 0;                     ///< places of this rank are in `own`
+  RowArray other = {};            ///< and those of the rest in this, if it is set
+  bool other_by_item = false;     ///< `other` has a row for each item, whatever its place says
+  const RowArray* all = nullptr;  ///< on the host: each rank's rows, in place of `own` and `other`
+
+  /// Null if the item has none.
+  SHARDWRIGHT_HOST_DEVICE std::byte* operator()(Index item) const {
+    if (places == nullptr)
+      return own.data == nullptr ? nullptr
+                                 : own.row(static_cast<unsigned>(item) / static_cast<unsigned>(group));
+    const Place place = places[item];
+    if (place.rank < 0) return nullptr;
+    if (all != nullptr) return all[place.rank].row(place.row);
+    if (place.rank == me) return own.row(place.row);
+    return other.data == nullptr ? nullptr : other.row(other_by_item ? item : place.row);
+  }
+};
+
+/// Copies the items that have a row on both sides.
+struct MoveRows {
+  Index items = 0;
+  Index bytes = 0;  ///< of a row
+  RowFinder from;
+  RowFinder to;
+  Index call_bytes = 0;  ///< what the whole call writes to these targets, for the choice of stores
+  bool zeroes = false;   ///< there is no source
+};
+
+/// Row t of `to` becomes 0 plus, in order, `weights[i]` times the row of item i, for those of items
+/// [t * terms, (t + 1) * terms) that have one. Each product and each sum is rounded, and the total narrowed
+/// once, so the bits are the same on every processor.
+template <class T>
+struct SumRows {
+  static constexpr int most_terms = 256;
+
+  Index rows = 0;
+  int terms = 0;
+  Index columns = 0;
+  RowFinder from;
+  const Accumulator<T>* weights = nullptr;  ///< if null, all are 1
+  RowArray to;
+  Index call_bytes = 0;
+};
+
+/// For each row below `*used`: its dot product with the row of `values`, and then the row times its weight.
+/// Column c is added to partial sum `c % partial_sums`, and the upper half of those to the lower until one is
+/// left.
+template <class T>
+struct WeighRows {
+  static constexpr int partial_sums = 256;
+
+  Index most_rows = 0;
+  const std::int32_t* used = nullptr;
+  Index columns = 0;
+  RowArray gradients;
+  RowArray values;
+  const Accumulator<T>* weights = nullptr;
+  Accumulator<T>* dots = nullptr;
+};
+
+}  // namespace shardwright::detail

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: MIT
+// Tasks on the slots of a gate: count and order them, and do a small step for each.
+#pragma once
+
+#include "shardwright/core/task.hpp"
+
+namespace shardwright::detail {
+
+/// Routing tables count slots and rows, of which a rank has fewer than 2^31.
+using Count = std::int32_t;
+inline constexpr Count no_bad_slot = INT32_MAX;
+
+/// Memory that a task may use as it likes. A back end whose kernels need any has `scratch_bytes(task)`.
+struct TaskScratch {
+  std::byte* data = nullptr;
+  Index bytes = 0;
+};
+
+/// A stable counting sort: `turns[s]` is how many earlier slots have the id of slot s, or -1 if that id is
+/// not from 0 to `bins - 1`.
+template <class Id>
+struct CountSlots {
+  const Id* ids = nullptr;
+  Index slots = 0;
+  Count bins = 0;
+  Count* counts = nullptr;
+  Count* turns = nullptr;
+  Count* first_bad = nullptr;  ///< the first slot with such an id other than -1, or `no_bad_slot`
+  TaskScratch scratch = {};
+};
+
+/// A stable sort: `order[i]` is the slot whose key is `sorted[i]`.
+template <class Key>
+struct SortSlots {
+  const Key* keys = nullptr;
+  Index slots = 0;
+  Key* sorted = nullptr;
+  Count* order = nullptr;
+  TaskScratch scratch = {};
+};
+
+/// Calls `step(i, fault)` for each i below `count`, in any order or all at once.
+template <class Step>
+struct EachItem {
+  Index count = 0;
+  Step step;
+};
+
+/// How many of the ascending `values` are below `limit`.
+template <class T>
+SHARDWRIGHT_HOST_DEVICE Index count_below(const T* values, Index count, T limit) {
+  Index low = 0;
+  while (low < count) {
+    const Index middle = low + (count - low) / 2;
+    if (values[middle] < limit) {
+      low = middle + 1;
+    } else {
+      count = middle;
+    }
+  }
+  return low;
+}
+
+/// Cuts arrays from one block of memory. Without a block it only measures.
+class Carver {
+ public:
+  explicit Carver(std::byte* block = nullptr) : block_(block) {}
+
+  template <class T>
+  T* take(Index count) {
+    const Index size = saturated_product(count, sizeof(T));
+    const Index first = round_up(bytes_, size < 256 ? 16 : 256);
+    if (size > max_elements - first) fail<LimitError>({"the routing would need more than 2^62 bytes."});
+    bytes_ = first + size;
+    return block_ == nullptr ? nullptr : reinterpret_cast<T*>(block_ + first);
+  }
+  Index bytes() const { return bytes_; }
+
+ private:
+  std::byte* block_;
+  Index bytes_ = 0;
+};
+
+}  // namespace shardwright::detail

@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: MIT
+// The tasks of core/row_tasks.hpp, on the calling thread.
+#pragma once
+
+#include "shardwright/core/row_tasks.hpp"
+#include "shardwright/kernels/host/kernels.hpp"
+
+namespace shardwright::detail::host {
+
+template <std::same_as<MoveRows> Task>
+void perform(Processor, const Task& task) {
+  const bool stream = task.call_bytes >= Tuning::stream_from_bytes && task.bytes >= short_row_bytes;
+  Operand target;
+  for (Index item = 0; item < task.items; ++item) {
+    target.data = task.to(item);
+    if (target.data == nullptr) continue;
+    if (task.zeroes) {
+      std::memset(target.data, 0, static_cast<std::size_t>(task.bytes));
+    } else if (const std::byte* from = task.from(item)) {
+      write_rows<1>(RowReader{from, 0, task.from.own.pitch}, {&target, 1}, 1, task.bytes, stream);
+    }
+  }
+  if (stream) finish_streaming();
+}
+
+/// The weighted sum of some rows. While it reads them it fetches those of the next sum.
+template <class T>
+struct WeightedReader {
+  const std::byte* const* rows;
+  const Accumulator<T>* weights;
+  int terms;
+  const std::byte* const* next_rows = nullptr;
+  int next_terms = 0;
+
+  static bool is_usual() { return true; }
+  WeightedReader usual(Index) const { return *this; }
+
+  template <Index Size>
+  [[gnu::always_inline]] void prefetch(Index, Index at) const {
+    for (int term = 0; term < next_terms; ++term) host::prefetch<Size, true>(next_rows[term], at);
+  }
+
+  template <Index Size>
+  [[gnu::always_inline]] Block<Size> read(Index, Index at) const {
+    constexpr Index part_bytes = greater(Block<Size>::part_bytes, sizeof(T));
+    constexpr Index parts = Size / part_bytes;
+    using Running = Total<T, Op::sum, part_bytes>;
+    Running total[parts] = {};
+    for (int term = 0; term < terms; ++term) {
+      SHARDWRIGHT_UNROLL
+      for (Index i = 0; i < parts; ++i) {
+        Running product = Running::load(rows[term] + at + i * part_bytes);
+        product.scale_by(weights[term]);
+        total[i].add(product);
+      }
+    }
+    Block<Size> block;
+    SHARDWRIGHT_UNROLL
+    for (Index i = 0; i < parts; ++i) total[i].store(&block.part[i * part_bytes / block.part_bytes]);
+    return block;
+  }
+};
+
+template <class T>
+[[gnu::noinline]] void write_weighted(const WeightedReader<T>& reader, const Operand& target, Index columns,
+                                      bool stream) {
+  write_rows<sizeof(T)>(reader, {&target, 1}, 1, columns * Index{sizeof(T)}, stream);
+}
+
+template <class T>
+void perform(Processor, const SumRows<T>& task) {
+  struct Terms {
+    const std::byte* rows[SumRows<T>::most_terms];
+    Accumulator<T> weights[SumRows<T>::most_terms];
+    int count;
+  } terms[2];
+  const auto collect = [&](Index row) {
+    Terms& found = terms[row % 2];
+    found.count = 0;
+    for (Index item = row * task.terms; row < task.rows && item < (row + 1) * task.terms; ++item) {
+      if ((found.rows[found.count] = task.from(item)) == nullptr) continue;
+      found.weights[found.count++] = task.weights == nullptr ? 1 : task.weights[item];
+    }
+  };
+  const bool stream =
+      task.call_bytes >= Tuning::stream_from_bytes && task.columns * Index{sizeof(T)} >= short_row_bytes;
+  Operand target;
+  collect(0);
+  for (Index row = 0; row < task.rows; ++row) {
+    collect(row + 1);
+    const Terms& now = terms[row % 2];
+    const Terms& next = terms[1 - row % 2];
+    target.data = task.to.row(row);
+    write_weighted<T>({now.rows, now.weights, now.count, next.rows, next.count}, target, task.columns,
+                      stream);
+  }
+  if (stream) finish_streaming();
+}
+
+template <class T>
+Accumulator<T> dot_product(const std::byte* a, const std::byte* b, Index columns) {
+  constexpr int lanes = WeighRows<T>::partial_sums;
+  Accumulator<T> sums[lanes] = {};
+  for (Index first = 0; first < columns; first += lanes) {
+    T left[lanes] = {};
+    T right[lanes] = {};
+    const auto bytes = static_cast<std::size_t>(lesser(lanes, columns - first)) * sizeof(T);
+    std::memcpy(left, a + first * Index{sizeof(T)}, bytes);
+    std::memcpy(right, b + first * Index{sizeof(T)}, bytes);
+    Accumulator<T> products[lanes];
+    for (int i = 0; i < lanes; ++i)
+      products[i] = static_cast<Accumulator<T>>(left[i]) * static_cast<Accumulator<T>>(right[i]);
+    keep_rounded(products);
+    for (int i = 0; i < lanes; ++i) sums[i] += products[i];
+  }
+  for (int half = lanes / 2; half > 0; half /= 2)
+    for (int i = 0; i < half; ++i) sums[i] += sums[i + half];
+  return sums[0];
+}
+
+template <class T>
+void perform(Processor, const WeighRows<T>& task) {
+  Operand target;
+  for (Index row = 0; row < *task.used; ++row) {
+    const std::byte* const gradient = target.data = task.gradients.row(row);
+    task.dots[row] = dot_product<T>(gradient, task.values.row(row), task.columns);
+    write_weighted<T>({&gradient, task.weights + row, 1}, target, task.columns, false);
+  }
+}
+
+}  // namespace shardwright::detail::host
