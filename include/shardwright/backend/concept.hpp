@@ -107,8 +107,8 @@ struct Capacity {
 /// one by naming DirectExecution or StagedExecution and giving that executor what its header asks for.
 ///
 /// Token ops also need `perform(task, stream)`; see core/task.hpp. They use these where they exist: the
-/// execution's `reach`, `one_address_space` if that always succeeds, `scratch_bytes(task)`, and a `download`
-/// that waits for one stream.
+/// execution's `reach`, `one_address_space` if that always succeeds, `scratch_bytes(task)`,
+/// `captures(stream)`, and a `download` that waits for one stream.
 template <class B>
 concept Backend = requires(const B backend, typename B::Execution execution, typename B::Stream stream,
                            const Schedule schedule, const Signature signature, const Arguments arguments,

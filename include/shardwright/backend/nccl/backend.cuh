@@ -53,13 +53,10 @@ class Backend {
   /// Waits for `stream` alone.
   void download(std::byte* to, const std::byte* from, Index bytes, Stream stream) const {
     const OnDevice current(connection_->device);
-    if (is_capturing(stream))
-      fail<UsageError>(
-          {"this call reads counts on the host, so it cannot be captured in a graph. Use the fixed-capacity "
-           "form."});
     connection_->ensure(connection_->await_stream(stream, connection_->timeout));
     copy_on(stream, to, from, bytes, cudaMemcpyDeviceToHost);
   }
+  bool captures(Stream stream) const { return is_capturing(stream); }
   Stream default_stream() const { return connection_->config.stream; }
 
   template <class A>

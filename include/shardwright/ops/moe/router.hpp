@@ -256,6 +256,10 @@ class Router {
       if (!weighted && state_->geometry.keep == Keep::heaviest)
         state_->template refuse<UsageError>(name,
                                             {"Keep::heaviest needs the weights. Pass them after the ids."});
+      if constexpr (requires { worker.backend.captures(worker.stream); })
+        if (!state_->geometry.fixed && worker.backend.captures(worker.stream))
+          state_->template refuse<UsageError>(name, {"it reads counts on the host, so it cannot be captured "
+                                                     "in a graph. Use the fixed-capacity form."});
       check_more();
       refusal.dismiss();
       if constexpr (weighted) {
