@@ -20,13 +20,14 @@ WORKLOADS = [
     "transpose/2/S0-S1/64MiB",
     *(f"cut/2/{move}.{cut}/64MiB" for cut in CUTS for move in ("S0-R", "S1-R", "S1-S0", "S0-S1")),
     *(f"pad/1/dim{dim}/64MiB" for dim in (0, 1)),
+    *(f"moe/{kind}/t{n}/k{k}" for kind in ("route", "roundtrip", "skewed") for n in (64, 4096) for k in (2, 8)),
     *(f"plan/{move}" for move in ("4096/S0-S1", "4096/S0-R", "4096/P-R", "64x64/PS0-RR", "16x16x16/S0S1R-S1RS0")),
     *(f"compile/{compiler}/first_program" for compiler in ("g++", "clang++-19")),
 ]
 
 
 def has_peers(name: str) -> bool:
-    return name.startswith(("redist/", "transpose/"))
+    return name.startswith(("redist/", "transpose/", "moe/"))
 
 
 def ranks(name: str) -> int:
@@ -62,6 +63,9 @@ TARGETS = [
     Target("transpose/", FASTER, speed_up, MEAN, "above 1"),
     Target("cut/", "of plain Shard's time, at worst", time_over("plain"), max, "1.2 or less"),
     Target("pad/", "of memcpy's time, at worst", time_over("memcpy"), max, "1.2 or less"),
+    Target("moe/roundtrip/", FASTER, speed_up, MEAN, "1.8 or more"),
+    Target("moe/route/", FASTER, speed_up, MEAN, "10 or more"),
+    Target("moe/skewed/", f"{FASTER}, at worst", speed_up, min, "above 1"),
     Target("plan/", "ms, at worst", lambda row: row["threads"] / 1e3, max, "under 5"),
     Target("compile/", "s, at worst", lambda row: row["threads"] / 1e6, max, "under 8"),
 ]

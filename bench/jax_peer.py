@@ -4,6 +4,7 @@ import sys
 import time
 
 import jax
+import jax_moe
 import numpy as np
 import workloads
 from jax import lax
@@ -78,7 +79,10 @@ def main(ranks: int, names: list[str]) -> None:
     axes = ("x",) if ranks == 2 else ("x", "y")
     mesh = Mesh(np.array(jax.devices()).reshape((2,) * len(axes)), axes)
     for name in names:
-        redistribute(mesh, workloads.parse(name))
+        if name.startswith("moe/"):
+            jax_moe.run(mesh, name, time_calls)
+        else:
+            redistribute(mesh, workloads.parse(name))
 
 
 if __name__ == "__main__":

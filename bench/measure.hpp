@@ -19,6 +19,15 @@ inline double now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
+/// Writes every cache line without changing it, as if the owner had just produced the memory.
+inline void rewrite(void* memory, std::size_t size) {
+  auto* bytes = static_cast<volatile char*>(memory);
+  for (std::size_t i = 0; i < size; i += 64) bytes[i] = bytes[i];
+}
+
+/// What a variant adds to this does not count as its time.
+inline thread_local double untimed = 0;
+
 /// Page-aligned floats, already faulted in.
 class Buffer {
  public:
@@ -32,11 +41,7 @@ class Buffer {
   std::size_t bytes() const { return bytes_; }
   void spoil() const { std::memset(data(), 0xff, bytes_); }
 
-  /// Writes every cache line without changing it, as if the owner had just produced the buffer.
-  void rewrite() const {
-    auto* bytes = reinterpret_cast<volatile char*>(data());
-    for (std::size_t i = 0; i < bytes_; i += 64) bytes[i] = bytes[i];
-  }
+  void rewrite() const { bench::rewrite(data(), bytes_); }
 
  private:
   std::size_t bytes_;
@@ -70,9 +75,10 @@ double time_once(Team& team, const Variant& variant) {
   variant.out->rewrite();
   variant.in->rewrite();
   team.barrier();
+  untimed = 0;
   const double start = now();
   variant.run();
-  const double end = now();
+  const double end = now() - untimed;
   double times[] = {end - start, end, -start};
   team.max(times, 3);
   return team.size <= 2 ? times[0] : times[1] + times[2];

@@ -1,12 +1,14 @@
-executable('threads_bench', 'threads_bench.cpp', dependencies: own_dep, build_by_default: false)
+foreach name : ['threads_bench', 'moe_bench']
+  executable(name, name + '.cpp', dependencies: own_dep, build_by_default: false)
+endforeach
 
 mpi_dep = dependency('mpi', language: 'cpp', required: get_option('mpi'), include_type: 'system')
-if mpi_dep.found()
+foreach name : mpi_dep.found() ? ['mpi_peer', 'moe_mpi_peer'] : []
   executable(
-    'mpi_peer',
-    'mpi_peer.cpp',
+    name,
+    name + '.cpp',
     dependencies: [own_dep, mpi_dep],
     override_options: ['optimization=3'],
     build_by_default: false,
   )
-endif
+endforeach

@@ -1,26 +1,16 @@
 // SPDX-License-Identifier: MIT
 // The peer that an expert would write in MPI: `mpirun -n RANKS mpi_peer WORKLOAD...`.
 // Buffers, datatypes and counts are prepared off the clock, and the best of several variants counts.
-#define OMPI_SKIP_MPICXX 1
-#include <mpi.h>
 #if defined(__SSE2__)
 #include <xmmintrin.h>
 #endif
 
+#include "mpi_team.hpp"
 #include "workloads.hpp"
 
 namespace {
 
 using namespace bench;
-
-struct Team {
-  int rank = 0;
-  int size = 0;
-  void barrier() const { MPI_Barrier(MPI_COMM_WORLD); }
-  void max(double* values, int count) const {
-    MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
-  }
-};
 
 void copy_box(float* to, long to_stride, const float* from, long from_stride, const Box& box) {
   const auto row_bytes = static_cast<std::size_t>(box.columns()) * sizeof(float);
@@ -93,7 +83,7 @@ struct Direction {
   int one_or_none[most_ranks] = {};
   MPI_Datatype type[most_ranks] = {MPI_FLOAT, MPI_FLOAT, MPI_FLOAT, MPI_FLOAT};
 
-  void lay_out(const Box& whole, const Team& team, bool always_packed) {
+  void lay_out(const Box& whole, const MpiTeam& team, bool always_packed) {
     packed = always_packed;
     for (const Box& part : box) packed = packed || (part.size() > 0 && part.columns() != whole.columns());
     for (int peer = 0; peer < team.size; ++peer) {
@@ -120,7 +110,7 @@ struct Direction {
 
 class Peer {
  public:
-  Peer(const Team& team, const Workload& work) : team_(team), work_(work) {
+  Peer(const MpiTeam& team, const Workload& work) : team_(team), work_(work) {
     for (int rank = 0; rank < team.size; ++rank) {
       for (const Piece& piece : pieces_of(work, rank)) {
         for (const int source : piece.sources) {
@@ -248,7 +238,7 @@ class Peer {
     MPI_Reduce_scatter(outgoing_, out_.data(), output_sizes_, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
   }
 
-  const Team& team_;
+  const MpiTeam& team_;
   const Workload& work_;
   const int me_ = team_.rank;
   const bool partial_ = work_.mask("P") != 0;
@@ -272,15 +262,10 @@ class Peer {
 
 int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
-  Team team;
-  MPI_Comm_rank(MPI_COMM_WORLD, &team.rank);
-  MPI_Comm_size(MPI_COMM_WORLD, &team.size);
+  MpiTeam team;
   for (int i = 1; i < argc; ++i) {
     const Workload work(argv[i]);
-    if (work.ranks() != team.size) {
-      std::fprintf(stderr, "%s needs %d ranks\n", argv[i], work.ranks());
-      MPI_Abort(MPI_COMM_WORLD, 2);
-    }
+    team.require(work.ranks(), work.name);
     Peer peer(team, work);
     measure(team, work.name, peer.variants());
   }

@@ -25,6 +25,8 @@ PEER_ENVIRONMENT = {"GLIBC_TUNABLES": KEEP_FREED_MEMORY, "GLOO_SOCKET_IFNAME": "
 # Small moves take three times as long while the cores are far apart, so their median needs more samples.
 SMALL_TURNS = 5
 
+PROGRAMS = {"moe": ("moe_bench", "moe_mpi_peer")}  # ours and the MPI peer, for the families that have their own
+
 Samples = dict[tuple[str, str, str], list[float]]  # by workload, contender and variant
 
 
@@ -51,11 +53,12 @@ def turns(names: list[str], build: Path, python: str | None) -> Iterator[Turn]:
     for name in names:
         if not name.startswith("compile"):
             groups[name.split("/")[0], catalogue.ranks(name), name.split("/")[-1]].append(name)
-    for group in groups.values():
+    for (family, _, _), group in groups.items():
+        ours, peer = PROGRAMS.get(family, ("threads_bench", "mpi_peer"))
         for _ in range(SMALL_TURNS if "4KiB" in group[0] else 1):
-            yield Turn([str(build / "bench/threads_bench"), *group], {})
-            if catalogue.has_peers(group[0]) and (build / "bench/mpi_peer").exists():
-                yield from mpi_turns(build / "bench/mpi_peer", catalogue.ranks(group[0]), group)
+            yield Turn([str(build / "bench" / ours), *group], {})
+            if catalogue.has_peers(group[0]) and (build / "bench" / peer).exists():
+                yield from mpi_turns(build / "bench" / peer, catalogue.ranks(group[0]), group)
     for ranks in (2, 4):
         chosen = [name for name in names if catalogue.has_peers(name) and catalogue.ranks(name) == ranks]
         for script in ("torch_peer.py", "jax_peer.py"):

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import torch
 import torch.distributed as dist
+import torch_moe
 import workloads
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
@@ -73,7 +74,10 @@ def worker(rank: int, ranks: int, store: str, names: list[str]) -> None:
     dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=ranks)
     mesh = init_device_mesh("cpu", (2,) if ranks == 2 else (2, 2))
     for name in names:
-        redistribute(mesh, workloads.parse(name))
+        if name.startswith("moe/"):
+            torch_moe.run(name, time_calls, rank)
+        else:
+            redistribute(mesh, workloads.parse(name))
     dist.barrier()
     dist.destroy_process_group()
 

@@ -3,3 +3,4 @@ foreach name : ['first_program', 'quick_start']
 endforeach
 
 demo = executable('demo', 'checkpoint/demo.cpp', dependencies: [own_dep, json_dep])
+moe_layer = executable('moe_layer', 'moe_layer.cpp', dependencies: [own_dep, json_dep])

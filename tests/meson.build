@@ -3,6 +3,7 @@ support_dep = declare_dependency(dependencies: [own_dep, doctest_dep], include_d
 main_library = static_library('test_main', 'support/main.cpp', dependencies: support_dep)
 main_dep = declare_dependency(dependencies: support_dep, link_whole: main_library)
 python = find_program('python3')
+with_torch = find_program('tools/with_torch')
 
 foreach name : ['core', 'plan']
   program = executable('unit_' + name, 'unit' / name + '_test.cpp', dependencies: main_dep)
@@ -22,8 +23,11 @@ foreach name : ['threads', 'counted']
   test('own_' + name, program, suite: ['threads', 'concurrent'], timeout: 600, is_parallel: false)
 endforeach
 
+program = executable('own_moe_host', 'threads/moe_host_test.cpp', dependencies: main_dep)
+test('own_moe_host', program, suite: 'threads', timeout: 600, is_parallel: false)
+
 # The typed suites, which every back end passes.
-suites = ['typed', 'sweep', 'cuts', 'reduction', 'running', 'backward', 'collectives', 'errors', 'kernels']
+suites = ['typed', 'sweep', 'cuts', 'reduction', 'running', 'backward', 'collectives', 'errors', 'kernels', 'moe']
 foreach backend : ['threads', 'staged']
   harness = '-DSHARDWRIGHT_HARNESS="support/harness_@0@.hpp"'.format(backend)
   foreach suite : suites
@@ -32,7 +36,7 @@ foreach backend : ['threads', 'staged']
     endif
     name = backend + '_' + suite
     labels = [backend]
-    if backend == 'threads' and suite in ['sweep', 'running', 'collectives', 'errors']
+    if backend == 'threads' and suite in ['sweep', 'running', 'collectives', 'errors', 'moe']
       labels += 'concurrent'
     endif
     if backend == 'threads' and suite in ['cuts', 'collectives', 'errors']
@@ -47,6 +51,7 @@ foreach backend : ['threads', 'staged']
   test(name, python, args: [files('tools/conformance_test.py'), program], suite: 'tools', timeout: 1200, is_parallel: false)
 endforeach
 
+test('moe_layer', with_torch, args: [files('tools/moe_layer_test.py'), moe_layer], suite: 'tools', timeout: 600)
 test('demo', python, args: [files('tools/demo_test.py'), demo], suite: 'tools', timeout: 600, is_parallel: false)
 
 foreach name : ['MustFail', 'Headers', 'Layers']

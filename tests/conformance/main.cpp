@@ -4,6 +4,7 @@
 #include <fstream>
 #include <iostream>
 
+#include "conformance/moe.hpp"
 #include "conformance/redistribute.hpp"
 
 namespace conformance {
@@ -73,12 +74,16 @@ void check_drop_gather(const Json& line) {
 /// False if the line is of an operation that the library does not have.
 bool check(const Json& line) {
   const std::string kind = line.value("kind", "");
-  for (const char* absent : {"route", "limit", "gather_scatter", "masks", "sort", "schedule"})
+  for (const char* absent : {"gather_scatter", "masks", "sort", "schedule"})
     if (kind == absent) return false;
   if (line.contains("fn")) {
     check_cost(line);
   } else if (line.contains("recv_bound")) {
     check_plan(line);
+  } else if (kind == "route") {
+    check_route(line);
+  } else if (kind == "limit") {
+    check_limit(line);
   } else if (kind == "drop_gather") {
     check_drop_gather(line);
   } else {

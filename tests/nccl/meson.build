@@ -12,6 +12,7 @@ sources = {
 foreach suite : suites
   sources += {suite: [files('suite.cu'), '-DSHARDWRIGHT_SUITE="suite/@0@_test.cpp"'.format(suite)]}
 endforeach
+sources += {'moe': [files('moe_graph_test.cu'), []]}
 
 # The second run takes the other side of every choice.
 runs = {

@@ -27,11 +27,8 @@ class Conformance(unittest.TestCase):
             with self.subTest(name):
                 path = DATA / f"{name}.jsonl"
                 lines = path.read_text().splitlines()
-                known = sum(name != "moe" or "drop_gather" in line for line in lines)
                 status, output = run(path)
-                self.assertEqual(
-                    output.splitlines()[-1], f"{known} passed, 0 failed, {len(lines) - known} skipped", output
-                )
+                self.assertEqual(output.splitlines()[-1], f"{len(lines)} passed, 0 failed, 0 skipped", output)
                 self.assertEqual(status, 0)
 
     def test_wrong_lines_fail(self):
@@ -39,7 +36,11 @@ class Conformance(unittest.TestCase):
         plan = first("plans.jsonl", lambda line: line["recv_bound"] and not line["partial"])
         cost = first("costs.jsonl", lambda line: line.get("cost_2_7"))
         tokens = first("moe.jsonl", lambda line: line["kind"] == "drop_gather" and line["world"] > 1)
+        route = first("moe.jsonl", lambda line: line["kind"] == "route")
+        limit = first("moe.jsonl", lambda line: line["kind"] == "limit")
         wrong = [
+            *({**route, field: route[field][::-1]} for field in ("pos", "gathered", "y", "grad_x", "grad_weight")),
+            {**limit, "out": [value + 1 for value in limit["out"]]},
             {**move, "logical": move["logical"] + 1},
             {**move, "checksums": [value + 1 for value in move["checksums"]]},
             {**move, "src": ["S7"] * len(move["src"])},

@@ -4,11 +4,7 @@ import json
 import subprocess
 import sys
 
-try:
-    import torch
-except ImportError:
-    print("skipped: this needs PyTorch")
-    sys.exit(77)
+import torch
 
 
 def check(ranks):
