@@ -150,6 +150,28 @@ class TrafficClock {
   List<bool> met_;
 };
 
+/// For each round, the slowest rank's time. It calls `schedule_for(rank)` once for each rank, in order.
+template <class ScheduleFor>
+constexpr List<double> round_costs(const Grid& grid, const MeshTopoInfo& topology, Index element_bytes,
+                                   const ScheduleFor& schedule_for) {
+  check_topology(topology, grid);
+  List<double> slowest;
+  for (int rank = 0; rank < grid.size; ++rank) {
+    const Schedule schedule = schedule_for(rank);
+    for (int round = 0; round < schedule.rounds(); ++round) {
+      TrafficClock sending(topology, grid, rank, element_bytes);
+      TrafficClock receiving = sending;
+      for (const Send& send : schedule.sends(round)) sending.add(send.peer, send.elements);
+      for (const Receive& receive : schedule.receives(round))
+        for (const Source& source : schedule.sources(receive)) receiving.add(source.peer, receive.elements);
+      if (rank == 0) slowest.push_back(0);
+      for (const double time : {sending.time(), receiving.time()})
+        slowest[round] = time > slowest[round] ? time : slowest[round];
+    }
+  }
+  return slowest;
+}
+
 }  // namespace detail
 
 /// PyTorch 2.7's estimate: each axis that differs is priced once, in order, as one collective. It is infinite
@@ -169,23 +191,8 @@ constexpr double redistribute_cost(const Mesh<M...>& mesh, const Shape<E...>& sh
 template <class T, class From, class To, class MeshType, class ShapeType, class Planner>
 constexpr double plan_cost(const Plan<From, To, MeshType, ShapeType, Planner>& plan,
                            const MeshTopoInfo& topology) {
-  const detail::Grid grid = detail::grid_of(plan.mesh());
-  detail::check_topology(topology, grid);
-  detail::List<double> slowest;
-  for (int rank = 0; rank < grid.size; ++rank) {
-    const detail::Schedule schedule = plan.schedule(rank);
-    for (int round = 0; round < schedule.rounds(); ++round) {
-      detail::TrafficClock sending(topology, grid, rank, sizeof(T));
-      detail::TrafficClock receiving = sending;
-      for (const detail::Send& send : schedule.sends(round)) sending.add(send.peer, send.elements);
-      for (const detail::Receive& receive : schedule.receives(round))
-        for (const detail::Source& source : schedule.sources(receive))
-          receiving.add(source.peer, receive.elements);
-      if (rank == 0) slowest.push_back(0);
-      for (const double time : {sending.time(), receiving.time()})
-        slowest[round] = time > slowest[round] ? time : slowest[round];
-    }
-  }
+  const detail::List<double> slowest = detail::round_costs(detail::grid_of(plan.mesh()), topology, sizeof(T),
+                                                           [&](int rank) { return plan.schedule(rank); });
   double total = 0;
   for (const double time : slowest) total += time;
   return total;

@@ -30,9 +30,13 @@ inline std::string to_text(const Schedule& schedule, const Region& region) {
   return out + "]";
 }
 
+inline const char* to_text(NativeKind kind) {
+  const char* const names[] = {"",           "all-gather", "reduce-scatter", "all-reduce",
+                               "all-to-all", "broadcast",  "barrier"};
+  return names[static_cast<int>(kind)];
+}
+
 inline std::string to_text(const Schedule& schedule) {
-  const char* const natives[] = {"",           "all-gather", "reduce-scatter", "all-reduce",
-                                 "all-to-all", "broadcast",  "barrier"};
   const char* const combines[] = {"", " reduce", " a share of", " zeros", " ones"};
   std::string out = text({"rank ", schedule.rank, " sends ", schedule.elements_sent(), " and receives ",
                           schedule.elements_received(), " elements\n"});
@@ -40,8 +44,8 @@ inline std::string to_text(const Schedule& schedule) {
     const Native& native = schedule.all_rounds[round].native;
     out += text({"  round ", round});
     if (native.kind != NativeKind::none)
-      out += text({native.rounds > 1 ? " and the next: " : ": ", natives[static_cast<int>(native.kind)],
-                   " among ", native.member_count, " ranks"});
+      out += text({native.rounds > 1 ? " and the next: " : ": ", to_text(native.kind), " among ",
+                   native.member_count, " ranks"});
     out += '\n';
     for (const Send& send : schedule.sends(round))
       out += text({"    ", to_text(schedule, send.from), " -> rank ", send.peer, "\n"});
