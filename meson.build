@@ -3,8 +3,15 @@ project(
   'cpp',
   version: '0.1.0',
   license: 'MIT',
-  meson_version: '>=1.12',
-  default_options: ['cpp_std=c++20', 'cuda_std=c++20', 'optimization=2', 'debug=false', 'warning_level=3'],
+  meson_version: '>=1.0',
+  default_options: [
+    'cpp_std=c++20',
+    'cuda_std=c++20',
+    'optimization=2',
+    'debug=false',
+    'warning_level=3',
+    'pkgconfig.relocatable=true',
+  ],
 )
 
 shardwright_dep = declare_dependency(
@@ -13,7 +20,16 @@ shardwright_dep = declare_dependency(
 )
 meson.override_dependency('shardwright', shardwright_dep)
 
-if get_option('developer').disable_auto_if(meson.is_subproject()).allowed()
+if not meson.is_subproject()
+  subdir('packaging')
+endif
+
+# Older versions miss header changes in CUDA sources.
+developer = get_option('developer').disable_auto_if(meson.is_subproject()).require(
+  meson.version().version_compare('>=1.12'),
+  error_message: 'it needs Meson 1.12, which tools/test installs',
+)
+if developer.allowed() and meson.version().version_compare('>=1.12')
   # Partial aggregate initialisers are how this code base says "the rest is default".
   warnings = ['-Wconversion', '-Wshadow', '-Wno-missing-field-initializers']
   own_dep = declare_dependency(

@@ -52,6 +52,7 @@ quietly() {
 configure() {
   local folder=$root/build/$1
   shift
+  set -- -Ddeveloper=enabled -Dtool_cache="$cache" "$@"
   [[ -f $folder/build.ninja && $(cat "$folder/options" 2>/dev/null) == "$*" ]] && return 0
   mkdir -p "$folder"
   quietly meson setup --reconfigure "$@" "$folder" "$root"

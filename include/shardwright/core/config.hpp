@@ -2,6 +2,10 @@
 // The library's limits, and the few macros that it needs.
 #pragma once
 
+#if __cplusplus < 202002L
+#error "Shardwright needs C++20. Compile with -std=c++20, or wrap it as examples/cxx17 does."
+#endif
+
 #include <cstddef>
 #include <cstdint>
 

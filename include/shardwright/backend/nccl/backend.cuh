@@ -25,6 +25,7 @@ class Backend {
 
   const std::shared_ptr<Connection>& connection() const { return connection_; }
   ncclComm_t communicator() const { return group_->handle; }
+  int cuda_device() const { return connection_->device; }
 
   // As a Backend.
 

@@ -1,0 +1,20 @@
+# For FetchContent and add_subdirectory. Meson installs and tests the library, and holds its version.
+cmake_minimum_required(VERSION 3.25)
+file(STRINGS meson.build version REGEX "^ +version: " LIMIT_COUNT 1)
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(shardwright VERSION ${version} LANGUAGES CXX)
+
+include(packaging/shardwrightTargets.cmake)
+_shardwright_add_library("${PROJECT_SOURCE_DIR}/include" GLOBAL)
+foreach(part IN LISTS SHARDWRIGHT_COMPONENTS)
+  _shardwright_add_part(${part} problem GLOBAL)
+  if(problem)
+    message(FATAL_ERROR "${problem}")
+  endif()
+endforeach()
+
+if(PROJECT_IS_TOP_LEVEL)
+  install(CODE [[message(FATAL_ERROR "Install Shardwright with: meson setup build && meson install -C build")]])
+else()
+  set(shardwright_VERSION ${PROJECT_VERSION} PARENT_SCOPE)
+endif()
