@@ -83,6 +83,20 @@ class View {
     return part;
   }
 
+  /// What lies at `index` along `dim`, without that dimension.
+  constexpr auto select(int dim, std::int64_t index) const
+    requires(Dims > 0)
+  {
+    View<T, Dims - 1> rest;
+    rest.data_ = slice(dim, index, 1).data_;
+    for (int from = 0, to = 0; from < Dims; ++from) {
+      if (from == detail::wrap_dim(dim, Dims)) continue;
+      rest.extent_[to] = extent_[from];
+      rest.stride_[to++] = stride_[from];
+    }
+    return rest;
+  }
+
   /// Dimension `d` of the result is dimension `order[d]` of this view.
   constexpr View permute(const std::array<int, Dims>& order) const {
     View turned = *this;
@@ -100,6 +114,9 @@ class View {
   }
 
  private:
+  template <class, int>
+  friend class View;
+
   T* data_ = nullptr;
   std::int64_t extent_[Dims == 0 ? 1 : Dims] = {};
   std::int64_t stride_[Dims == 0 ? 1 : Dims] = {};
