@@ -1,4 +1,4 @@
-foreach name : ['first_program', 'quick_start']
+foreach name : ['first_program', 'quick_start', 'token_drop']
   test(name, executable(name, name + '.cpp', dependencies: own_dep), suite: ['examples', 'quick'])
 endforeach
 

@@ -27,7 +27,7 @@ program = executable('own_moe_host', 'threads/moe_host_test.cpp', dependencies: 
 test('own_moe_host', program, suite: 'threads', timeout: 600, is_parallel: false)
 
 # The typed suites, which every back end passes.
-suites = ['typed', 'sweep', 'cuts', 'reduction', 'running', 'backward', 'collectives', 'errors', 'kernels', 'moe']
+suites = ['typed', 'sweep', 'cuts', 'reduction', 'running', 'backward', 'collectives', 'errors', 'kernels', 'moe', 'token_drop']
 foreach backend : ['threads', 'staged']
   harness = '-DSHARDWRIGHT_HARNESS="support/harness_@0@.hpp"'.format(backend)
   foreach suite : suites

@@ -6,6 +6,7 @@
 
 #include "conformance/moe.hpp"
 #include "conformance/redistribute.hpp"
+#include "conformance/token_drop.hpp"
 
 namespace conformance {
 namespace {
@@ -71,15 +72,14 @@ void check_drop_gather(const Json& line) {
   });
 }
 
-/// False if the line is of an operation that the library does not have.
-bool check(const Json& line) {
+void check(const Json& line) {
   const std::string kind = line.value("kind", "");
-  for (const char* absent : {"gather_scatter", "masks", "sort", "schedule"})
-    if (kind == absent) return false;
   if (line.contains("fn")) {
     check_cost(line);
   } else if (line.contains("recv_bound")) {
     check_plan(line);
+  } else if (token_drop::has_kind(kind)) {
+    token_drop::check(line);
   } else if (kind == "route") {
     check_route(line);
   } else if (kind == "limit") {
@@ -90,13 +90,11 @@ bool check(const Json& line) {
     expect(line.contains("checksums"), {"the line is in none of the known formats"});
     check_redistribute(line);
   }
-  return true;
 }
 
 struct Tally {
   int passed = 0;
   int failed = 0;
-  std::map<std::string, int> skipped;
 
   void run_file(const std::string& path) {
     std::ifstream file(path);
@@ -107,8 +105,8 @@ struct Tally {
       if (source.find_first_not_of(" \t\r") == std::string::npos) continue;
       ++cases;
       try {
-        const Json line = Json::parse(source);
-        ++(check(line) ? passed : skipped[line.at("kind").get<std::string>()]);
+        check(Json::parse(source));
+        ++passed;
       } catch (const std::exception& error) {
         std::cout << "FAILED " << path << ":" << number << ": " << error.what() << "\n";
         ++failed;
@@ -131,12 +129,6 @@ int main(int argc, char** argv) {
   }
   conformance::Tally tally;
   for (int i = 1; i < argc; ++i) tally.run_file(argv[i]);
-  int skipped = 0;
-  for (const auto& [kind, count] : tally.skipped) {
-    std::cout << "skipped " << count << " lines of kind " << kind
-              << ": the library does not have that operation\n";
-    skipped += count;
-  }
-  std::cout << tally.passed << " passed, " << tally.failed << " failed, " << skipped << " skipped\n";
+  std::cout << tally.passed << " passed, " << tally.failed << " failed, 0 skipped\n";
   return tally.failed == 0 ? 0 : 1;
 }

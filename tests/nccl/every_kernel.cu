@@ -3,6 +3,7 @@
 // inspected.
 #include <complex>
 #include <shardwright/backend/nccl/backend.cuh>
+#include <shardwright/token_drop.hpp>
 
 namespace sw = shardwright;
 using sw::detail::Op;
@@ -11,6 +12,20 @@ template <class T, Op... Fold>
 void instantiate() {
   (sw::detail::cuda::Kernels<sw::detail::Arithmetic<T, Fold, Fold == Op::sum, false, true>>::run({}, nullptr),
    ...);
+}
+
+template <class... Task>
+void instantiate_tasks() {
+  (sw::detail::cuda::enqueue({}, Task{}), ...);
+}
+
+void instantiate_token_drop() {
+  using namespace sw::detail;
+  instantiate_tasks<KeptIndices<const std::int32_t>, SampleTokens<std::int32_t>, SortTokens<std::int32_t>,
+                    MoveTokens<std::int32_t, TokenAction::gather, Bytes<4>>,
+                    MoveTokens<std::int32_t, TokenAction::add, float>,
+                    MoveTokens<std::int64_t, TokenAction::add, __nv_bfloat16>,
+                    GatherMask<std::int32_t, AlignedBytes<2, 2>>>();
 }
 
 void instantiate_all() {

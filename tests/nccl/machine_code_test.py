@@ -12,6 +12,9 @@ ROOT = Path(__file__).parent.parent.parent
 NVCC = sys.argv[1:]
 del sys.argv[1:]
 
+# Kernels whose accesses are single elements or indices.
+NARROW = re.compile(r"Complex|(check_indices|sample_tokens|sort_tiles|merge_tiles|gather_mask)_kernel")
+
 
 def nvcc(*arguments):
     command = [*NVCC, "-std=c++20", f"-I{ROOT}/include", "-Werror", "all-warnings", *map(str, arguments)]
@@ -43,7 +46,8 @@ class MachineCode(unittest.TestCase):
             dump = subprocess.run(
                 ["cuobjdump", "-sass", f"{self.folder}/{arch}.cubin"], capture_output=True, text=True, check=True
             )
-            kernels = [code for code in dump.stdout.split("Function :")[1:] if "Complex" not in code.splitlines()[0]]
+            kernels = [code for code in dump.stdout.split("Function :")[1:] if not NARROW.search(code.splitlines()[0])]
+            self.assertEqual(sum("_tokens_kernel" in code for code in kernels), 3)
             self.assertEqual(sum("copy_kernel" in code for code in kernels), 2)
             for code in kernels:
                 with self.subTest(arch=arch, kernel=code.split()[0]):

@@ -23,7 +23,7 @@ def first(name, wanted):
 
 class Conformance(unittest.TestCase):
     def test_the_data_passes(self):
-        for name in ("redistribute", "torch_faults", "plans", "costs", "moe"):
+        for name in ("redistribute", "torch_faults", "plans", "costs", "moe", "ltd"):
             with self.subTest(name):
                 path = DATA / f"{name}.jsonl"
                 lines = path.read_text().splitlines()
@@ -38,7 +38,25 @@ class Conformance(unittest.TestCase):
         tokens = first("moe.jsonl", lambda line: line["kind"] == "drop_gather" and line["world"] > 1)
         route = first("moe.jsonl", lambda line: line["kind"] == "route")
         limit = first("moe.jsonl", lambda line: line["kind"] == "limit")
+        moves = first("ltd.jsonl", lambda line: line["kind"] == "gather_scatter" and 1 < line["keep"] < line["length"])
+        masks = first("ltd.jsonl", lambda line: line["kind"] == "masks" and line["keep"] > 1)
+        sort = first("ltd.jsonl", lambda line: line["kind"] == "sort" and line["sorted"] != line["unsorted"])
+        schedule = first("ltd.jsonl", lambda line: line["kind"] == "schedule" and line["keep"] != line["keep_2022"])
+        results = (
+            "gathered",
+            "scattered",
+            "gather_grad",
+            "scatter_grad_full",
+            "scatter_grad_part",
+            "layer",
+            "layer_grad",
+        )
         wrong = [
+            *({**moves, field: [*moves[field][:-1], moves[field][-1] + 1]} for field in results),
+            *({**masks, field: masks[field][::-1]} for field in ("gpt", "bert")),
+            {**sort, "sorted": sort["unsorted"]},
+            {**schedule, "keep": schedule["keep_2022"]},
+            {**schedule, "layer_tokens": schedule["layer_tokens"] + 1},
             *({**route, field: route[field][::-1]} for field in ("pos", "gathered", "y", "grad_x", "grad_weight")),
             {**limit, "out": [value + 1 for value in limit["out"]]},
             {**move, "logical": move["logical"] + 1},
