@@ -12,6 +12,13 @@ SIZES = ("4KiB", "1MiB", "64MiB")
 ON_TWO = ("S0-R", "S1-R", "S0-S1", "P-R", "P-S0", "P-S1", "S0-S1.uneven", "S0-S1.narrow")
 ON_FOUR = ("S0S1-S1S0", "S0S0-RS1", "PS0-S1R")
 CUTS = ("fused", "units", "cyclic64")
+DROP_GOALS = {
+    "sample": "25 or more",
+    "gather": "1.15 or more",
+    "scatter": "2 or more",
+    "sort": "above 1",
+    "mask": "above 1",
+}
 PEERS = ("mpi", "torch", "jax")
 
 WORKLOADS = [
@@ -21,13 +28,14 @@ WORKLOADS = [
     *(f"cut/2/{move}.{cut}/64MiB" for cut in CUTS for move in ("S0-R", "S1-R", "S1-S0", "S0-S1")),
     *(f"pad/1/dim{dim}/64MiB" for dim in (0, 1)),
     *(f"moe/{kind}/t{n}/k{k}" for kind in ("route", "roundtrip", "skewed") for n in (64, 4096) for k in (2, 8)),
+    *(f"drop/{kind}" for kind in DROP_GOALS),
     *(f"plan/{move}" for move in ("4096/S0-S1", "4096/S0-R", "4096/P-R", "64x64/PS0-RR", "16x16x16/S0S1R-S1RS0")),
     *(f"compile/{compiler}/first_program" for compiler in ("g++", "clang++-19")),
 ]
 
 
 def has_peers(name: str) -> bool:
-    return name.startswith(("redist/", "transpose/", "moe/"))
+    return name.startswith(("redist/", "transpose/", "moe/", "drop/"))
 
 
 def ranks(name: str) -> int:
@@ -66,6 +74,7 @@ TARGETS = [
     Target("moe/roundtrip/", FASTER, speed_up, MEAN, "1.8 or more"),
     Target("moe/route/", FASTER, speed_up, MEAN, "10 or more"),
     Target("moe/skewed/", f"{FASTER}, at worst", speed_up, min, "above 1"),
+    *(Target(f"drop/{kind}", FASTER, speed_up, MEAN, goal) for kind, goal in DROP_GOALS.items()),
     Target("plan/", "ms, at worst", lambda row: row["threads"] / 1e3, max, "under 5"),
     Target("compile/", "s, at worst", lambda row: row["threads"] / 1e6, max, "under 8"),
 ]

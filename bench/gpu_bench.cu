@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: MIT
 // The GPU kernels beside cudaMemcpyAsync, and the collectives beside hand-written NCCL: `gpu_bench
 // [--rehearse]`. A rehearsal is small enough for the emulator. It checks results; its times mean nothing.
+#include <bit>
 #include <functional>
+#include <random>
+#include <shardwright/token_drop.hpp>
 
 #include "measure.hpp"
 #include "support/gpu_ranks.cuh"
+#include "support/reference_draw.hpp"
 
 namespace {
 
@@ -48,7 +52,8 @@ void compare(const Device& mesh, const std::string& workload, View out, const Ex
     mesh.backend().download(reinterpret_cast<std::byte*>(host.data()),
                             reinterpret_cast<std::byte*>(out.data()), out.size() * 4);
     for (Index i = 0; contender.checked && i < out.size(); ++i)
-      if (host[static_cast<std::size_t>(i)] != expected(i / out.extent(1), i % out.extent(1)))
+      if (std::bit_cast<int>(host[static_cast<std::size_t>(i)]) !=
+          std::bit_cast<int>(expected(i / out.extent(1), i % out.extent(1))))
         throw std::runtime_error("wrong result: " + workload + ", " + contender.name);
   }
   cudaEvent_t events[2];
@@ -129,6 +134,89 @@ void kernels(const Device& mesh) {
       2);
 }
 
+/// gpu_torch_peer.py has the same workloads. Indices are compared as the bits of floats.
+void token_dropping(const Device& mesh) {
+  const int length = static_cast<int>(side / 4), count = length / 4, channels = 2 * length;
+  const int layers = repetitions > 1 ? 24 : 2, batch = 16, mask_batch = 2;
+  std::vector<testing::reference::Tokens> drawn;
+  for (std::uint32_t row = 0; std::cmp_less(row, layers * batch); ++row)
+    drawn.push_back(testing::reference::draw({0, 0, row % batch, row / batch}, length, count));
+  auto shuffled = drawn;
+  std::mt19937 random(1);
+  for (auto& row : shuffled) std::shuffle(row.begin(), row.end(), random);
+  const Expected sorted = [&](Index row, Index i) { return std::bit_cast<float>(drawn[row][i]); };
+  const auto place_of = [&](Index token) -> Index {  // among the kept tokens, or -1
+    const auto& row = drawn[token / length];
+    const auto found = std::lower_bound(row.begin(), row.end(), token % length);
+    return found == row.end() || *found != token % length ? -1
+                                                          : token / length * count + (found - row.begin());
+  };
+
+  Matrix index_bits = matrix(mesh, layers * batch, count);
+  Matrix unsorted = matrix(mesh, layers * batch, count,
+                           [&](Index row, Index i) { return std::bit_cast<float>(shuffled[row][i]); });
+  Matrix all = matrix(mesh, batch * length, channels);
+  Matrix kept = matrix(mesh, batch * count, channels);
+  Matrix result = matrix(mesh, batch * length, channels);
+  Matrix spare = matrix(mesh, 3 * batch * length, channels);
+  const auto indices = sw::make_view(reinterpret_cast<std::int32_t*>(index_bits.local().data()),
+                                     sw::Shape{layers, batch, count});
+  const auto first_layer = indices.select(0, 0);
+  const auto tokens = [&](Matrix& rows, int each) {
+    return sw::make_view(rows.local().data(), sw::Shape{batch, each, channels});
+  };
+  const auto copy = [&](float* to, const float* from, Index floats) {
+    ok(cudaMemcpyAsync(to, from, static_cast<std::size_t>(floats * 4), cudaMemcpyDeviceToDevice,
+                       mesh.backend().default_stream()));
+  };
+  const auto run = [&](const char* name, View out, const Expected& expected,
+                       const std::function<void()>& ours, Index copied_floats = 0) {
+    std::vector<Contender> contenders(1, Contender{"nccl", ours});
+    float* const memory = spare.local().data();
+    const Contender memcpy{"memcpy", [&] { copy(memory + copied_floats, memory, copied_floats); }, false};
+    if (copied_floats > 0) contenders.insert(contenders.begin(), memcpy);
+    compare(mesh, std::string("drop/") + name, out, expected, contenders);
+  };
+
+  const sw::TokenDraw draw;
+  run("sample", index_bits.local(), sorted, [&] { sw::sample_kept_tokens(mesh, draw, length, indices); });
+  run("sort", index_bits.local(), sorted, [&] {
+    copy(index_bits.local().data(), unsorted.local().data(), indices.size());
+    sw::token_sort(mesh, length, indices);
+  });
+  const Index moved = kept.local().size();
+  run(
+      "gather", result.local().slice(0, 0, batch * count),
+      [&](Index i, Index j) { return value_at(i / count * length + drawn[i / count][i % count], j); },
+      [&] { sw::gather_kept_tokens(mesh, tokens(all, length), first_layer, tokens(result, count)); }, moved);
+  run(
+      "scatter", result.local(),
+      [&](Index i, Index j) { return place_of(i) < 0 ? std::bit_cast<float>(-1) : value_at(place_of(i), j); },
+      [&] { sw::scatter_kept_tokens(mesh, tokens(kept, count), first_layer, tokens(result, length)); },
+      moved);
+  run(
+      "gather_backward", result.local(),
+      [&](Index i, Index j) { return value_at(i, j) + (place_of(i) < 0 ? 0 : value_at(place_of(i), j)); },
+      [&] {
+        sw::gather_kept_tokens_backward(mesh, tokens(all, length), tokens(kept, count), first_layer,
+                                        tokens(result, length));
+      },
+      all.local().size() + moved * 3 / 2);
+
+  Matrix mask = matrix(mesh, mask_batch * length, length);
+  Matrix kept_mask = matrix(mesh, layers * mask_batch * count, count);
+  const auto whole = sw::make_view(mask.local().data(), sw::Shape{mask_batch, 1, length, length});
+  const auto picked = sw::make_view(kept_mask.local().data(), sw::Shape{layers, mask_batch, 1, count, count});
+  run(
+      "mask", kept_mask.local(),
+      [&](Index i, Index j) {
+        const Index sequence = i / count % mask_batch;
+        const auto& row = drawn[i / count / mask_batch * batch + sequence];
+        return value_at(sequence * length + row[i % count], row[j]);
+      },
+      [&] { sw::gather_kept_mask(mesh, whole, indices.slice(1, 0, mask_batch), picked); });
+}
+
 /// The hand-written packing for Shard<0> -> Shard<1>: part p of every row goes to slot p.
 __global__ void pack_columns(const float4* in, float4* slots, Index rows, Index part, Index parts) {
   const Index i = Index{blockIdx.x} * blockDim.x + threadIdx.x;
@@ -192,7 +280,9 @@ int main(int argc, char** argv) {
     repetitions = 1;
   }
   testing::on_gpus(1, true, [](const GpuRank& own) {
-    kernels(sw::nccl::make_mesh(own.communicator, sw::Mesh{1}, {.stream = own.stream}));
+    const Device mesh = sw::nccl::make_mesh(own.communicator, sw::Mesh{1}, {.stream = own.stream});
+    kernels(mesh);
+    token_dropping(mesh);
   });
   const int ranks = std::min(testing::device_count(), 8);
   if (ranks < 2) return std::puts("skipped the collectives: timing them takes two GPUs or more"), 0;

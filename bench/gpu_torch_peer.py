@@ -26,6 +26,30 @@ def seconds_per_call(call: workloads.Call) -> float:
     return float(start.elapsed_time(end)) / 1e4
 
 
+def token_dropping() -> dict[str, workloads.Call]:
+    length, count, channels = SIDE // 4, SIDE // 16, SIDE // 2
+    layers, batch, mask_batch = 2 if REHEARSAL else 24, 16, 2
+
+    def unsorted() -> torch.Tensor:
+        return torch.rand(layers * batch, length, device=DEVICE).topk(count, sorted=False).indices
+
+    shuffled = unsorted().int()
+    index = unsorted().sort().values.view(layers, batch, count)
+    rows = torch.arange(batch, device=DEVICE)[:, None]
+    flat, masked = (index[0] + length * rows).flatten(), index[:, :mask_batch]
+    tokens, kept = (torch.rand(batch * each, channels, device=DEVICE) for each in (length, count))
+    result, mask = torch.empty_like(tokens), torch.rand(mask_batch, length, length, device=DEVICE)
+    wide_result, wide_kept = result.view(torch.complex128), kept.view(torch.complex128)  # fewer, wider elements
+    return {
+        "sample": lambda: unsorted().sort(),
+        "sort": shuffled.sort,
+        "gather": lambda: torch.index_select(tokens, 0, flat, out=kept),
+        "scatter": lambda: wide_result.index_copy_(0, flat, wide_kept),
+        "gather_backward": lambda: torch.index_add(tokens, 0, flat, kept, out=result),
+        "mask": lambda: mask[rows[:mask_batch, None], masked[..., None], masked[:, :, None]],
+    }
+
+
 def main() -> None:
     wide, square = torch.rand(SIDE, 2 * SIDE, device=DEVICE), torch.rand(SIDE, SIDE, device=DEVICE)
     out = torch.empty_like(square)
@@ -38,8 +62,10 @@ def main() -> None:
         "pad": lambda: torch.nn.functional.pad(square[:, : SIDE - 3], (0, 3)),
         "sum": lambda: torch.add(square, wide[:, :SIDE], out=out),
     }
-    for name, call in calls.items():
-        workloads.report(f"kernel/{name}", "torch", "", statistics.median(seconds_per_call(call) for _ in range(21)))
+    for family, members in (("kernel", calls), ("drop", token_dropping())):
+        for name, call in members.items():
+            seconds = statistics.median(seconds_per_call(call) for _ in range(21))
+            workloads.report(f"{family}/{name}", "torch", "", seconds)
 
 
 if __name__ == "__main__":

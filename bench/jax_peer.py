@@ -4,6 +4,7 @@ import sys
 import time
 
 import jax
+import jax_drop
 import jax_moe
 import numpy as np
 import workloads
@@ -81,6 +82,8 @@ def main(ranks: int, names: list[str]) -> None:
     for name in names:
         if name.startswith("moe/"):
             jax_moe.run(mesh, name, time_calls)
+        elif name.startswith("drop/"):
+            jax_drop.run(mesh, name, time_calls)
         else:
             redistribute(mesh, workloads.parse(name))
 

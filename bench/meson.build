@@ -1,4 +1,4 @@
-foreach name : ['threads_bench', 'moe_bench']
+foreach name : ['threads_bench', 'moe_bench', 'drop_bench']
   executable(name, name + '.cpp', dependencies: own_dep, build_by_default: false)
 endforeach
 

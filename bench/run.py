@@ -25,7 +25,8 @@ PEER_ENVIRONMENT = {"GLIBC_TUNABLES": KEEP_FREED_MEMORY, "GLOO_SOCKET_IFNAME": "
 # Small moves take three times as long while the cores are far apart, so their median needs more samples.
 SMALL_TURNS = 5
 
-PROGRAMS = {"moe": ("moe_bench", "moe_mpi_peer")}  # ours and the MPI peer, for the families that have their own
+# Ours and the MPI peer if there is one, for the families that have their own.
+PROGRAMS = {"moe": ("moe_bench", "moe_mpi_peer"), "drop": ("drop_bench", None)}
 
 Samples = dict[tuple[str, str, str], list[float]]  # by workload, contender and variant
 
@@ -57,7 +58,7 @@ def turns(names: list[str], build: Path, python: str | None) -> Iterator[Turn]:
         ours, peer = PROGRAMS.get(family, ("threads_bench", "mpi_peer"))
         for _ in range(SMALL_TURNS if "4KiB" in group[0] else 1):
             yield Turn([str(build / "bench" / ours), *group], {})
-            if catalogue.has_peers(group[0]) and (build / "bench" / peer).exists():
+            if peer and catalogue.has_peers(group[0]) and (build / "bench" / peer).exists():
                 yield from mpi_turns(build / "bench" / peer, catalogue.ranks(group[0]), group)
     for ranks in (2, 4):
         chosen = [name for name in names if catalogue.has_peers(name) and catalogue.ranks(name) == ranks]

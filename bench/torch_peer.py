@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import torch
 import torch.distributed as dist
+import torch_drop
 import torch_moe
 import workloads
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
@@ -76,6 +77,8 @@ def worker(rank: int, ranks: int, store: str, names: list[str]) -> None:
     for name in names:
         if name.startswith("moe/"):
             torch_moe.run(name, time_calls, rank)
+        elif name.startswith("drop/"):
+            torch_drop.run(name, time_calls, rank)
         else:
             redistribute(mesh, workloads.parse(name))
     dist.barrier()

@@ -18,9 +18,10 @@ BANDWIDTH_TARGET = 0.9
 PARTS = {
     "kernels": ["kernels", "example"],
     "suites": ["typed", "cuts", "reduction", "running", "backward", "collectives", "gpu", "errors"],
+    "tokens": ["token_drop"],
     "sweeps": ["sweep"],
     "conformance": ["conformance"],
-    "sanitizer": ["kernels"],
+    "sanitizer": ["kernels", "token_drop"],
     "bench": ["bench"],
 }
 MESON_BUILD = ROOT / "build/test/tests"
@@ -94,11 +95,15 @@ class Check:
             self.runner.run(name, [program], processes=0 if name == "errors" else self.processes)
         self.runner.run("running, ordered", [built["running"]], {"SHARDWRIGHT_TEST_NCCL": "ordered"}, self.processes)
 
+    def tokens(self, built: dict[str, Path]) -> None:
+        for name, program in built.items():
+            self.runner.run(name, [program], processes=self.processes)
+
     def sweeps(self, built: dict[str, Path]) -> None:
         self.runner.run("sweep", [built["sweep"]], {"SHARDWRIGHT_TEST_THINNING": "16"}, self.processes)
 
     def conformance(self, built: dict[str, Path]) -> None:
-        names = ["torch_faults"] if self.rehearsal else ["torch_faults", "redistribute"]
+        names = ["torch_faults", "ltd"] + ([] if self.rehearsal else ["redistribute"])
         for name in names:
             output = self.runner.run(
                 name, [built["conformance"], ROOT / f"tests/data/{name}.jsonl"], processes=self.processes
@@ -106,6 +111,7 @@ class Check:
             print("".join(f"{name}: {line}\n" for line in output.splitlines()[-1:]), end="")
 
     def sanitizer(self, built: dict[str, Path]) -> None:
+        """As one process on one GPU, so without the test that splits a draw over ranks."""
         for tool in ("memcheck", "racecheck", "synccheck"):
             if self.rehearsal or shutil.which("compute-sanitizer") is None:
                 self.runner.record("skipped", f"{tool}: it needs compute-sanitizer and a real GPU")
@@ -113,6 +119,7 @@ class Check:
             # NCCL probes the driver with calls that are allowed to fail.
             command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
             self.runner.run(tool, [*command, built["kernels"]], {"SHARDWRIGHT_TEST_THINNING": "10"})
+            self.runner.run(f"{tool}, token_drop", [*command, built["token_drop"], "--test-case-exclude=*is split"])
 
     def bench(self, built: dict[str, Path]) -> None:
         options = ["--rehearse"] if self.rehearsal else []
