@@ -4,6 +4,7 @@
 #pragma once
 
 #include "shardwright/backend/threads/launch.hpp"
+#include "shardwright/core/mdspan.hpp"
 #include "shardwright/layout/local.hpp"
 #include "shardwright/ops/barrier.hpp"
 #include "shardwright/ops/collectives.hpp"
