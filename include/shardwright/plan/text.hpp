@@ -15,12 +15,14 @@ inline std::string to_text(const Move& move) {
   return text({to_text(move.from), " -> ", to_text(move.to), " on mesh ", move.grid().extents()});
 }
 
+inline std::string buffer_name(int buffer) {
+  if (buffer >= first_scratch_buffer) return text({"scratch", buffer - first_scratch_buffer});
+  return buffer == input_buffer ? "input" : "output";
+}
+
 /// As `input[0:4, 8:12 x3 every 16]`.
 inline std::string to_text(const Schedule& schedule, const Region& region) {
-  std::string out = region.buffer == input_buffer ? "input"
-                    : region.buffer == output_buffer
-                        ? "output"
-                        : text({"scratch", region.buffer - first_scratch_buffer});
+  std::string out = buffer_name(region.buffer);
   const Box box = schedule.box(region);
   for (int dim = 0; dim < box.dims; ++dim) {
     const Run& run = box.at[dim];

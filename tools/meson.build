@@ -1,0 +1,1 @@
+explain_engine = executable('explain_engine', 'explainer/engine.cpp', dependencies: [own_dep, json_dep])
