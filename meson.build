@@ -37,6 +37,14 @@ if developer.allowed() and meson.version().version_compare('>=1.12')
     compile_args: meson.get_compiler('cpp').get_supported_arguments(warnings),
   )
   json_dep = dependency('nlohmann_json', include_type: 'system')
+  tool_cache = get_option('tool_cache')
+  dlpack_dep = declare_dependency(compile_args: tool_cache == '' ? [] : '-isystem' + tool_cache / 'dlpack/include')
+  dlpack_is_versioned = meson.get_compiler('cpp').has_header_symbol(
+    'dlpack/dlpack.h',
+    'DLPACK_MAJOR_VERSION',
+    dependencies: dlpack_dep,
+  )
+  unoptimised = ['optimization=0']  # for programs that take longer to build than to run
 
   # An older toolkit would refuse C++20 as soon as its language was added.
   nvcc_program = find_program('nvcc', required: get_option('cuda'))
@@ -52,6 +60,7 @@ if developer.allowed() and meson.version().version_compare('>=1.12')
   endif
 
   subdir('examples')
+  subdir('tools')
   subdir('tests')
   subdir('bench')
 endif

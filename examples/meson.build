@@ -4,3 +4,31 @@ endforeach
 
 demo = executable('demo', 'checkpoint/demo.cpp', dependencies: [own_dep, json_dep])
 moe_layer = executable('moe_layer', 'moe_layer.cpp', dependencies: [own_dep, json_dep])
+
+test(
+  'cxx17',
+  executable(
+    'cxx17',
+    'cxx17/main.cpp',
+    link_with: static_library('resharder', 'cxx17/resharder.cpp', dependencies: own_dep, override_options: unoptimised),
+    override_options: ['cpp_std=c++17'],
+  ),
+  suite: ['examples', 'once'],
+)
+
+no_exceptions = executable(
+  'no_exceptions',
+  'no_exceptions.cpp',
+  dependencies: own_dep,
+  override_options: unoptimised + ['cpp_eh=none', 'cpp_rtti=false'],
+)
+test('no_exceptions', no_exceptions, suite: ['examples', 'once'])
+
+if dlpack_is_versioned
+  pytorch_library = shared_library(
+    'reshard',
+    'pytorch/reshard.cpp',
+    dependencies: [own_dep, dlpack_dep],
+    override_options: unoptimised,
+  )
+endif

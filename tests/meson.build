@@ -63,3 +63,16 @@ if has_cuda
   subdir('emulator')
   subdir('nccl')
 endif
+
+subdir('interop')
+
+# These show nothing more under a sanitizer.
+test('explain', python, args: [files('tools/explain_test.py'), explain_engine], suite: ['tools', 'once'], timeout: 600)
+test('excerpts', python, args: files('tools/excerpts_test.py'), suite: ['tools', 'once'])
+ways = ['WithoutCMake', 'WithCMake']
+if has_cuda
+  ways += 'Parts.test_cuda'
+endif
+foreach way : ways
+  test('package_' + way, python, args: [files('package/package_test.py'), way], suite: ['package', 'once'], timeout: 900)
+endforeach

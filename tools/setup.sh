@@ -4,6 +4,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/shardwright
+dlpack_include=$cache/dlpack/include
 
 say() { echo "$*" >&2; }
 
@@ -35,7 +36,7 @@ need_python() {
 
 # Meson comes from PyPI, since the distributions' versions miss header changes in CUDA sources.
 need_build_tools() {
-  need_packages g++ pkg-config ccache python3 ca-certificates doctest-dev nlohmann-json3-dev
+  need_packages g++ pkg-config ccache python3 ca-certificates doctest-dev nlohmann-json3-dev libdlpack-dev
   need_python tools "$root/tools/requirements.txt"
   export PATH=$cache/tools/bin:$PATH
 }
@@ -52,7 +53,8 @@ quietly() {
 configure() {
   local folder=$root/build/$1
   shift
-  set -- -Ddeveloper=enabled -Dtool_cache="$cache" "$@"
+  set -- -Ddeveloper=enabled "$@"
+  [[ ! -d $dlpack_include ]] || set -- -Dtool_cache="$cache" "$@"
   [[ -f $folder/build.ninja && $(cat "$folder/options" 2>/dev/null) == "$*" ]] && return 0
   mkdir -p "$folder"
   quietly meson setup --reconfigure "$@" "$folder" "$root"
@@ -75,4 +77,10 @@ need_cuda_inspectors() {
   command -v cuobjdump >/dev/null && command -v nvdisasm >/dev/null && return 0
   command -v micromamba >/dev/null &&
     quietly micromamba create -y -p "$cache/cuda-tools" -c conda-forge cuda-cuobjdump=13.0 cuda-nvdisasm=13.0
+}
+
+# DLPack with its versioned form, which Debian 12's lacks. Fails if it cannot be had.
+need_versioned_dlpack() {
+  [[ -d $dlpack_include ]] && return 0
+  command -v micromamba >/dev/null && quietly micromamba create -y -p "$cache/dlpack" -c conda-forge --no-deps dlpack=1.3
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 // What only the emulator can show: the calls that are made, and failures on demand.
 #include <atomic>
+#include <shardwright/dlpack.hpp>
 #include <shardwright/nccl.cuh>
 
 #include "emulator/emulator.hpp"
@@ -145,6 +146,22 @@ TEST_CASE("a mesh must fit its communicator") {
     check_mentions(error_of<sw::UsageError>([&] { sw::nccl::make_mesh(own.communicator, Mesh{3}); }),
                    {"needs 3 ranks", "has 2"});
     check_mentions(error_of<sw::UsageError>([&] { sw::nccl::make_mesh(nullptr, Mesh{2}); }), {"null"});
+  });
+}
+
+TEST_CASE("DLPack names a rank's own GPU, and CUDA's floats") {
+  static_assert(sw::dlpack_type<__half>.code == kDLFloat && sw::dlpack_type<__nv_bfloat16>.code == kDLBfloat);
+  static_assert(sw::dlpack_type<__nv_fp8_e5m2>.code == sw::detail::dlpack::e5m2_code);
+  harness::launch(Mesh{2}, [](const auto& mesh) {
+    using Float8 = __nv_fp8_e4m3;
+    auto x = sw::make_tensor<Float8, Sharding<S0>>(mesh, Shape{4});
+    const Float8* const data = x.local().data();
+    const auto managed = sw::to_dlpack(std::move(x));
+    CHECK(managed->dl_tensor.device.device_id == mesh.rank());
+    CHECK(sw::from_dlpack<Float8, 1>(*managed, sw::dlpack_device(mesh)).data() == data);
+    check_mentions(error_of<sw::UsageError>([&] { sw::from_dlpack<Float8, 1>(*managed); }),
+                   {"on CUDA device"});
+    check_mentions(error_of<sw::UsageError>([&] { sw::from_dlpack<char, 1>(*managed); }), {"float8_e4m3fn,"});
   });
 }
 
