@@ -3,6 +3,9 @@
 // error.
 #include <complex>
 #include <shardwright/shardwright.hpp>
+#if !defined(CASE) || CASE >= 15
+#include <shardwright/token_drop.hpp>
+#endif
 
 namespace sw = shardwright;
 using namespace shardwright;
@@ -39,6 +42,10 @@ void misuse(const sw::threads::DeviceMesh<sw::Mesh<2>>& mesh) {
   sw::Shape<1, 1, 1, 1, 1, 1, 1, 1, 1> deep;
 #elif CASE == 14  // from 1 to 8 axes
   sw::Mesh<1, 1, 1, 1, 1, 1, 1, 1, 1> deep;
+#elif CASE == 15  // std::int32_t or std::int64_t
+  sw::token_sort(mesh, 4, sw::View<unsigned, 2>());
+#elif CASE == 16  // their type must be a number
+  sw::gather_kept_tokens_backward(mesh, sw::View<bool, 3>(), sw::View<int, 2>(), sw::View<bool, 3>());
 #endif
   sw::redistribute<Sharding<Shard<1>>>(x);
 }

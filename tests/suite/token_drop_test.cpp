@@ -528,6 +528,11 @@ TEST_CASE("an index out of range is an error and no stray write, and the mesh go
         {"index 2147483647 at position 1"});
     if (std::same_as<harness::Backend, sw::detail::threads::Backend>)
       CHECK(read(mesh, other) == Floats(4, 7));
+    Tokens many = counting<std::int32_t>(4200);
+    many[4100] = -5;
+    auto long_row = holding(mesh, Shape{4200}, many);
+    check_mentions(s.error({0, 1}, [&] { sw::token_sort(mesh, 4200, long_row.local()); }),
+                   {"index -5 at position 4100"});
     CHECK(s.error({3, 0}, calls[0].second) == "nothing was thrown");
     CHECK(read(mesh, s.kept) == Floats{5, 2});
   });
@@ -683,6 +688,7 @@ TEST_CASE("the schedule never rounds down to no tokens, and counts layer-tokens"
   CHECK(schedule.layer_tokens(model, 4) + schedule.layer_tokens(model, 16, 4) ==
         schedule.layer_tokens(model, 20));
   CHECK(schedule.layer_tokens(model, 1'000'000'000'000, 12) == 600'000'000'000'000);
+  CHECK(sw::TokenSchedule{1, 3, Index{1} << 40}.layer_tokens({1, 1, 1}, Index{1} << 40) == Index{3} << 39);
   check_mentions(error_of<sw::LimitError>([&] { schedule.layer_tokens(model, INT64_MAX); }), {"64 bits"});
   check_mentions(error_of<sw::UsageError>([&] { schedule.layer_tokens({1, 2, 3}, 1); }),
                  {"dropping_layers 3"});

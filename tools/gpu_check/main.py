@@ -119,7 +119,7 @@ class Check:
             # NCCL probes the driver with calls that are allowed to fail.
             command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
             self.runner.run(tool, [*command, built["kernels"]], {"SHARDWRIGHT_TEST_THINNING": "10"})
-            self.runner.run(f"{tool}, token_drop", [*command, built["token_drop"], "--test-case-exclude=*is split"])
+            self.runner.run(f"{tool}, token_drop", [*command, built["token_drop"], "--test-case-exclude=*are split"])
 
     def bench(self, built: dict[str, Path]) -> None:
         options = ["--rehearse"] if self.rehearsal else []

@@ -2,20 +2,9 @@
 // How many tokens to keep at each step of training, and what that costs.
 #pragma once
 
-#include <type_traits>
-
 #include "shardwright/core/error.hpp"
 
 namespace shardwright {
-namespace detail {
-
-/// Keeps a product from being fused with the sum that follows, which would round differently.
-inline double unfused(double product) {
-  const volatile double stored = product;
-  return stored;
-}
-
-}  // namespace detail
 
 /// The kept length rises in a line from `min_kept` to `max_kept`, the whole sequence. It has no state, so
 /// there is nothing to put in a checkpoint.
@@ -42,9 +31,8 @@ struct TokenSchedule {
                         " must all be 1 or more, with min_kept <= max_kept < 2^31."});
     if (step < 0) fail<UsageError>({"TokenSchedule: the step is ", step, ", but must be 0 or more."});
     if (multiple >= max_kept) return max_kept;
-    double rise = static_cast<double>(step) / static_cast<double>(ramp_steps) *
-                  static_cast<double>(max_kept - min_kept);
-    if (!std::is_constant_evaluated()) rise = unfused(rise);
+    const double rise = static_cast<double>(step) / static_cast<double>(ramp_steps) *
+                        static_cast<double>(max_kept - min_kept);
     if (rise >= static_cast<double>(max_kept + multiple)) return max_kept;
     const auto line = static_cast<Index>(rise + static_cast<double>(min_kept));
     return lesser(max_kept, greater(line / multiple * multiple, round_up(min_kept, multiple)));
@@ -60,10 +48,19 @@ struct TokenSchedule {
                         " must all be 0 or more, with dropping_layers <= layers."});
     const auto sum = [](Index a, Index b) { return a + lesser(b, INT64_MAX - a); };
     Index kept_tokens = 0;
-    Index done = 0;
-    for (; kept(sum(done, first_step)) < max_kept && done < steps; ++done)
-      kept_tokens = sum(kept_tokens, kept(sum(done, first_step)));
-    kept_tokens = sum(kept_tokens, saturated_product(steps - done, max_kept));
+    for (Index done = 0, value = kept(first_step); done < steps; value = kept(sum(done, first_step))) {
+      Index end = done + 1;  // of the steps that keep as many, found by bisection
+      for (Index beyond = steps; end < beyond;) {
+        const Index middle = end + (beyond - end) / 2;
+        if (kept(sum(middle, first_step)) == value) {
+          end = middle + 1;
+        } else {
+          beyond = middle;
+        }
+      }
+      kept_tokens = sum(kept_tokens, saturated_product(end - done, value));
+      done = end;
+    }
     const Index total = saturated_product(
         model.batch,
         sum(saturated_product(kept_tokens, model.dropping_layers),
