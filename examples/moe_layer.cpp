@@ -34,7 +34,7 @@ struct Array {
 Array wavy(long rows, long columns, float frequency) {
   Array made(rows, columns);
   float phase = 0;
-  for (float& value : made.values) value = std::sin(frequency * ++phase * phase);
+  for (float& value : made.values) value = std::sin(frequency * std::pow(++phase, 2.0F));
   return made;
 }
 
