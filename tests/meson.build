@@ -27,7 +27,7 @@ program = executable('own_moe_host', 'threads/moe_host_test.cpp', dependencies: 
 test('own_moe_host', program, suite: 'threads', timeout: 600, is_parallel: false)
 
 # The typed suites, which every back end passes.
-suites = ['typed', 'sweep', 'cuts', 'reduction', 'running', 'backward', 'collectives', 'errors', 'kernels', 'moe', 'token_drop']
+suites = ['typed', 'sweep', 'cuts', 'reduction', 'running', 'backward', 'collectives', 'errors', 'kernels', 'moe', 'token_drop', 'reshard']
 foreach backend : ['threads', 'staged']
   harness = '-DSHARDWRIGHT_HARNESS="support/harness_@0@.hpp"'.format(backend)
   foreach suite : suites
@@ -36,7 +36,7 @@ foreach backend : ['threads', 'staged']
     endif
     name = backend + '_' + suite
     labels = [backend]
-    if backend == 'threads' and suite in ['sweep', 'running', 'collectives', 'errors', 'moe']
+    if backend == 'threads' and suite in ['sweep', 'running', 'collectives', 'errors', 'moe', 'reshard']
       labels += 'concurrent'
     endif
     if backend == 'threads' and suite in ['cuts', 'collectives', 'errors']

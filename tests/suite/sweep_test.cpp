@@ -97,6 +97,40 @@ TEST_CASE("a tensor that one rank holds is spread before it is shared") {
   check_all<float, sw::Direct>(grid, cases);
 }
 
+TEST_CASE("a sum that few ranks want is folded by the holders of its terms") {
+  using namespace sw::detail;
+  Dice dice(4);
+  int by_rounds[4] = {};
+  for (const Dims& mesh : {make_dims(5), make_dims(4, 2), make_dims(3, 2, 2)}) {
+    const Grid grid(mesh);
+    std::vector<Case> cases;
+    while (std::ssize(cases) < 40 / thinning + 3) {
+      const Dims shape = make_dims(dice.roll(1, 2), dice.roll(400, 900));
+      Move move{dice.layout(grid, shape), dice.layout(grid, shape)};
+      move.owners = cases.size() % 2 == 0 ? Owners::lighter : Owners::holders;
+      const Schedule schedule = schedule_of<sw::Direct>(move, shape, 0);
+      if (!schedule.only_relays_scratch || (cases.size() == 1 && mesh.count > 1 && schedule.rounds() < 3))
+        continue;
+      ++by_rounds[schedule.rounds()];
+      cases.push_back({move, shape});
+    }
+    check_all<float, sw::Direct>(grid, cases);
+  }
+  CHECK((by_rounds[2] > 0 && by_rounds[3] > 0));
+}
+
+TEST_CASE("a copy is spread if one rank would send more than any receives") {
+  using namespace sw::detail;
+  const Grid grid(make_dims(3, 4));
+  Move move{Layout(grid), Layout(grid)};
+  move.from.on[0] = Placement::shard(1);
+  move.from.on[1] = Placement::shard(0);
+  move.to.on[1] = Placement::shard(2);
+  CHECK(schedule_of<sw::Direct>(move, make_dims(8, 9, 40), 0).rounds() == 1);
+  CHECK(schedule_of<sw::Direct>(move, make_dims(6, 9, 40), 0).rounds() == 2);
+  check_all<float, sw::Direct>(grid, {{move, make_dims(6, 9, 40)}});
+}
+
 TEST_CASE_TEMPLATE("planning for a smaller shape allocates nothing, under any cut", Planner, sw::Direct,
                    sw::Stepwise) {
   using namespace sw::detail;

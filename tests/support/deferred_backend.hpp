@@ -246,7 +246,7 @@ class Backend::Completion {
  public:
   Completion(Backend backend, const sw::Options&) : backend_(std::move(backend)) {}
 
-  void begin(const Signature&, Stream) {}
+  void begin(const Signature&, const sw::Options&, Stream) {}
   void record(Stream) { end_ = backend_.queue_->given; }
   void wait() {
     if (backend_.queue_->work.empty() && !done_when_empty()) backend_.check();

@@ -135,6 +135,8 @@ concept Backend = requires(const B backend, typename B::Execution execution, typ
   // The schedule outlives its use; the execution takes memory from the schedule's arena.
   execution.load(schedule);
   execution.unload();
+  // For the calls that are started from now on.
+  execution.set_timeout(std::chrono::milliseconds());
   { execution.workspace_bytes() } -> std::same_as<Index>;
   // Ordered with the caller's work, as the back end defines it.
   execution.template run<Arithmetic<char>>(signature, arguments, stream);

@@ -76,7 +76,8 @@ class DirectBinding {
       ++index;
       const std::span<const Source> sources = schedule_->sources(receive);
       const Job loops = job(receive.into, receive.combine, schedule_->all_rounds[round].divisor);
-      const Operand into = operand(me(), receive.into);
+      const bool stores = receive.into.buffer < first_scratch_buffer || !schedule_->only_relays_scratch;
+      const Operand into = stores ? operand(me(), receive.into) : Operand{};
       const bool plain_copy = receive.combine == Combine::copy && !receive.pulled;
       const bool own_copy = plain_copy && sources[0].peer == me();
       if (plain_copy && !own_copy && !is_pulled(loops, operand(sources[0].peer, sources[0].from), into))
@@ -85,7 +86,7 @@ class DirectBinding {
 
       jobs_.open(loops);
       for (const Source& source : sources) jobs_.add_source(operand(source.peer, source.from));
-      jobs_.add_target(into);
+      if (stores) jobs_.add_target(into);
       if (own_copy) add_pushes(loops, sources[0].from, sends);
       for (; !relays.empty() && relays[0].relayed == index; relays = relays.subspan(1))
         jobs_.add_target(operand(relays[0].peer, relays[0].into));

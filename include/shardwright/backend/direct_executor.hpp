@@ -64,7 +64,10 @@ class DirectExecution : Flight {
     notice_.stamp = 0;
   }
   void unload() { binding_.unload(); }
-  Index workspace_bytes() const { return saturated_product(schedule_->scratch_elements, width_); }
+  void set_timeout(std::chrono::milliseconds limit) { timeout = limit; }
+  Index workspace_bytes() const {
+    return schedule_->only_relays_scratch ? 0 : saturated_product(schedule_->scratch_elements, width_);
+  }
 
   template <class A>
   void start(const Signature& signature, const Arguments& arguments, typename Transport::Stream stream) {

@@ -34,8 +34,9 @@ concept HasCollectives = requires(const Transport& transport, std::span<const in
 /// later; they copy what they are given.
 ///   agree(signature, traffic, options, stream)   `traffic` is per peer, over the whole call
 ///   exchange(sends, receives, options, stream)   messages that progress together
-///   Completion(transport, options)               with begin(signature, stream), record(stream), wait() and
-///   drop(unwinding) stream_ordered                               true if `run` need not wait
+///   Completion(transport, options)               with begin(signature, options, stream), record(stream),
+///                                                wait() and drop(unwinding)
+///   stream_ordered                               true if `run` need not wait
 /// If its engine has collectives of its own, it also has has_collective<A>(kind, members) and
 /// collective<A>(native, members, send, receive, count, options, stream).
 template <class Transport>
@@ -64,6 +65,7 @@ class StagedExecution {
     jobs_ = JobList(transfers, 2 * transfers + schedule.all_sources.size(), schedule.runs.arena());
   }
   void unload() { jobs_ = {}; }
+  void set_timeout(std::chrono::milliseconds limit) { options_.timeout = limit; }
 
   Index workspace_bytes() {
     Index staging = 0;
@@ -86,7 +88,7 @@ class StagedExecution {
     transport_.check();
     arguments_ = arguments;
     if constexpr (has_collectives) check_native_rounds<A>(signature);
-    completion_.begin(signature, stream);
+    completion_.begin(signature, options_, stream);
     if (schedule_->local) {
       transport_.skip_call();
     } else {

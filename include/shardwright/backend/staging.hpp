@@ -25,14 +25,7 @@ struct Stretch {
   }
 
   /// The same elements, packed from `data` on.
-  Operand packed_at(std::byte* data, Index width) const {
-    Operand packed{data};
-    for (int loop = 0; loop < loops.depth; ++loop) {
-      packed.stride[loop] = width;
-      width *= loops.extent[loop];
-    }
-    return packed;
-  }
+  Operand packed_at(std::byte* data, Index width) const { return packed_operand(loops, data, width); }
 };
 
 /// Visits the few boxes that make up elements [begin, end) of loops 0 to `loop` of `whole`.

@@ -49,6 +49,10 @@ class Footprint {
     }
   }
 
+  /// The addresses that it lies between.
+  Index begin() const { return lowest_; }
+  Index end() const { return lowest_ + span_; }
+
   /// Whether two indices may name the same byte. False for every slice and permutation of a dense array.
   bool overlaps_itself() const {
     Index reach = 0;

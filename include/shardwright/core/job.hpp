@@ -70,6 +70,16 @@ inline Job job_of(const Box& box, Combine combine, int divisor = 1) {
   return job;
 }
 
+/// The elements of `loops`, one after another from `data` on.
+inline Operand packed_operand(const Job& loops, std::byte* data, Index width) {
+  Operand packed{data};
+  for (int loop = 0; loop < loops.depth; ++loop) {
+    packed.stride[loop] = width;
+    width *= loops.extent[loop];
+  }
+  return packed;
+}
+
 /// Leaves as few loops as possible, at least two. Loop 0 is the one along which the first target is densest.
 /// If the first source is densest along another, that one is loop 1, so a kernel sees a transposition there.
 [[gnu::noinline]] inline void simplify(Job& job, Operand* operands) {

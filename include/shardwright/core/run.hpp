@@ -140,6 +140,14 @@ struct Box {
     return total;
   }
 
+  /// The same loops, in a buffer that holds nothing else.
+  constexpr Box packed() const {
+    Box dense = *this;
+    for (int dim = 0; dim < dims; ++dim)
+      dense.at[dim] = periodic(0, at[dim].length, at[dim].length, at[dim].count);
+    return dense;
+  }
+
   /// Slice `index` of `parts` nearly equal ones, perhaps empty. It cuts the outermost loop that splits evenly
   /// enough, so that slices stay contiguous, or else the longest.
   constexpr Box slice(int index, int parts) const {

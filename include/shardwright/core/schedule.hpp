@@ -103,8 +103,10 @@ struct ScheduleHeader {
   int rank = 0;
   Dims input;                  ///< the local shape that the call must be given
   Dims output;                 ///< likewise
-  Index scratch_elements = 0;  ///< never shrinks as the global shape grows
+  Index scratch_elements = 0;  ///< covers the schedules that a prepared call makes for smaller shapes
   bool local = false;          ///< no rank sends anything, whatever the shape
+  bool only_relays_scratch =
+      false;  ///< scratch only holds what the next round passes on; the same on every rank
 };
 
 /// One rank's part in a call. Every rank has the same number of rounds.
@@ -172,6 +174,13 @@ struct Schedule : ScheduleHeader {
   constexpr int add_scratch(Index offset, const Dims& extents) {
     scratch.push_back({offset, extents});
     return first_scratch_buffer + scratch.size() - 1;
+  }
+  /// One more buffer after the others, for `box.packed()`.
+  constexpr int add_scratch_for(const Box& box) {
+    Dims extents{box.dims};
+    for (int dim = 0; dim < box.dims; ++dim) extents[dim] = box.at[dim].size();
+    scratch_elements += box.size();
+    return add_scratch(scratch_elements - box.size(), extents);
   }
   /// Its sources are those that `add_source` adds next.
   [[gnu::noinline]] constexpr void add_receive(Index elements, const Region& into, Combine combine,

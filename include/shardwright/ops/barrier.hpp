@@ -28,12 +28,12 @@ class Barrier {
 
   void operator()(const With& with = {}) {
     const detail::Arguments arguments = check();
-    call_->template run<A>(arguments, with.stream);
+    call_->template run<A>(arguments, with);
   }
 
   Request start(const With& with = {}) {
     const detail::Arguments arguments = check();
-    call_->template start<A>(arguments, with.stream);
+    call_->template start<A>(arguments, with);
     return Request(call_);
   }
 

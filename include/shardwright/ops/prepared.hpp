@@ -27,7 +27,8 @@ class MoveCall : public Call<BackendType> {
                           std::move(first), {type.bytes, recipe.resizable ? recipe.largest.product() : 0}),
         recipe_(std::move(recipe)),
         width_(type.bytes),
-        reads_input_(recipe_.move.from.holds_anything(group.rank())) {
+        reads_input_(recipe_.move.from.holds_anything(group.rank())),
+        largest_owners_(this->schedule.only_relays_scratch ? Owners::holders : Owners::wanters) {
     if (recipe_.resizable) this->arena.reserve(planning_bytes(recipe_.move, recipe_.largest));
   }
 
@@ -46,6 +47,8 @@ class MoveCall : public Call<BackendType> {
     this->execution.unload();
     this->schedule = {};
     this->arena.reset();
+    // Holders need scratch, which was sized for the largest shape alone.
+    recipe_.move.owners = shape == recipe_.largest ? largest_owners_ : Owners::wanters;
     this->schedule = schedule_of<Planner>(recipe_.move, shape, this->backend.rank(), &this->arena);
     this->signature.shape = shape;
     this->execution.load(this->schedule);
@@ -82,6 +85,7 @@ class MoveCall : public Call<BackendType> {
   Recipe recipe_;
   Index width_;
   bool reads_input_;
+  Owners largest_owners_;
   bool loaded_ = true;
   std::optional<Arguments> checked_;
 };
@@ -137,12 +141,12 @@ class Prepared {
 
   void run(In in, Out out, const ShapeType* shape, const With& with) {
     const Arguments& arguments = check(in, out, shape, with);
-    call_->template run<A>(arguments, with.stream);
+    call_->template run<A>(arguments, with);
   }
 
   Request start(In in, Out out, const ShapeType* shape, const With& with) {
     const Arguments& arguments = check(in, out, shape, with);
-    call_->template start<A>(arguments, with.stream);
+    call_->template start<A>(arguments, with);
     return Request(call_);
   }
 

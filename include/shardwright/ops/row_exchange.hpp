@@ -45,6 +45,17 @@ class RowCall : public Call<BackendType> {
     return arguments;
   }
 
+  /// For rows of one element, in buffers that hold nothing else.
+  Arguments check_dense(std::byte* in, Counts sent, std::byte* out, Counts received,
+                        std::span<std::byte> given_workspace) {
+    const auto buffer = [](std::byte* data, Counts counts) {
+      Index rows = 0;
+      for (const Index count : counts) rows += count;
+      return Buffer{data, make_dims(rows), make_dims(1)};
+    };
+    return check(buffer(in, sent), sent, buffer(out, received), received, given_workspace);
+  }
+
  private:
   void lay_out(const char* name, const Buffer& buffer, Counts counts, int (*range_of)(int), bool indexed) {
     const Dims& largest = this->schedule.input;
@@ -104,16 +115,14 @@ class RowExchange {
                   const With& with = {}) {
     auto& call = detail::prepared_state(call_);
     call.template run<A>(
-        call.check(detail::buffer_of(in), sent, detail::buffer_of(out), received, with.workspace),
-        with.stream);
+        call.check(detail::buffer_of(in), sent, detail::buffer_of(out), received, with.workspace), with);
   }
 
   Request start(View<const T, Dims> in, detail::Counts sent, View<T, Dims> out, detail::Counts received,
                 const With& with = {}) {
     auto& call = detail::prepared_state(call_);
     call.template start<A>(
-        call.check(detail::buffer_of(in), sent, detail::buffer_of(out), received, with.workspace),
-        with.stream);
+        call.check(detail::buffer_of(in), sent, detail::buffer_of(out), received, with.workspace), with);
     return Request(call_);
   }
 

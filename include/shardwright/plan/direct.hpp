@@ -4,97 +4,31 @@
 
 #include "shardwright/core/schedule.hpp"
 #include "shardwright/plan/native.hpp"
-#include "shardwright/plan/routing.hpp"
+#include "shardwright/plan/overlaps.hpp"
 
 namespace shardwright::detail {
-
-/// The overlaps of one rank's cells, on one side of a move, with all cells of the other side. Any two ranks
-/// visit the overlaps that concern them both in the same order.
-class Overlaps {
- public:
-  Cell source;
-  Cell target;
-
-  /// `own_is_source`: the overlaps of what `rank` holds; else those of what it wants.
-  constexpr Overlaps(const Move& move, const Dims& shape, int rank, bool own_is_source, Arena* arena)
-      : source{shape.count}, target{shape.count}, link_{shape.count}, links_in_{shape.count} {
-    const Layout& own = own_is_source ? move.from : move.to;
-    const Layout& other = own_is_source ? move.to : move.from;
-    for (int dim = 0; dim < shape.count; ++dim) {
-      const Run window = holding_of(own, dim, shape[dim], rank, arena).span();
-      List<Strand>& mine = (own_is_source ? sources_ : targets_)[dim];
-      mine = StrandFinder(own, dim, window, arena).find_held_by(shape[dim], rank);
-      (own_is_source ? targets_ : sources_)[dim] = StrandFinder(other, dim, window, arena).find(shape[dim]);
-      link(dim, arena);
-      links_in_[dim] = links_[dim].size();
-    }
-  }
-
-  /// Moves `source` and `target` to the next overlap, or to the first; false if there is none.
-  constexpr bool next() {
-    if (started_ ? !next_position(link_, links_in_) : links_in_.product() == 0) return false;
-    started_ = true;
-    for (int dim = 0; dim < link_.count; ++dim) {
-      source.strand[dim] = current(dim).source;
-      target.strand[dim] = current(dim).target;
-    }
-    return true;
-  }
-
-  /// The overlap, in global indices.
-  constexpr void list_boxes(List<Box>& out) const {
-    out.clear();
-    Dims run{link_.count};
-    Dims runs_in{link_.count};
-    for (int dim = 0; dim < run.count; ++dim) runs_in[dim] = current(dim).run_count;
-    do {
-      Box& box = out.push_back({run.count});
-      for (int dim = 0; dim < run.count; ++dim)
-        box.at[dim] = runs_[dim][current(dim).first_run + static_cast<int>(run[dim])];
-    } while (next_position(run, runs_in));
-  }
-
- private:
-  struct Link {
-    const Strand* source;
-    const Strand* target;
-    int first_run;
-    int run_count;
-  };
-
-  constexpr const Link& current(int dim) const { return links_[dim][static_cast<int>(link_[dim])]; }
-
-  constexpr void link(int dim, Arena* arena) {
-    links_[dim] = List<Link>(arena);
-    Runs& runs = runs_[dim] = Runs(arena);
-    for (const Strand& from : sources_[dim]) {
-      for (const Strand& to : targets_[dim]) {
-        const int first = runs.size();
-        for (const Run& held : from.runs)
-          for (const Run& wanted : to.runs) intersect(held, wanted, runs);
-        if (runs.size() > first) links_[dim].push_back({&from, &to, first, runs.size() - first});
-      }
-    }
-  }
-
-  Several<List<Strand>, max_dims> sources_;
-  Several<List<Strand>, max_dims> targets_;
-  Several<List<Link>, max_dims> links_;
-  Several<Runs, max_dims> runs_;
-  Dims link_;
-  Dims links_in_;
-  bool started_ = false;
-};
 
 class DirectPlanner {
  public:
   static constexpr Schedule plan(const Move& move, const Dims& shape, int rank, Arena* arena) {
     DirectPlanner planner(move, shape, rank, arena);
-    planner.build(move, shape, arena);
+    planner.build(move, shape, planner.routing_.holders_may_own && holders_own(move, shape, arena), arena);
     return std::move(planner.schedule_);
   }
 
  private:
+  static constexpr bool holders_own(const Move& move, const Dims& shape, Arena* arena) {
+    if (move.owners != Owners::lighter) return move.owners == Owners::holders;
+    Index load[2] = {};
+    for (const bool by_holders : {false, true}) {
+      DirectPlanner first(move, shape, 0, arena);
+      first.build(move, shape, by_holders, arena);
+      load[by_holders ? 1 : 0] =
+          greater(first.schedule_.elements_sent(), first.schedule_.elements_received());
+    }
+    return load[1] < load[0] - load[0] / 200;
+  }
+
   constexpr DirectPlanner(const Move& move, const Dims& shape, int rank, Arena* arena)
       : grid_(move.grid()),
         routing_(move, shape),
@@ -106,19 +40,27 @@ class DirectPlanner {
         wanters_(arena),
         owners_(arena),
         shared_sends_(arena),
-        shared_receives_(arena) {}
+        shared_receives_(arena),
+        late_sends_(arena),
+        late_receives_(arena) {}
 
-  constexpr void build(const Move& move, const Dims& shape, Arena* arena) {
-    for (Overlaps wanted(move, shape, me_, false, arena); wanted.next();) receive(wanted);
+  [[gnu::noinline]] constexpr void build(const Move& move, const Dims& shape, bool by_holders, Arena* arena) {
+    for (Overlaps wanted(move, shape, me_, false, arena); wanted.next();)
+      by_holders ? take_sums(wanted) : receive(wanted);
     if (!routing_.local && move.from.holds_anything(me_))
-      for (Overlaps held(move, shape, me_, true, arena); held.next();) send(held);
+      for (Overlaps held(move, shape, me_, true, arena); held.next();)
+        by_holders ? fold_terms(held) : send(held);
     schedule_.end_round(routing_.local ? 0 : grid_.size - 1).divisor = routing_.divisor;
-    if (routing_.spreads) {
-      schedule_.all_sends.append(shared_sends_.all());
-      schedule_.all_receives.append(shared_receives_.all());
-      schedule_.end_round(grid_.size - 1).relays = true;
-    }
-    mark_if_native(schedule_, move, shape, routing_);
+    if (routing_.spreads || by_holders) add_round(shared_sends_, shared_receives_).relays = true;
+    if (routing_.spreads && by_holders) add_round(late_sends_, late_receives_);
+    schedule_.only_relays_scratch = by_holders;
+    if (!by_holders) mark_if_native(schedule_, move, shape, routing_);
+  }
+
+  constexpr Round& add_round(const List<Send>& sends, const List<Receive>& receives) {
+    schedule_.all_sends.append(sends.all());
+    schedule_.all_receives.append(receives.all());
+    return schedule_.end_round(grid_.size - 1);
   }
 
   /// Where `rank` stores `box`, a part of `cell`.
@@ -141,7 +83,10 @@ class DirectPlanner {
 
   /// Receives `box` from the ranks that hold its terms.
   constexpr Region gather(const Overlaps& overlap, const Box& box, int supplier, bool pulled) {
-    const Region into = locate(output_buffer, overlap.target, box, me_);
+    return gather(overlap, box, supplier, pulled, locate(output_buffer, overlap.target, box, me_));
+  }
+  [[gnu::noinline]] constexpr Region gather(const Overlaps& overlap, const Box& box, int supplier,
+                                            bool pulled, const Region& into) {
     const Region from = locate(input_buffer, overlap.source, box, supplier);
     schedule_.add_receive(box.size(), into, routing_.terms > 1 ? Combine::reduce : Combine::copy, pulled);
     for (int term = 0; term < routing_.terms; ++term)
@@ -175,10 +120,16 @@ class DirectPlanner {
           continue;
         }
         const Region into = locate(output_buffer, overlap.target, slice, me_);
-        shared_receives_.push_back({slice.size(), into, Combine::copy, schedule_.all_sources.size(), 1});
-        schedule_.all_sources.push_back({owners_[i], relocate(into, overlap.target, slice, owners_[i])});
+        receive_later(shared_receives_, slice, into,
+                      {owners_[i], relocate(into, overlap.target, slice, owners_[i])});
       }
     }
+  }
+
+  constexpr void receive_later(List<Receive>& round, const Box& box, const Region& into,
+                               const Source& source) {
+    round.push_back({box.size(), into, Combine::copy, schedule_.all_sources.size(), 1});
+    schedule_.all_sources.push_back(source);
   }
 
   /// Passes on the slice that was just received.
@@ -223,6 +174,73 @@ class DirectPlanner {
     }
   }
 
+  // When holders own a sum, each holder of a term folds a slice and hands it to one wanter, who shares it in
+  // a third round. Slices rotate with the first wanter, so that no holder always gets the longer ones.
+
+  struct Handover {
+    Box slice;
+    int owner;
+    int wanter;
+  };
+  constexpr Handover handover(const Box& box, int supplier, int term) const {
+    return {box.slice((term + wanters_[0]) % routing_.terms, routing_.terms),
+            supplier + grid_.nth_offset(term, routing_.reduced), wanters_[term % wanters_.size()]};
+  }
+
+  /// Lists the overlap's boxes and wanters, and returns the rank whose first term is used.
+  constexpr int open_sum(const Overlaps& overlap) {
+    overlap.list_boxes(boxes_);
+    routing_.list_wanters(overlap.source, overlap.target, me_, wanters_);
+    return routing_.supplier(overlap.source, wanters_[0]);
+  }
+
+  [[gnu::noinline]] constexpr void take_sums(const Overlaps& overlap) {
+    const int supplier = open_sum(overlap);
+    for (const Box& box : boxes_) {
+      for (int term = 0; term < routing_.terms; ++term) {
+        const auto [slice, owner, wanter] = handover(box, supplier, term);
+        if (slice.size() == 0) continue;
+        const Region own = locate(output_buffer, overlap.target, slice, me_);
+        if (wanter != me_) {
+          receive_later(late_receives_, slice, own, {wanter, relocate(own, overlap.target, slice, wanter)});
+          continue;
+        }
+        if (owner != me_)
+          receive_later(shared_receives_, slice, own,
+                        {owner, schedule_.add_region(first_scratch_buffer, slice.packed())});
+        for (const int peer : wanters_)
+          if (peer != me_)
+            late_sends_.push_back({peer, slice.size(), own, relocate(own, overlap.target, slice, peer)});
+      }
+    }
+  }
+
+  [[gnu::noinline]] constexpr void fold_terms(const Overlaps& overlap) {
+    const int supplier = open_sum(overlap);
+    if (supplier != me_ - grid_.offset(me_, routing_.reduced)) return;
+    for (const Box& box : boxes_) {
+      for (int term = 0; term < routing_.terms; ++term) {
+        const auto [slice, owner, wanter] = handover(box, supplier, term);
+        if (slice.size() == 0) continue;
+        const Region output = locate(output_buffer, overlap.target, slice, wanter);
+        const Region total =
+            owner == wanter
+                ? output
+                : schedule_.add_region(owner == me_ ? schedule_.add_scratch_for(slice) : first_scratch_buffer,
+                                       slice.packed());
+        if (owner != me_) {
+          schedule_.all_sends.push_back(
+              {owner, slice.size(), locate(input_buffer, overlap.source, slice, me_), total, true});
+          continue;
+        }
+        gather(overlap, slice, supplier, true, total);
+        if (wanter != me_)
+          shared_sends_.push_back(
+              {wanter, slice.size(), total, output, false, schedule_.all_receives.size() - 1});
+      }
+    }
+  }
+
   Grid grid_;
   Routing routing_;
   int me_;
@@ -232,6 +250,8 @@ class DirectPlanner {
   List<int> owners_;
   List<Send> shared_sends_;  // the second round, which is found along with the first
   List<Receive> shared_receives_;
+  List<Send> late_sends_;  // the third
+  List<Receive> late_receives_;
 };
 
 }  // namespace shardwright::detail

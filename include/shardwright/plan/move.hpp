@@ -6,10 +6,15 @@
 
 namespace shardwright::detail {
 
+/// Who folds a sum under Direct: the ranks that want it, those that hold its terms, or whichever leaves rank
+/// 0 the lighter load.
+enum class Owners { wanters, holders, lighter };
+
 struct Move {
   Layout from;
   Layout to;
   bool floats = true;  ///< elements can be divided into equal terms; only Stepwise asks
+  Owners owners = Owners::lighter;
 
   constexpr const Grid& grid() const { return from.grid; }
 
@@ -96,8 +101,8 @@ inline std::size_t planning_bytes(const Move& move, const Dims& largest) {
   const double terms = move.grid().count(move.from.axes_of(Kind::partial));
   double line_ranks = 0;
   for (int axis = 0; axis < move.grid().axes; ++axis) line_ranks += move.grid().extent[axis];
-  const double entries =
-      received * (terms + 2 * copies) + sent * copies + 8 * (strands + line_ranks + move.grid().size);
+  const double entries = received * (terms + 2 * copies) + sent * (copies + 2 * terms) +
+                         8 * (strands + line_ranks + move.grid().size);
   return static_cast<std::size_t>(at_most(16384 + entries * (1024 + 512 * largest.count), Index{256} << 20));
 }
 

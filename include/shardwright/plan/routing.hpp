@@ -43,6 +43,8 @@ class Routing {
   Combine identity = {};  ///< for the coordinates that are not keepers
   bool local = true;      ///< every rank holds all that it wants, whatever the shape
   bool spreads = false;   ///< overlaps go in slices to owners, who share them in a second round
+  bool holders_may_own =
+      false;  ///< some ranks want so much more of a sum that its terms' holders may do better
   Chain from_cuts[max_dims] = {};
   Chain to_cuts[max_dims] = {};
 
@@ -56,15 +58,12 @@ class Routing {
 
     bool target_repeats = false;
     Index largest_cell = 1;
+    Index largest_target = 1;
     for (int dim = 0; dim < dims_; ++dim) {
       classify_dim(move, dim);
       target_repeats = target_repeats || move.to.repeats(to_cuts[dim]);
-      Index extent = shape[dim];
-      for (int level = 0; level < from_cuts[dim].levels; ++level) {
-        const int axis = from_cuts[dim].axis[level];
-        extent = share_bound(move.from.on[axis].cut, extent, grid_.extent[axis]);
-      }
-      largest_cell *= extent;
+      largest_cell *= longest_share(move.from, from_cuts[dim], shape[dim]);
+      largest_target *= longest_share(move.to, to_cuts[dim], shape[dim]);
     }
     pooled_ &= ~aligned_;
     spare_ = (spare_ | copies) & ~aligned_;
@@ -74,9 +73,19 @@ class Routing {
     const bool lopsided = full_cells > 0 && full_cells <= most_lopsided_cells &&
                           grid_.count(move.from.axes_of(Kind::shard) | roots) >= 3 * full_cells;
     if (lopsided) pinned_ = 0;
+    // So would it when their cells are so uneven that one sends more than any rank receives.
+    const Index copied = saturated_product(largest_cell, grid_.count(copies & ~aligned_)) /
+                         grid_.count(move.from.axes_of(Kind::replicate) & ~copies);
+    const bool uneven =
+        copied - copied / 8 > largest_target && full_cells * grid_.count(copies) <= most_slices;
     spreads = terms > 1 ? copies != 0 || target_repeats
-                        : !local && lopsided && grid_.count(copies) >= 3 &&
+                        : !local && (lopsided || uneven) && grid_.count(copies) >= 3 &&
                               largest_cell >= least_slice * grid_.count(copies);
+
+    const Index targets = grid_.count(move.to.axes_of(Kind::shard));
+    holders_may_own = terms > 1 && keepers == 0 && targets * terms <= most_slices &&
+                      largest_target >= least_slice * terms &&
+                      largest_target - largest_target / 128 > shape.product() / targets;
   }
 
   constexpr int rounds() const { return spreads ? 2 : 1; }
@@ -131,6 +140,14 @@ class Routing {
   static constexpr Index most_lopsided_cells =
       16;                                   // a rank's schedule has about this many entries per wanter
   static constexpr Index least_slice = 64;  // in elements; below it a second round costs more than it saves
+
+  static constexpr Index most_slices = 1 << 14;  // in one rank's schedule, for a gain of a few percent
+
+  constexpr Index longest_share(const Layout& layout, const Chain& cuts, Index extent) const {
+    for (int level = 0; level < cuts.levels; ++level)
+      extent = share_bound(layout.on[cuts.axis[level]].cut, extent, grid_.extent[cuts.axis[level]]);
+    return extent;
+  }
 
   constexpr void classify_axis(int axis, const Role& from, const Role& to) {
     const Axes bit = 1U << axis;

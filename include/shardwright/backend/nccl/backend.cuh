@@ -52,9 +52,9 @@ class Backend {
     copy(to, from, bytes, cudaMemcpyDeviceToHost);
   }
   /// Waits for `stream` alone.
-  void download(std::byte* to, const std::byte* from, Index bytes, Stream stream) const {
+  void download(std::byte* to, const std::byte* from, Index bytes, Stream stream, Timeout timeout) const {
     const OnDevice current(connection_->device);
-    connection_->ensure(connection_->await_stream(stream, connection_->timeout));
+    connection_->ensure(connection_->await_stream(stream, timeout));
     copy_on(stream, to, from, bytes, cudaMemcpyDeviceToHost);
   }
   bool captures(Stream stream) const { return is_capturing(stream); }

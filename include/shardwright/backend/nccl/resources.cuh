@@ -58,7 +58,8 @@ class Completion {
   }
 
   /// A call on another stream than the last waits for that one, since they share a workspace.
-  void begin(const Signature& signature, cudaStream_t stream) {
+  void begin(const Signature& signature, const Options& options, cudaStream_t stream) {
+    timeout_ = options.timeout;
     signature_ = &signature;
     captured_ = is_capturing(stream);
     if (pending_ && !captured_ && stream != stream_)

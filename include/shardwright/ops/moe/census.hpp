@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "shardwright/core/slot_tasks.hpp"
-#include "shardwright/ops/collectives.hpp"
+#include "shardwright/ops/line_gather.hpp"
 
 namespace shardwright::detail::moe {
 
@@ -30,12 +30,14 @@ void check_flat(const char* call, int rank, const char* name, const View<T, DimC
         {call, ", rank ", rank, ": there are ", view.size(), " ", name, "; the limit is 2^31 - 2."});
 }
 
-/// A back end and the stream of the present call.
+/// A back end, and the stream and the deadline of the present call.
 template <class BackendType>
 struct Worker {
   const BackendType& backend;
   typename BackendType::Stream stream;
+  std::chrono::milliseconds timeout;
 
+  Resources<typename BackendType::Stream> resources() const { return {{}, stream, timeout}; }
   template <class Task>
   void perform(const Task& task) const {
     backend.perform(task, stream);
@@ -51,20 +53,13 @@ struct Worker {
     auto* const target = reinterpret_cast<std::byte*>(to);
     const auto* const source = reinterpret_cast<const std::byte*>(from);
     const Index bytes = count * Index{sizeof(T)};
-    if constexpr (requires { backend.download(target, source, bytes, stream); }) {
-      backend.download(target, source, bytes, stream);
+    if constexpr (requires { backend.download(target, source, bytes, stream, timeout); }) {
+      backend.download(target, source, bytes, stream, timeout);
     } else if (bytes > 0) {
       backend.download(target, source, bytes);
     }
   }
 };
-
-template <class BackendType, class T>
-void upload_all(const BackendType& backend, T* to, const std::vector<T>& from) {
-  if (!from.empty())
-    backend.upload(reinterpret_cast<std::byte*>(to), reinterpret_cast<const std::byte*>(from.data()),
-                   std::ssize(from) * Index{sizeof(T)});
-}
 
 /// The scratch for sorting up to `slots` slots into up to `bins` bins.
 template <class BackendType>
@@ -116,33 +111,6 @@ struct FinishLine {
   }
 };
 
-/// An all-gather, in place, of one line of an array from each rank.
-template <class T, class Device>
-class LineGather {
- public:
-  LineGather() = default;
-  LineGather(const Device& mesh, const std::string& name, Index line)
-      : line_(line), me_(mesh.rank()), ranks_(mesh.size()) {
-    Pattern pattern = all_gather_pattern(0);
-    pattern.name = name;
-    if (ranks_ > 1)
-      call_ = prepare_pattern<T, 1>(with_own_workspace(mesh), pattern, make_dims(line * ranks_), false);
-  }
-
-  void operator()(T* lines, typename Device::Backend::Stream stream) {
-    const View<T, 1> all(lines, DynShape<1>(line_ * ranks_));
-    Resources<typename Device::Backend::Stream> with;
-    with.stream = stream;
-    if (ranks_ > 1) call_(all.slice(0, me_ * line_, line_), all, with);
-  }
-
- private:
-  Collective<T, 1, Device> call_;
-  Index line_ = 0;
-  int me_ = 0;
-  int ranks_ = 1;
-};
-
 /// A bad id travels with the counts, so that every rank can raise the same error and none is left waiting.
 template <class Device>
 class Census {
@@ -174,7 +142,7 @@ class Census {
   }
 
   /// Collective.
-  void share(typename Device::Backend::Stream stream) { gather_(table.data, stream); }
+  void share(const Worker<typename Device::Backend>& worker) { gather_(table.data, worker.resources()); }
 
  private:
   int me_;

@@ -22,7 +22,7 @@ class Piece {
   const Worker<typename Device::Backend> worker;
 
   Piece(const Device& mesh, const char* name)
-      : worker{mesh.backend(), mesh.backend().default_stream()}, name_(name) {}
+      : worker{mesh.backend(), mesh.backend().default_stream(), mesh.options().timeout}, name_(name) {}
 
   template <class E>
   [[noreturn]] void refuse(std::initializer_list<Word> words) const {
@@ -146,7 +146,7 @@ class CountedGate {
     const Index bytes = sort_scratch_bytes(mesh.backend(), slots, experts);
     const auto scratch = mesh.backend().allocate(bytes, 256, false);
     census_.count(piece.worker, ids, slots, TaskScratch{scratch.data(), bytes}, 0, room);
-    if (shared) census_.share(piece.worker.stream);
+    if (shared) census_.share(piece.worker);
     words_ = piece.read(census_.table.line(first_), census_.table.line_words() * (end_ - first_));
     words_.insert(words_.begin(), static_cast<std::size_t>(census_.table.line_words() * first_), 0);
     table_ = {words_.data(), static_cast<Count>(experts)};

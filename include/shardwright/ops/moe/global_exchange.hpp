@@ -25,13 +25,8 @@ class GlobalCounts {
     std::vector<Index> line = piece.read_counts("local counts", local_count);
     for (const Index count : piece.read_counts("global counts", global_count)) line.push_back(count);
     line.insert(line.end(), {slot_room, row_room});
-    const auto memory = mesh.backend().allocate(line_ * mesh.size() * Index{sizeof(Index)}, 16, false);
-    auto* const lines = reinterpret_cast<Index*>(memory.data());
-    upload_all(mesh.backend(), lines + mesh.rank() * line_, line);
-    LineGather<Index, Device> gather(mesh, name, line_);
     refusal.dismiss();
-    gather(lines, piece.worker.stream);
-    all_ = piece.read(lines, line_ * mesh.size());
+    all_ = gather_lines(mesh, name, line);
     for (int rank = 0; rank < mesh.size(); ++rank) check(piece, rank);
     lay_out(mesh.rank(), mesh.size());
   }
@@ -100,7 +95,7 @@ void global_exchange(const Device& mesh, bool scatters, View<const T, DimCount> 
       call->check(buffer_of(in), scatters ? counts.by_slot : counts.by_row, buffer_of(out),
                   scatters ? counts.by_row : counts.by_slot, std::span<std::byte>(),
                   scatters ? nullptr : rows, scatters ? rows : nullptr);
-  call->template start<Arithmetic<T>>(arguments, piece.worker.stream);
+  call->template start<Arithmetic<T>>(arguments, piece.worker.resources());
   Request<typename Device::Backend, Arithmetic<T>>(call).wait();
 }
 

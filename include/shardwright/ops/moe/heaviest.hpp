@@ -99,7 +99,7 @@ class HeaviestSlots {
     worker.each(drop_.line, make);
     const SortSlots<WeightKey> sort{keys_, slots, sorted, order_, scratch};
     worker.perform(sort);
-    gather_(lines_, worker.stream);
+    gather_(lines_, worker.resources());
     worker.each(slots, drop_);
     return drop_.kept_ids;
   }

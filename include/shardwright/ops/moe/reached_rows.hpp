@@ -49,6 +49,7 @@ class ReachedRows {
   Place* places() const { return reinterpret_cast<Place*>(block_.data()); }
 
   void spread(const Worker<BackendType>& worker, const Transfer& transfer, const Summary& summary) {
+    call_.execution.set_timeout(worker.timeout);
     const Index written = name_call(transfer, summary) * transfer.bytes();
     const auto push = [&](RowArray sources, Index slots, const RowFinder& to) {
       const MoveRows task{slots, transfer.bytes(), {sources, nullptr, transfer.group}, to, written};
@@ -77,6 +78,7 @@ class ReachedRows {
   template <class T>
   void collect(const Worker<BackendType>& worker, const Transfer& transfer, const Summary& summary,
                const Accumulator<T>* weights) {
+    call_.execution.set_timeout(worker.timeout);
     name_call(transfer, summary);
     const auto sum = [&](Index first, Index count, const RowFinder& from) {
       const SumRows<T> task{count,

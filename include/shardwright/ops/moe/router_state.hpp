@@ -28,6 +28,7 @@ class RouterState {
   RouterState(const Device& mesh, const Config& config)
       : backend(mesh.backend()),
         geometry(config, mesh.rank(), mesh.size()),
+        timeout_(mesh.options().timeout),
         census_(mesh, "moe route (" + geometry.description() + ")", geometry.experts, geometry.max_slots) {
     allocate_tables();
     if (geometry.keep == Keep::heaviest) heaviest_.emplace(mesh, geometry);
@@ -60,7 +61,9 @@ class RouterState {
         pick_workspace(with.workspace, workspace_.data(), workspace_bytes,
                        [&](const std::string& words) { refuse<UsageError>(call, {words}); });
     if (block != workspace_in_use) carve_workspace(workspace_in_use = block);
-    return {backend, with.stream.value_or(backend.default_stream())};
+    if (with.timeout && with.timeout->count() <= 0)
+      refuse<UsageError>(call, {"a call's timeout must be above 0."});
+    return {backend, with.stream.value_or(backend.default_stream()), with.timeout.value_or(timeout_)};
   }
 
   template <class Id, class Weight>
@@ -146,7 +149,7 @@ class RouterState {
   void place(const Worker<Backend>& worker, const Id* ids, Index token_count, Index room) {
     const Index slots = token_count * geometry.top_k;
     census_.count(worker, ids, slots, scratch_, token_count, room);
-    census_.share(worker.stream);
+    census_.share(worker);
     worker.each(geometry.experts, GrantRows{tables});
     worker.each(geometry.ranks, StackRows{tables});
     worker.each(geometry.most_padding(), FindPadding{tables});
@@ -165,6 +168,7 @@ class RouterState {
     tokens = token_count;
   }
 
+  std::chrono::milliseconds timeout_;
   Index summary_bytes_ = 0;
   std::vector<std::byte> host_summary_;
   TaskScratch scratch_;

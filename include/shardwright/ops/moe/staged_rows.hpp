@@ -153,13 +153,9 @@ class StagedRows {
   }
 
   void exchange(const Worker<BackendType>& worker, std::byte* from, std::byte* to) {
-    const auto bytes_at = [](std::byte* data, const std::vector<Index>& counts) {
-      return Buffer{data, make_dims(std::accumulate(counts.begin(), counts.end(), Index{0})), make_dims(1)};
-    };
     const std::span<std::byte> staging(staging_, static_cast<std::size_t>(call_->workspace_bytes));
-    call_->template run<Arithmetic<std::byte>>(
-        call_->check(bytes_at(from, sent_), sent_, bytes_at(to, received_), received_, staging),
-        worker.stream);
+    call_->template run<Arithmetic<std::byte>>(call_->check_dense(from, sent_, to, received_, staging),
+                                               worker.resources());
   }
 
   const Geometry& geometry_;

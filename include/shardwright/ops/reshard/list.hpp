@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: MIT
+// What a reshard is given: a list of tensors with their layouts, and for each call their memory.
+#pragma once
+
+#include "shardwright/core/buffer.hpp"
+#include "shardwright/ops/call.hpp"
+#include "shardwright/plan/crossing.hpp"
+
+namespace shardwright {
+
+/// An element type as a value.
+class DynElement {
+ public:
+  template <class T>
+  static DynElement of() {
+    detail::is_element<T>();
+    return DynElement(detail::element_type<T>);
+  }
+  /// Of which only the size is known, so it can be moved but not reduced or narrowed.
+  static DynElement bytes(std::int64_t size) {
+    if (size < 1) detail::fail<UsageError>({"DynElement: an element has 1 byte or more, not ", size, "."});
+    return DynElement({detail::Family::opaque, size});
+  }
+
+  std::int64_t size() const { return inside_.bytes; }
+
+ private:
+  explicit DynElement(const detail::ElementType& type) : inside_(type) {}
+
+  friend detail::Inside;
+  detail::ElementType inside_;
+};
+
+/// A rank's part of one tensor: a View, or bytes that hold it in row-major order. An empty one will do where
+/// the rank holds nothing.
+class DynView {
+ public:
+  DynView() = default;
+  template <class T, int Dims>
+  DynView(const View<T, Dims>& view)
+      : inside_{detail::buffer_of(view), detail::element_type<T>, -1, std::is_const_v<T>} {}
+  DynView(std::span<std::byte> bytes) : inside_{{bytes.data()}, {}, std::ssize(bytes), false} {}
+  DynView(std::span<const std::byte> bytes)
+      : inside_{{const_cast<std::byte*>(bytes.data())}, {}, std::ssize(bytes), true} {}
+
+  friend bool operator==(const DynView&, const DynView&) = default;
+
+ private:
+  struct Memory {
+    detail::Buffer buffer;
+    detail::ElementType type;
+    std::int64_t bytes = 0;  ///< -1 for a View
+    bool is_const = false;
+
+    friend bool operator==(const Memory&, const Memory&) = default;
+  };
+
+  friend detail::Inside;
+  Memory inside_;
+};
+
+/// The tensors of a reshard. Every rank of the group builds the same list. Each source is one input of a
+/// call, and each `add` one output, in the order in which they were added.
+class ReshardList {
+ public:
+  struct Source {
+    std::vector<std::int64_t> shape;
+    DynLayout layout;
+  };
+
+  /// `arrives_as` may be BFloat16 or Half for a tensor of floats. The target has no Partial.
+  /// @throws ShapeError, UsageError that name the tensor; the list is then as it was.
+  void add(const std::string& name, const std::vector<std::int64_t>& shape, const DynElement& element,
+           const DynLayout& from, const DynLayout& to, const std::optional<DynElement>& arrives_as = {}) {
+    add_fused(name, 0, {{shape, from}}, element, to, arrives_as);
+  }
+
+  /// The target is the sources, joined along `dim`: separate q, k and v that land in one fused tensor.
+  void add_fused(const std::string& name, int dim, const std::vector<Source>& sources,
+                 const DynElement& element, const DynLayout& to,
+                 const std::optional<DynElement>& arrives_as = {}) {
+    Entry entry{name};
+#if defined(__cpp_exceptions)
+    try {
+      entry.parts = crossings(dim, sources, element, to, arrives_as.value_or(element));
+    } catch (Error& error) {
+      static_cast<std::runtime_error&>(error) =
+          std::runtime_error(detail::text({"tensor \"", name, "\": ", error.what()}));
+      throw;
+    }
+#else
+    entry.parts = crossings(dim, sources, element, to, arrives_as.value_or(element));
+#endif
+    inside_.push_back(std::move(entry));
+  }
+
+ private:
+  struct Entry {
+    std::string name;
+    std::vector<detail::Crossing> parts = {};
+  };
+
+  static std::vector<detail::Crossing> crossings(int dim, const std::vector<Source>& sources,
+                                                 const DynElement& element, const DynLayout& to,
+                                                 const DynElement& arrives_as) {
+    using namespace detail;
+    if (sources.empty()) fail<UsageError>({"there is no source."});
+    const ElementType wide = Inside::of(element);
+    const ElementType narrow = Inside::of(arrives_as);
+    if (wide != narrow &&
+        (wide != element_type<float> || (narrow != element_type<Half> && narrow != element_type<BFloat16>)))
+      fail<UsageError>({to_text(wide), " cannot arrive as ", to_text(narrow),
+                        ". Only float is narrowed, to BFloat16 or Half."});
+    Dims whole = dims_from(sources[0].shape, "its shape");
+    if (whole.count == max_dims)
+      fail<LimitError>(
+          {"a reshard takes at most ", max_dims - 1, " dimensions. Merge those that no axis cuts."});
+    if (!dim_exists(dim, whole.count)) fail<ShapeError>({"shape ", whole, " has no dimension ", dim, "."});
+    dim = wrap_dim(dim, whole.count);
+    whole[dim] = 0;
+    std::vector<Crossing> parts;
+    for (const Source& source : sources) {
+      const Dims shape = dims_from(source.shape, "its shape");
+      if (shape.with(dim, whole[dim]) != whole)
+        fail<ShapeError>({"a source of shape ", shape, " cannot be joined to shape ", whole,
+                          " along dimension ", dim, "."});
+      check_shape(shape, wide.bytes);
+      parts.push_back({Inside::of(source.layout).fitted_to(shape),
+                       {},
+                       shape,
+                       {},
+                       Dims{whole.count}.with(dim, whole[dim]),
+                       wide,
+                       narrow});
+      whole[dim] += lesser(shape[dim], INT64_MAX - whole[dim]);
+      check_shape(whole, wide.bytes);
+    }
+    const GroupLayout target = Inside::of(to).fitted_to(whole);
+    if (target.layout.axes_of(Kind::partial) != 0)
+      fail<UsageError>({"the target of a reshard cannot be Partial. Use Replicate or Shard."});
+    for (Crossing& part : parts) {
+      part.to = target;
+      part.target_shape = whole;
+    }
+    return parts;
+  }
+
+  friend detail::Inside;
+  std::vector<Entry> inside_;
+};
+
+}  // namespace shardwright

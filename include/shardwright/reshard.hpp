@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: MIT
+// Moving whole models between meshes, on every back end. Layouts are plain values here, as a config gives
+// them.
+#pragma once
+
+#include "shardwright/kernels/host/narrow.hpp"
+#include "shardwright/ops/reshard/reshard.hpp"
+#include "shardwright/shardwright.hpp"
+
+#if defined(__CUDACC__)
+#include "shardwright/kernels/cuda/narrow.cuh"
+#endif

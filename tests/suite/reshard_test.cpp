@@ -1,0 +1,395 @@
+// SPDX-License-Identifier: MIT
+// Lists of tensors between meshes: random pairs against a plain reference, the bytes between hosts, and
+// misuse.
+#include <set>
+#include <shardwright/reshard.hpp>
+
+#include "support/allocations.hpp"
+#include "support/checks.hpp"
+#include "support/device_data.hpp"
+#include "support/random_layouts.hpp"
+
+namespace reshard_test {
+
+using namespace testing;
+using sw::Mesh, sw::Shape, sw::DynLayout, sw::DynElement, sw::DynView;
+using sw::detail::Kind, sw::detail::Op, sw::detail::Rule;
+using Floats = std::vector<float>;
+using Extents = std::vector<std::int64_t>;
+const sw::Shard<0> rows;
+const sw::Shard<1> columns;
+const sw::Replicate whole;
+const DynElement floats = DynElement::of<float>();
+
+sw::DynCut public_cut(const sw::detail::SegmentRule& segment) {
+  Extents stated;
+  for (int i = 1; i < segment.sums.size(); ++i) stated.push_back(segment.sums[i] - segment.sums[i - 1]);
+  switch (segment.rule) {
+    case Rule::units: return sw::Units{segment.unit};
+    case Rule::repeated: return sw::Repeated{segment.unit};
+    case Rule::cyclic: return sw::BlockCyclic{segment.unit};
+    case Rule::strided: return sw::Strided{segment.unit};
+    case Rule::sizes: return sw::Sizes<sw::dyn>(stated);
+    case Rule::weights: return sw::Weights<sw::dyn>(stated);
+    default: return sw::Chunks{};
+  }
+}
+
+/// A random layout on some ranks of the group.
+struct Side {
+  Layout layout;
+  std::vector<int> ranks;
+  Dims shape;
+
+  Side(Dice& dice, int group, const Dims& extents, Op op)
+      : ranks(static_cast<std::size_t>(group)), shape(extents) {
+    Dims mesh{dice.roll(1, 3)};
+    for (int axis = 0, left = group; axis < mesh.count; left /= static_cast<int>(mesh[axis++]))
+      mesh[axis] = dice.roll(1, left);
+    layout = dice.layout(Grid(mesh), shape);
+    for (int axis = 0; axis < mesh.count; ++axis)
+      if (layout.on[axis].kind != Kind::shard)
+        layout.on[axis] = op != Op::none && dice.roll(0, 2) > 0 ? sw::detail::Placement::partial(op)
+                                                                : sw::detail::Placement{};
+    std::iota(ranks.begin(), ranks.end(), 0);
+    for (int i = 1; i < group; ++i)
+      std::swap(ranks[static_cast<std::size_t>(i)], ranks[static_cast<std::size_t>(dice.roll(0, i))]);
+    ranks.resize(static_cast<std::size_t>(layout.grid.size));
+  }
+
+  int position(int rank) const {
+    const auto found = std::ranges::find(ranks, rank);
+    return found == ranks.end() ? -1 : static_cast<int>(found - ranks.begin());
+  }
+  Extents extents() const { return {shape.at, shape.at + shape.count}; }
+
+  DynLayout as_value() const {
+    std::vector<sw::DynPlacement> placements;
+    for (int axis = 0; axis < layout.grid.axes; ++axis) {
+      const auto& on = layout.on[axis];
+      std::vector<std::pair<std::int64_t, sw::DynCut>> segments;
+      for (const auto& segment : on.cut) segments.emplace_back(segment.extent, public_cut(segment));
+      if (on.kind == Kind::shard)
+        placements.push_back(sw::DynPlacement::shard(
+            on.dim - axis % 2 * shape.count,
+            segments[0].first < 0 ? segments[0].second : sw::DynCut::segments(segments)));
+      if (on.kind == Kind::replicate) placements.emplace_back(whole);
+      if (on.op == Op::sum) placements.emplace_back(sw::Partial{});
+      if (on.op == Op::avg) placements.emplace_back(sw::PartialOf<sw::Avg>{});
+      if (on.op == Op::max) placements.emplace_back(sw::PartialOf<sw::Max>{});
+    }
+    return {{layout.grid.extent, layout.grid.extent + layout.grid.axes},
+            placements,
+            ranks,
+            {layout.order, layout.order + layout.grid.axes}};
+  }
+};
+
+struct Entry {
+  std::vector<Side> sources;
+  std::optional<Side> target;
+  int dim = 0;
+  int narrowing = 0;  // 1 for BFloat16, 2 for Half
+  Floats value;
+
+  Entry(Dice& dice, int group, int most_elements, bool partial) {
+    Dims shape = dice.shape(3, most_elements);
+    dim = dice.roll(0, shape.count - 1);
+    narrowing = dice.roll(0, 2) == 0 ? dice.roll(1, 2) : 0;
+    Index joined = 0;
+    for (int count = dice.roll(0, 2) == 0 ? 3 : 1; count > 0; --count, shape[dim] = dice.roll(0, 6)) {
+      sources.emplace_back(dice, group, shape, partial ? static_cast<Op>(dice.roll(0, 3)) : Op::none);
+      joined += shape[dim];
+    }
+    target.emplace(dice, group, shape.with(dim, joined), Op::none);
+
+    std::vector<reference::Values> wholes;
+    for (const Side& source : sources) {
+      std::vector<reference::Values> parts;
+      for (const int rank : source.ranks) {
+        const Floats part = input(source, rank);
+        parts.emplace_back(part.begin(), part.end());
+      }
+      wholes.push_back(reference::assemble(source.layout, source.shape, parts).at(0));
+    }
+    Index outer = 1;
+    for (int before = 0; before < dim; ++before) outer *= shape[before];
+    for (Index i = 0; i < outer; ++i)
+      for (const reference::Values& part : wholes)
+        for (Index j = 0, length = std::ssize(part) / outer; j < length; ++j)
+          value.push_back(static_cast<float>(part[static_cast<std::size_t>(i * length + j)]));
+  }
+
+  /// Sums and averages of these are exact.
+  static Floats input(const Side& source, int rank) {
+    Floats part;
+    if (source.position(rank) < 0) return part;
+    const Index term = reference::term_number(source.layout, source.position(rank));
+    for (const Index at : reference::positions(source.layout, source.shape, source.position(rank)))
+      part.push_back(static_cast<float>(source.layout.grid.size *
+                                        ((at * 7 + source.shape.product() + term * (at % 5)) % 1999 - 999)));
+    return part;
+  }
+
+  std::vector<std::byte> expected(int rank) const {
+    std::vector<std::byte> bytes;
+    if (target->position(rank) < 0) return bytes;
+    const auto append = [&](auto element) {
+      std::ranges::copy(std::as_bytes(std::span(&element, 1)), std::back_inserter(bytes));
+    };
+    for (const Index at : reference::positions(target->layout, target->shape, target->position(rank))) {
+      const float exact = value[static_cast<std::size_t>(at)];
+      narrowing == 0 ? append(exact) : narrowing == 1 ? append(sw::BFloat16(exact)) : append(sw::Half(exact));
+    }
+    return bytes;
+  }
+
+  /// Each element goes once to each host that wants it and does not have it. @pre No source is Partial.
+  Index bytes_that_must_cross(const std::vector<int>& hosts) const {
+    const auto on_hosts = [&](const Side& side) {
+      std::vector<std::set<int>> found(static_cast<std::size_t>(side.shape.product()));
+      for (const int rank : side.ranks)
+        for (const Index at : reference::positions(side.layout, side.shape, side.position(rank)))
+          found[static_cast<std::size_t>(at)].insert(hosts[static_cast<std::size_t>(rank)]);
+      return found;
+    };
+    const std::vector<std::set<int>> wanted = on_hosts(*target);
+    Index outer = 1;
+    for (int before = 0; before < dim; ++before) outer *= target->shape[before];
+    Index crossings = 0;
+    Index first = 0;
+    for (const Side& source : sources) {
+      const std::vector<std::set<int>> held = on_hosts(source);
+      if (held.empty()) continue;
+      const Index length = std::ssize(held) / outer;
+      for (Index at = 0; at < std::ssize(held); ++at)
+        for (const int host : wanted[static_cast<std::size_t>(at / length * (std::ssize(wanted) / outer) +
+                                                              first + at % length)])
+          crossings += held[static_cast<std::size_t>(at)].contains(host) ? 0 : 1;
+      first += length;
+    }
+    return crossings * (narrowing == 0 ? 4 : 2);
+  }
+};
+
+template <class T>
+DynView bytes_of(sw::View<T, 1> view) {
+  return std::span(reinterpret_cast<std::byte*>(view.data()),
+                   static_cast<std::size_t>(view.size()) * sizeof(T));
+}
+
+/// Returns the bytes between hosts.
+Index check_list(const Line& group, const std::vector<Entry>& entries, const sw::ReshardConfig& config) {
+  sw::ReshardList list;
+  std::vector<sw::LocalTensor<float, 1, Line>> sources;
+  std::vector<sw::LocalTensor<std::byte, 1, Line>> targets;
+  std::vector<DynView> inputs;
+  std::vector<DynView> outputs;
+  for (const Entry& entry : entries) {
+    std::vector<sw::ReshardList::Source> parts;
+    for (const Side& source : entry.sources) {
+      parts.push_back({source.extents(), source.as_value()});
+      const Floats values = Entry::input(source, group.rank());
+      inputs.push_back(bytes_of(sources.emplace_back(holding(group, Shape{values.size()}, values)).local()));
+    }
+    const DynElement types[] = {floats, DynElement::of<sw::BFloat16>(), DynElement::of<sw::Half>()};
+    list.add_fused(std::to_string(outputs.size()), entry.dim, parts, floats, entry.target->as_value(),
+                   types[entry.narrowing]);
+    outputs.push_back(bytes_of(
+        targets.emplace_back(filled(group, Shape{entry.expected(group.rank()).size()}, std::byte{0xee}))
+            .local()));
+  }
+  auto call =
+      sw::prepare_reshard<sw::Reduce<float, sw::Avg>, sw::Reduce<float, sw::Max>>(group, list, config);
+  CHECK(call.workspace_bytes() <= config.workspace_budget);
+  const long before = allocations;
+  call(inputs, outputs);
+  if (!harness::demands.checks) CHECK(allocations - before == 0);
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    const bool right = read(group, targets[i].local()) == entries[i].expected(group.rank());
+    CHECK_MESSAGE(right, "tensor ", i);
+  }
+  return call.bytes_between_hosts();
+}
+
+TEST_CASE("random meshes and cuts agree with the reference, and a cell crosses to a host once") {
+  for (unsigned seed = 0; seed < 240U / static_cast<unsigned>(harness::thinning * sweep_thinning()) + 4;
+       ++seed) {
+    Dice dice(seed);
+    const int ranks = dice.roll(1, 6);
+    const bool partial = seed % 2 == 1;
+    sw::ReshardConfig config{seed % 3 == 0 ? 1024 * ranks : 1 << 20, {}, dice.roll(0, 1) == 0};
+    for (int rank = 0, hosts = dice.roll(1, 3); rank < ranks; ++rank)
+      config.hosts.push_back(10 * dice.roll(1, hosts));
+    std::vector<Entry> entries;
+    for (int i = 0; i < 3; ++i) entries.emplace_back(dice, ranks, i == 0 ? 3000 : 200, partial);
+    Index bound = 0;
+    for (const Entry& entry : entries) bound += partial ? 0 : entry.bytes_that_must_cross(config.hosts);
+    harness::launch(Mesh{ranks}, [&](const Line& group) {
+      CAPTURE(seed);
+      const Index crossing = check_list(group, entries, config);
+      if (!partial) CHECK(crossing == bound);
+    });
+  }
+}
+
+TEST_CASE("tensors that are large enough for a call of their own") {
+  for (unsigned seed = 0; seed < 24U / static_cast<unsigned>(harness::thinning * sweep_thinning()) + 2;
+       ++seed) {
+    Dice dice(seed + 1000);
+    std::vector<Entry> entries;
+    while (entries.empty() || entries[0].sources[0].shape.product() < 33000 || entries[0].narrowing != 0)
+      entries = {Entry(dice, 4, 60000, seed % 4 == 3)};
+    const sw::ReshardConfig config{1 << 18,
+                                   seed % 2 == 0 ? std::vector{0, 1, 0, 1} : std::vector{0, 0, 0, 0}};
+    harness::launch(
+        Mesh{4},
+        [&](const Line& group) {
+          CAPTURE(seed);
+          const Index crossing = check_list(group, entries, config);
+          if (seed % 4 != 3) CHECK(crossing == entries[0].bytes_that_must_cross(config.hosts));
+        },
+        sw::Options{});
+  }
+}
+
+TEST_CASE("typed layouts and strided views on one mesh, again and again") {
+  harness::launch(
+      Mesh{2},
+      [](const Line& group) {
+        sw::ReshardList list;
+        list.add("sum", {200, 200}, floats, {Mesh{2}, sw::Sharding<sw::Partial>{}},
+                 {Mesh{2}, sw::Sharding<sw::Shard<-1>>{}});
+        list.add("turned", {200, 100}, DynElement::bytes(8), {{2}, {rows}}, {{2}, {whole}});
+        list.add("scalar", {}, DynElement::of<std::int16_t>(), {{1}, {whole}, {1}}, {{2}, {whole}});
+        auto call = sw::prepare_reshard<sw::Reduce<float>>(group, list, {1 << 20, {7, 7}});
+        for (const std::int16_t turn : {std::int16_t{1}, std::int16_t{2}}) {
+          const auto terms = filled(group, Shape{200, 200}, static_cast<float>(turn + group.rank()));
+          const auto half = holding(group, Shape{100, 100}, counting<double>(10000, 10000 * group.rank()));
+          const auto one = filled(group, Shape<>{}, turn);
+          auto sum = filled(group, Shape{200, 100}, 0.0F);
+          auto turned = filled(group, Shape{100, 200}, 0.0);
+          auto scalar = filled(group, Shape<>{}, std::int16_t{0});
+          const DynView inputs[] = {terms.local(), half.local(),
+                                    group.rank() == 1 ? DynView(one.local()) : DynView()};
+          const DynView outputs[] = {sum.local(), turned.local().permute({1, 0}), scalar.local()};
+          call(inputs, outputs);
+          CHECK(read(group, sum.local()) == Floats(20000, static_cast<float>(2 * turn + 1)));
+          CHECK(read(group, turned.local())[3 * 200 + 150] == 150 * 100 + 3);
+          CHECK(read(group, scalar.local())[0] == turn);
+        }
+      },
+      sw::Options{});
+}
+
+TEST_CASE("sums keep Direct's order, unless hosts sum first, which sends less") {
+  harness::launch(Mesh{4}, [](const Line& group) {
+    const float terms[] = {1, 1e8, -1e8, 1};
+    const auto in = filled(group, Shape{600}, terms[group.rank()]);
+    auto out = filled(group, Shape{600}, -1.0F);
+    sw::ReshardList list;
+    list.add("x", {600}, floats, {{4}, {sw::Partial{}}}, {{4}, {whole}});
+    for (const bool hosts_first : {false, true}) {
+      auto call = sw::prepare_reshard<sw::Reduce<float>>(group, list, {1 << 20, {0, 0, 1, 1}, hosts_first});
+      const DynView views[] = {in.local(), out.local()};
+      call({views, 1}, {views + 1, 1});
+      CHECK(read(group, out.local()) == Floats(600, hosts_first ? 0 : 1));
+      CHECK(call.bytes_between_hosts() == 2400 * (hosts_first ? 2 : 3));
+    }
+  });
+}
+
+TEST_CASE("all tensors are checked before any is written, on any rank") {
+  const harness::Demand checked(harness::demands.checks);
+  harness::launch(Mesh{2}, [](const Line& group) {
+    sw::ReshardList list;
+    list.add("kept", {4}, floats, {{2}, {whole}}, {{2}, {rows}});
+    list.add("moved", {2, 2}, floats, {{2}, {rows}}, {{2}, {columns}, {1, 0}});
+    auto call = sw::prepare_reshard(group, list);
+    auto in = filled(group, Shape{4}, 1.0F);
+    auto row = filled(group, Shape{1, 2}, 1.0F);
+    auto first = filled(group, Shape{2}, -1.0F);
+    auto second = filled(group, Shape{2, 1}, -1.0F);
+    auto numbers = filled(group, Shape{2, 1}, 0);
+    const std::vector<DynView> inputs{in.local(), row.local()};
+    const auto complaint = [&](const std::vector<DynView>& outputs) {
+      return error_of<sw::Error>([&] { call(inputs, outputs); });
+    };
+    check_mentions(complaint({first.local()}), {"1 outputs", "has 2 and 2"});
+    check_mentions(complaint({first.local(), row.local()}), {"output 1 (\"moved\")", "(1, 2)", "(2, 1)"});
+    check_mentions(complaint({first.local(), {}}), {"has 0 bytes", "8 bytes"});
+    check_mentions(complaint({first.local(), numbers.local()}), {"int32", "float32"});
+    check_mentions(complaint({first.local(), std::as_const(second).local()}), {"is const"});
+    check_mentions(complaint({in.local().slice(0, 2, 2), second.local()}),
+                   {"input 0 (\"kept\")", "output 0", "overlaps"});
+    check_mentions(complaint({first.local(), bytes_of(first.local())}), {"overlaps"});
+
+    if (group.rank() == 1) complaint({first.local(), row.local()});
+    check_mentions(complaint({first.local(), second.local()}), {"ranks disagree"});
+    CHECK(read(group, first.local()) == Floats(2, -1));
+  });
+}
+
+TEST_CASE("bad lists are refused, and ranks whose lists differ are told which tensor") {
+  harness::launch(Mesh{2}, [](const Line& group) {
+    const DynLayout two{{2}, {rows}};
+    sw::ReshardList list;
+    const auto complaint = [](const auto& work) { return error_of<sw::Error>(work); };
+    check_mentions(complaint([] { DynLayout({2, 2}, {rows}); }), {"one placement for each"});
+    check_mentions(complaint([] { DynLayout({2}, {rows}, {1, 1}); }), {"rank 1", "twice"});
+    check_mentions(complaint([] { DynLayout({2}, {rows}, {0}); }), {"needs 2 ranks"});
+    check_mentions(complaint([] { DynLayout({1, 2}, {rows, rows}, {}, {1, 1}); }), {"cut order"});
+    check_mentions(error_of<sw::ShapeError>([&] { list.add("w", {4}, floats, {{2}, {columns}}, two); }),
+                   {"tensor \"w\"", "Shard<1>"});
+    check_mentions(complaint([&] { list.add("w", {4}, floats, two, {{2}, {sw::Partial{}}}); }),
+                   {"cannot be Partial"});
+    check_mentions(complaint([&] { list.add("w", {4}, DynElement::of<double>(), two, two, floats); }),
+                   {"float64 cannot arrive as float32"});
+    check_mentions(complaint([&] { list.add_fused("w", 0, {{{4, 2}, two}, {{4, 3}, two}}, floats, two); }),
+                   {"cannot be joined"});
+    CHECK(DynLayout({2}, {rows}, {5, 3}).local_shape({5, 2}, 3) == Extents{2, 2});
+    CHECK(DynLayout({2}, {rows}, {5, 3}).local_runs({5, 2}, 3, 0)[0].global.start == 3);
+    CHECK(two.local_shape({5, 2}, 2) == Extents{0, 0});
+
+    sw::prepare_reshard(group, list)({}, {});
+    const auto refusal = [&](const auto& add, const sw::ReshardConfig& config = {}) {
+      sw::ReshardList longer;
+      longer.add("same", {4}, floats, two, two);
+      add(longer);
+      return complaint([&] { sw::prepare_reshard(group, longer, config); });
+    };
+    check_mentions(refusal([&](auto& to) { to.add("odd", {4 + group.rank()}, floats, two, two); }),
+                   {"ranks disagree", "tensor \"odd\""});
+    check_mentions(refusal([&](auto& to) {
+                     if (group.rank() == 1) to.add("extra", {4}, floats, two, two);
+                   }),
+                   {group.rank() == 1 ? "extra" : "no more tensors"});
+    check_mentions(refusal([&](auto& to) { to.add("far", {4}, floats, two, {{3}, {rows}}); }),
+                   {"\"far\" has rank 2"});
+    check_mentions(
+        refusal([&](auto& to) { to.add("top", {4}, floats, {{2}, {sw::PartialOf<sw::Max>{}}}, two); }),
+        {"Reduce<T, Max>"});
+    check_mentions(
+        refusal([&](auto& to) { to.add("fat", {4}, DynElement::bytes(4000), two, {{2}, {whole}}); }, {4096}),
+        {"\"fat\" does not fit"});
+    check_mentions(refusal([](auto&) {}, {100}), {"2048 bytes or more"});
+    check_mentions(refusal([](auto&) {}, {1 << 20, {0}}), {"hosts has 1 entries"});
+    sw::barrier(group);
+  });
+}
+
+TEST_CASE("a call has a deadline of its own") {
+  const harness::Demand checked(harness::demands.checks);
+  harness::launch(Mesh{2}, [](const Line& group) {
+    auto call = sw::prepare_reshard(group, sw::ReshardList());
+    sw::Resources<harness::Backend::Stream> with;
+    with.timeout = std::chrono::milliseconds(0);
+    check_mentions(error_of<sw::UsageError>([&] { call({}, {}, with); }), {"above 0"});
+    with.timeout = std::chrono::milliseconds(30);
+    if (group.rank() == 1)
+      return std::this_thread::sleep_for(std::chrono::milliseconds(harness::short_timeout_ms));
+    CHECK_THROWS_AS(call({}, {}, with), sw::TimeoutError);
+  });
+}
+
+}  // namespace reshard_test
