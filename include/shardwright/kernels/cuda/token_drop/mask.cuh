@@ -15,7 +15,7 @@ SHARDWRIGHT_HOST_DEVICE Index threads_for(const GatherMask<I, Element>& task) {
 
 /// The layers advance together: their ascending indices stay close, so they find the mask's rows in cache.
 template <class I, class Element>
-__global__ void __launch_bounds__(most_threads)
+__global__ void __launch_bounds__(most_threads, 2)
     gather_mask_kernel(const __grid_constant__ GatherMask<I, Element> task, Fault* fault) {
   const KeptIndices<const I>& indices = task.indices;
   check_rule(indices, fault);
