@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 // Views from and to cuda::std::mdspan, which needs no more of CUDA than its headers.
+#include <cuda/mdspan>
 #include <cuda/std/mdspan>
 #include <shardwright/core/mdspan.hpp>
 
@@ -31,7 +32,8 @@ std::string refusal(sw::View<int, 2> view) {
 
 TEST_CASE_TEMPLATE("an mdspan and its view name the same elements", M, Matrix<md::layout_right>,
                    Matrix<md::layout_left, std::size_t>, Matrix<md::layout_left, std::uint8_t, const int>,
-                   md::mdspan<int, md::extents<int, 3, md::dynamic_extent>>) {
+                   md::mdspan<int, md::extents<int, 3, md::dynamic_extent>>,
+                   cuda::restrict_mdspan<int, md::dextents<int, 2>>) {
   for (const int columns : {0, 1, 5}) {
     const M span(numbers, 3, columns);
     const auto view = sw::make_view(span);

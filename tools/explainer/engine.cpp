@@ -13,7 +13,7 @@ namespace sw = shardwright;
 using namespace sw::detail;
 using Json = nlohmann::json;
 
-constexpr Index most_transfers = Index{1} << 25;  // planning that many takes about a minute
+constexpr Index most_transfers = Index{1} << 25;  // more would keep a person waiting for minutes
 constexpr Index most_listed = 250'000;
 
 struct Request {

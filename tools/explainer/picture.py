@@ -39,6 +39,10 @@ def fitted(text: str, width: float, font: float) -> str:
     return text if len(text) <= room else text[: room - 1] + "\u2026"
 
 
+def wrapped(text: str, width: float, font: float) -> list[str]:
+    return textwrap.wrap(text, int(width / (GLYPH * font)), max_lines=3, placeholder="\u2026")
+
+
 def add(parent: ElementTree.Element, tag: str, text: str = "", **values: float | str) -> ElementTree.Element:
     named = {
         name.replace("_", "-"): value if isinstance(value, str) else number(value) for name, value in values.items()
@@ -55,6 +59,8 @@ def write(parent: ElementTree.Element, text: str, x: float, y: float, font: floa
 def write_within(parent: ElementTree.Element, choices: list[str], box: tuple[float, ...], fill: str = INK) -> None:
     """The first of `choices` that fits the box legibly, if any does. A tall box takes it sideways."""
     x, y, width, height = box
+    if min(width, height) < 8:
+        return
     for text, turned in itertools.product(choices, (False, True)):
         along, across = (height, width) if turned else (width, height)
         font = math.floor(min(14, 0.85 * across, (along - 4) / (GLYPH * len(text))))
@@ -189,21 +195,28 @@ class Picture:
         explanation = self.explanation
         columns = 4 if self.ranks <= 4 else 2
         width = 2 * MARGIN + columns * (GUTTER + self.side) - GUTTER // 2
-        lines = textwrap.wrap(title, int((width - 2 * MARGIN) / (GLYPH * 17)), max_lines=3, placeholder="\u2026")
-        top = MARGIN + 22 * len(lines) + 22
+        move = f"{explanation.source.text} -> {explanation.target.text}"
+        fits = all(
+            fitted(side.text, self.side + GUTTER, 11) == side.text for side in (explanation.source, explanation.target)
+        )
+        room = width - 2 * MARGIN
+        lines = wrapped(title, room, 17)
+        notes = wrapped(setting(self.request), room, 12) + wrapped("" if fits else move, room, 12)
+        top = MARGIN + 22 * len(lines) + 16 * len(notes) + 6
         pitch = HEADING + self.side + FOOTING
         height = top + 4 // columns * pitch
 
         root = ElementTree.Element("svg", xmlns="http://www.w3.org/2000/svg", viewBox=f"0 0 {width} {height}")
         root.attrib |= {"width": str(width), "height": str(height), "fill": INK, "role": "img"}
         root.set("font-family", "Helvetica, Arial, sans-serif")
-        add(root, "title", title or f"{explanation.source.text} -> {explanation.target.text}")
+        add(root, "title", title or move)
         add(root, "desc", description)
         add(root, "rect", width=width, height=height, rx=6, fill=PAPER)
         left = MARGIN + GUTTER // 2
         for index, line in enumerate(lines):
             write(root, line, left, MARGIN + 14 + 22 * index, 17, font_weight="bold")
-        write(root, fitted(setting(self.request), width - 2 * MARGIN, 12), left, top - 10, 12, fill=FAINT)
+        for index, line in enumerate(notes):
+            write(root, line, left, top + 6 - 16 * (len(notes) - index), 12, fill=FAINT)
 
         corners = ((left + i % columns * (GUTTER + self.side), top + HEADING + i // columns * pitch) for i in range(4))
         before, after, *others = (add(root, "g", transform=f"translate({x} {y})") for x, y in corners)

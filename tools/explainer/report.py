@@ -27,7 +27,7 @@ def duration(microseconds: float) -> str:
 
 def setting(request: Request) -> str:
     shape, mesh = ("x".join(map(str, extents)) for extents in (request.shape, request.mesh))
-    whole = size(request, math.prod(request.shape))
+    whole = "empty" if 0 in request.shape else size(request, math.prod(request.shape))
     return f"{shape} {request.dtype} ({whole}) on mesh {mesh}, {request.devices_per_host} devices a host"
 
 

@@ -21,8 +21,9 @@ concept MdspanLike = requires(const M& span) {
 template <class M>
 constexpr bool is_plain_mdspan() {
   using T = typename M::element_type;
-  constexpr bool in_memory =
-      std::same_as<typename M::data_handle_type, T*> && std::same_as<typename M::reference, T&>;
+  using Handle = typename M::data_handle_type;  // it may be a restrict pointer
+  constexpr bool in_memory = std::is_convertible_v<Handle, T*> && std::is_convertible_v<T*, Handle> &&
+                             std::same_as<typename M::reference, T&>;
   static_assert(in_memory,
                 "this mdspan's accessor does not give plain references through a plain pointer, so a "
                 "View would see other values. Convert the mdspan that it wraps.");
@@ -33,7 +34,7 @@ constexpr bool is_plain_mdspan() {
 template <class M, std::size_t... Dim>
 constexpr auto view_of_mdspan(const M& span, std::index_sequence<Dim...>) {
   const DynShape<sizeof...(Dim)> shape(Dims{sizeof...(Dim), {static_cast<Index>(span.extent(Dim))...}});
-  auto* first = span.data_handle();
+  typename M::element_type* first = span.data_handle();
   if constexpr (requires { span.mapping(); })  // a layout of the caller's own may start at an offset
     if (shape.size() > 0) first += span.mapping()((static_cast<void>(Dim), 0)...);
   return make_view(first, shape, {static_cast<Index>(span.stride(Dim))...});
