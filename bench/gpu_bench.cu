@@ -4,6 +4,7 @@
 #include <bit>
 #include <functional>
 #include <random>
+#include <shardwright/moe.hpp>
 #include <shardwright/token_drop.hpp>
 
 #include "measure.hpp"
@@ -217,6 +218,42 @@ void token_dropping(const Device& mesh) {
       [&] { sw::gather_kept_mask(mesh, whole, indices.slice(1, 0, mask_batch), picked); });
 }
 
+/// gpu_torch_peer.py has the same workloads. Token t chooses the experts of group t % 8, so each expert's
+/// rows are every eighth token. memcpy moves as many bytes, read and written together.
+void experts(const Device& mesh) {
+  constexpr int top_k = 8, groups = 8;
+  const Index tokens = side / 2, hidden = side / 4, each = tokens / groups;
+  auto router =
+      sw::moe::prepare_router(mesh, {groups * top_k, top_k, tokens, hidden * 4, sw::moe::Keep::all, 0, true});
+  Matrix id_bits = matrix(mesh, tokens, top_k, [](Index token, Index slot) {
+    return std::bit_cast<float>(static_cast<int>(token % groups * top_k + slot));
+  });
+  const auto ids =
+      sw::make_view(reinterpret_cast<const int*>(id_bits.local().data()), sw::Shape{tokens, top_k});
+  Matrix weights = matrix(mesh, tokens, top_k, [](Index, Index) { return 1.0F / top_k; });
+  Matrix x = matrix(mesh, tokens, hidden);
+  Matrix y = matrix(mesh, tokens, hidden);
+  Matrix rows = matrix(mesh, tokens * top_k, hidden);
+  Matrix spare = matrix(mesh, tokens * (top_k + 1), hidden);
+  const Index half = spare.local().size() / 2;
+  const Contender memcpy{"memcpy",
+                         [&] {
+                           ok(cudaMemcpyAsync(spare.local().data() + half, spare.local().data(),
+                                              static_cast<std::size_t>(half * 4), cudaMemcpyDeviceToDevice,
+                                              mesh.backend().default_stream()));
+                         },
+                         false};
+  const Expected dispatched = [&](Index row, Index column) {
+    return value_at(row % each * groups + row / each / top_k, column);
+  };
+  compare(mesh, "moe/route_and_dispatch", rows.local(), dispatched,
+          {{"nccl", [&] { router.dispatch(x.local(), ids, rows.local()); }}});
+  compare(mesh, "moe/dispatch", rows.local(), dispatched,
+          {memcpy, {"nccl", [&] { router.dispatch(x.local(), rows.local()); }}});
+  compare(mesh, "moe/combine", y.local(), value_at,
+          {memcpy, {"nccl", [&] { router.combine(rows.local(), weights.local(), y.local()); }}});
+}
+
 /// The hand-written packing for Shard<0> -> Shard<1>: part p of every row goes to slot p.
 __global__ void pack_columns(const float4* in, float4* slots, Index rows, Index part, Index parts) {
   const Index i = Index{blockIdx.x} * blockDim.x + threadIdx.x;
@@ -283,6 +320,7 @@ int main(int argc, char** argv) {
     const Device mesh = sw::nccl::make_mesh(own.communicator, sw::Mesh{1}, {.stream = own.stream});
     kernels(mesh);
     token_dropping(mesh);
+    experts(mesh);
   });
   const int ranks = std::min(testing::device_count(), 8);
   if (ranks < 2) return std::puts("skipped the collectives: timing them takes two GPUs or more"), 0;

@@ -50,6 +50,20 @@ def token_dropping() -> dict[str, workloads.Call]:
     }
 
 
+def experts() -> dict[str, workloads.Call]:
+    tokens, hidden, top_k = SIDE // 2, SIDE // 4, 8
+    slots = torch.arange(tokens * top_k, device=DEVICE)
+    ids = (slots // top_k % 8 * top_k + slots % top_k).int()
+    x, rows = (torch.rand(count, hidden, device=DEVICE) for count in (tokens, tokens * top_k))
+    order, weights = ids.argsort(stable=True), torch.rand(tokens, top_k, device=DEVICE)
+    sources, places = order // top_k, order.argsort().view(tokens, top_k)
+    return {
+        "route_and_dispatch": lambda: torch.index_select(x, 0, ids.argsort(stable=True) // top_k, out=rows),
+        "dispatch": lambda: torch.index_select(x, 0, sources, out=rows),
+        "combine": lambda: torch.nn.functional.embedding_bag(places, rows, per_sample_weights=weights, mode="sum"),
+    }
+
+
 def main() -> None:
     wide, square = torch.rand(SIDE, 2 * SIDE, device=DEVICE), torch.rand(SIDE, SIDE, device=DEVICE)
     out = torch.empty_like(square)
@@ -62,7 +76,7 @@ def main() -> None:
         "pad": lambda: torch.nn.functional.pad(square[:, : SIDE - 3], (0, 3)),
         "sum": lambda: torch.add(square, wide[:, :SIDE], out=out),
     }
-    for family, members in (("kernel", calls), ("drop", token_dropping())):
+    for family, members in (("kernel", calls), ("drop", token_dropping()), ("moe", experts())):
         for name, call in members.items():
             seconds = statistics.median(seconds_per_call(call) for _ in range(21))
             workloads.report(f"{family}/{name}", "torch", "", seconds)

@@ -32,3 +32,4 @@ if dlpack_is_versioned
     override_options: unoptimised,
   )
 endif
+test('tutorial', executable('tutorial', 'tutorial.cpp', dependencies: own_dep, override_options: ['optimization=0']), suite: 'examples')

@@ -3,7 +3,11 @@
 // error.
 #include <complex>
 #include <shardwright/shardwright.hpp>
-#if !defined(CASE) || CASE >= 15
+#if !defined(CASE) || CASE >= 17
+#include <shardwright/moe.hpp>
+#include <shardwright/reshard.hpp>
+#endif
+#if !defined(CASE) || CASE == 15 || CASE == 16
 #include <shardwright/token_drop.hpp>
 #endif
 
@@ -46,6 +50,12 @@ void misuse(const sw::threads::DeviceMesh<sw::Mesh<2>>& mesh) {
   sw::token_sort(mesh, 4, sw::View<unsigned, 2>());
 #elif CASE == 16  // their type must be a number
   sw::gather_kept_tokens_backward(mesh, sw::View<bool, 3>(), sw::View<int, 2>(), sw::View<bool, 3>());
+#elif CASE == 17  // signed integers of 32 or 64 bits
+  sw::moe::prepare_router(mesh, {}).route(sw::View<unsigned, 2>());
+#elif CASE == 18  // only dispatch takes any type
+  sw::moe::prepare_router(mesh, {}).dispatch_backward({}, sw::View<int, 2>());
+#elif CASE == 19  // Reduce<T> or Reduce<T, Op>
+  sw::prepare_reshard<float>(mesh, {});
 #endif
   sw::redistribute<Sharding<Shard<1>>>(x);
 }

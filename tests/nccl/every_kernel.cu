@@ -3,6 +3,8 @@
 // inspected.
 #include <complex>
 #include <shardwright/backend/nccl/backend.cuh>
+#include <shardwright/kernels/cuda/narrow.cuh>
+#include <shardwright/kernels/cuda/placed_rows.cuh>
 #include <shardwright/token_drop.hpp>
 
 namespace sw = shardwright;
@@ -26,6 +28,12 @@ void instantiate_token_drop() {
                     MoveTokens<std::int32_t, TokenAction::add, float>,
                     MoveTokens<std::int64_t, TokenAction::add, __nv_bfloat16>,
                     GatherMask<std::int32_t, AlignedBytes<2, 2>>>();
+}
+
+void instantiate_rows() {
+  using namespace sw::detail;
+  instantiate_tasks<MoveRows, SumRows<float>, SumRows<sw::BFloat16>, WeighRows<float>, WeighRows<sw::Half>,
+                    NarrowFloats>();
 }
 
 void instantiate_all() {

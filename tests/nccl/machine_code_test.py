@@ -13,7 +13,10 @@ NVCC = sys.argv[1:]
 del sys.argv[1:]
 
 # Kernels whose accesses are single elements or indices.
-NARROW = re.compile(r"Complex|(check_indices|sample_tokens|sort_tiles|merge_tiles|gather_mask)_kernel")
+NARROW = re.compile(
+    r"Complex|(check_indices|sample_tokens|sort_tiles|merge_tiles|gather_mask|narrow)_kernel"
+    r"|move_rows_kernelI[hjt]E|_rows_kernel.*Li1EE"
+)
 
 
 def nvcc(*arguments):
@@ -48,6 +51,7 @@ class MachineCode(unittest.TestCase):
             )
             kernels = [code for code in dump.stdout.split("Function :")[1:] if not NARROW.search(code.splitlines()[0])]
             self.assertEqual(sum("_tokens_kernel" in code for code in kernels), 3)
+            self.assertEqual(sum("_rows_kernel" in code for code in kernels), 5)
             self.assertEqual(sum("copy_kernel" in code for code in kernels), 2)
             for code in kernels:
                 with self.subTest(arch=arch, kernel=code.split()[0]):

@@ -18,7 +18,7 @@ BANDWIDTH_TARGET = 0.9
 PARTS = {
     "kernels": ["kernels", "example"],
     "suites": ["typed", "cuts", "reduction", "running", "backward", "collectives", "gpu", "errors"],
-    "tokens": ["token_drop"],
+    "tokens": ["token_drop", "moe", "reshard"],
     "sweeps": ["sweep"],
     "conformance": ["conformance"],
     "sanitizer": ["kernels", "token_drop"],
@@ -103,7 +103,7 @@ class Check:
         self.runner.run("sweep", [built["sweep"]], {"SHARDWRIGHT_TEST_THINNING": "16"}, self.processes)
 
     def conformance(self, built: dict[str, Path]) -> None:
-        names = ["torch_faults", "ltd"] + ([] if self.rehearsal else ["redistribute"])
+        names = ["torch_faults", "ltd", "moe"] + ([] if self.rehearsal else ["redistribute"])
         for name in names:
             output = self.runner.run(
                 name, [built["conformance"], ROOT / f"tests/data/{name}.jsonl"], processes=self.processes

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent.parent
+OWN_TESTS = {"gpu": "gpu_test.cu", "moe": "moe_graph_test.cu"}
 STANDALONE = {"example": "examples/gpu_program.cu", "bench": "bench/gpu_bench.cu"}
 
 
@@ -31,8 +32,8 @@ def nccl_flags() -> list[str]:
 def sources(name: str) -> list[str]:
     if name in STANDALONE:
         return [STANDALONE[name]]
-    if name == "gpu":
-        return ["tests/nccl/gpu_test.cu", "tests/support/main.cpp"]
+    if name in OWN_TESTS:
+        return [f"tests/nccl/{OWN_TESTS[name]}", "tests/support/main.cpp"]
     if name == "conformance":
         return ["tests/nccl/suite.cu", '-DSHARDWRIGHT_SUITE="conformance/main.cpp"']
     return ["tests/nccl/suite.cu", f'-DSHARDWRIGHT_SUITE="suite/{name}_test.cpp"', "tests/support/main.cpp"]

@@ -30,6 +30,8 @@ template <class Named>
 struct Reducer {
   static_assert(!std::same_as<Named, Named>,
                 "prepare_reshard: its template arguments are Reduce<T> or Reduce<T, Op>.");
+  using A = Arithmetic<std::byte>;
+  static bool serves(const Crossing&);
 };
 template <class T, class Reduction>
 struct Reducer<Reduce<T, Reduction>> {
