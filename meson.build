@@ -59,6 +59,14 @@ if developer.allowed() and meson.version().version_compare('>=1.12')
     endif
   endif
 
+  mpis = {}
+  foreach library, package : get_option('mpi').allowed() ? {'openmpi': 'ompi-c', 'mpich': 'mpich'} : {}
+    found = dependency(package, required: false, method: 'pkg-config', include_type: 'system')
+    mpis += found.found() ? {library: found} : {}
+  endforeach
+  get_option('mpi').require(mpis.keys().length() > 0, error_message: 'it needs Open MPI or MPICH')
+  mpirun = find_program('tools/mpirun')
+
   subdir('examples')
   subdir('tools')
   subdir('tests')

@@ -24,6 +24,7 @@ PEERS = ("mpi", "torch", "jax")
 WORKLOADS = [
     *(f"redist/2/{move}/{size}" for size in SIZES for move in ON_TWO),
     *(f"redist/2x2/{move}/{size}" for size in SIZES for move in ON_FOUR),
+    *(f"tcp/2x2/{move}/{size}" for size in SIZES[1:] for move in ON_FOUR),
     "transpose/2/S0-S1/64MiB",
     *(f"cut/2/{move}.{cut}/64MiB" for cut in CUTS for move in ("S0-R", "S1-R", "S1-S0", "S0-S1")),
     *(f"pad/1/dim{dim}/64MiB" for dim in (0, 1)),
@@ -35,16 +36,26 @@ WORKLOADS = [
 
 
 def has_peers(name: str) -> bool:
-    return name.startswith(("redist/", "transpose/", "moe/", "drop/"))
+    return name.startswith(("redist/", "tcp/", "transpose/", "moe/", "drop/"))
+
+
+def runs_on_mpi(name: str) -> bool:
+    return name.startswith(("redist/", "tcp/", "moe/roundtrip/"))
 
 
 def ranks(name: str) -> int:
     return 4 if "/2x2/" in name else 2
 
 
-def speed_up(row: Row) -> float | None:
-    peers = [row[peer] for peer in PEERS if peer in row]
-    return min(peers) / row["threads"] if peers else None
+def speed_of(ours: str, among: tuple[str, ...] = PEERS) -> Callable[[Row], float | None]:
+    def figure(row: Row) -> float | None:
+        peers = [row[peer] for peer in among if peer in row]
+        return min(peers) / row[ours] if peers and ours in row else None
+
+    return figure
+
+
+speed_up = speed_of("threads")
 
 
 def time_over(other: str) -> Callable[[Row], float | None]:
@@ -62,6 +73,7 @@ class Target:
 
 MEAN = statistics.geometric_mean
 FASTER = "times the fastest peer's speed"
+OVER_MPI = "times the MPI peer's speed"
 TARGETS = [
     Target("redist/2/.*/4KiB", FASTER, speed_up, MEAN, "1.3 or more"),
     Target("redist/2/.*/1MiB", FASTER, speed_up, MEAN, "1.8 or more"),
@@ -75,6 +87,15 @@ TARGETS = [
     Target("moe/route/", FASTER, speed_up, MEAN, "10 or more"),
     Target("moe/skewed/", f"{FASTER}, at worst", speed_up, min, "above 1"),
     *(Target(f"drop/{kind}", FASTER, speed_up, MEAN, goal) for kind, goal in DROP_GOALS.items()),
+    Target("redist/2/", f"{FASTER}, for shared", speed_of("shared"), MEAN, "1.7 or more"),
+    Target("redist/2/", f"{OVER_MPI}, for private", speed_of("private", ("mpi",)), MEAN, "1.25 or more"),
+    Target("moe/roundtrip/", f"{FASTER}, for shared", speed_of("shared"), MEAN, "1.8 or more"),
+    Target("moe/roundtrip/", f"{FASTER}, for private", speed_of("private"), MEAN, "1.3 or more"),
+    *(
+        Target(f"tcp/.*/{size}", f"{OVER_MPI}, for {ours}", speed_of(ours), MEAN, "1 or more")
+        for size in SIZES[1:]
+        for ours in ("shared", "private")
+    ),
     Target("plan/", "ms, at worst", lambda row: row["threads"] / 1e3, max, "under 5"),
     Target("compile/", "s, at worst", lambda row: row["threads"] / 1e6, max, "under 8"),
 ]
@@ -84,9 +105,10 @@ def print_table(times: Times) -> None:
     def cell(value: float | None) -> str:
         return f"{'-':>12}" if value is None else f"{value:12.2f}"
 
-    contenders = ("threads", "memcpy", "plain", *PEERS)
+    contenders = ("threads", "shared", "private", "memcpy", "plain", *PEERS)
     print(
-        f"{'median, in microseconds':36}" + "".join(f"{name:>12}" for name in (*contenders, "peer/ours", "ours/limit"))
+        f"{'median, in microseconds':36}"
+        + "".join(f"{name:>12}" for name in (*contenders, "peer/thread", "ours/limit"))
     )
     for name, row in times.items():
         over_limit = time_over("plain" if "plain" in row else "memcpy")(row)

@@ -37,6 +37,12 @@ class Buffer {
     spoil();
   }
 
+  /// Over memory that outlives it.
+  Buffer(float* data, long count)
+      : bytes_(static_cast<std::size_t>(count) * sizeof(float)), data_(data, [](void*) {}) {
+    spoil();
+  }
+
   float* data() const { return data_.get(); }
   std::size_t bytes() const { return bytes_; }
   void spoil() const { std::memset(data(), 0xff, bytes_); }

@@ -25,6 +25,8 @@ PEER_ENVIRONMENT = {"GLIBC_TUNABLES": KEEP_FREED_MEMORY, "GLOO_SOCKET_IFNAME": "
 # Small moves take three times as long while the cores are far apart, so their median needs more samples.
 SMALL_TURNS = 5
 
+SKIPPED = 77  # the status of tools/mpirun if it cannot make two hosts
+
 # Ours and the MPI peer if there is one, for the families that have their own.
 PROGRAMS = {"moe": ("moe_bench", "moe_mpi_peer"), "drop": ("drop_bench", None)}
 
@@ -38,14 +40,17 @@ class Turn:
     setting: str = ""
 
 
-def mpi_turns(program: Path, ranks: int, names: list[str]) -> Iterator[Turn]:
-    """Open MPI with and without its single-copy path; either can be the faster."""
-    crowded = ranks > len(os.sched_getaffinity(0))
-    placement = "--oversubscribe --bind-to none --mca mpi_yield_when_idle 1" if crowded else "--bind-to core"
-    transport = "--allow-run-as-root --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo"
-    for setting in ("", "--mca btl_vader_single_copy_mechanism none"):
-        options = f"-n {ranks} {transport} {placement} {setting}".split()
-        yield Turn([shutil.which("mpirun.openmpi") or "mpirun", *options, str(program), *names], {}, setting)
+def under_mpirun(program: Path, names: list[str]) -> list[str]:
+    hosts = "two" if names[0].startswith("tcp/") else "one"
+    return [str(ROOT / "tools/mpirun"), "openmpi", hosts, str(catalogue.ranks(names[0])), str(program), *names]
+
+
+def mpi_turns(folder: Path, peer: str, names: list[str]) -> Iterator[Turn]:
+    """Ours, and then the peer with and without Open MPI's single-copy path; either can be the faster."""
+    if ours := [name for name in names if catalogue.runs_on_mpi(name)]:
+        yield Turn(under_mpirun(folder / "mpi_bench", ours), {})
+    yield Turn(under_mpirun(folder / peer, names), {})
+    yield Turn(under_mpirun(folder / peer, names), {"OMPI_MCA_btl_vader_single_copy_mechanism": "none"}, "two copies")
 
 
 def turns(names: list[str], build: Path, python: str | None) -> Iterator[Turn]:
@@ -57,11 +62,13 @@ def turns(names: list[str], build: Path, python: str | None) -> Iterator[Turn]:
     for (family, _, _), group in groups.items():
         ours, peer = PROGRAMS.get(family, ("threads_bench", "mpi_peer"))
         for _ in range(SMALL_TURNS if "4KiB" in group[0] else 1):
-            yield Turn([str(build / "bench" / ours), *group], {})
+            if family != "tcp":
+                yield Turn([str(build / "bench" / ours), *group], {})
             if peer and catalogue.has_peers(group[0]) and (build / "bench" / peer).exists():
-                yield from mpi_turns(build / "bench" / peer, catalogue.ranks(group[0]), group)
+                yield from mpi_turns(build / "bench", peer, group)
     for ranks in (2, 4):
         chosen = [name for name in names if catalogue.has_peers(name) and catalogue.ranks(name) == ranks]
+        chosen = [name for name in chosen if not name.startswith("tcp/")]
         for script in ("torch_peer.py", "jax_peer.py"):
             if chosen and python:
                 yield Turn([python, str(ROOT / "bench" / script), str(ranks), *chosen], PEER_ENVIRONMENT)
@@ -70,7 +77,9 @@ def turns(names: list[str], build: Path, python: str | None) -> Iterator[Turn]:
 def take(turn: Turn, samples: Samples) -> None:
     environment = {**os.environ, **turn.environment}
     done = subprocess.run(turn.command, env=environment, capture_output=True, text=True, check=False)
-    if done.returncode != 0:
+    if done.returncode == SKIPPED:
+        print(done.stderr, end="", file=sys.stderr)
+    elif done.returncode != 0:
         raise SystemExit(f"bench: {' '.join(turn.command)} failed:\n{done.stderr}")
     for line in done.stdout.splitlines():
         if line.startswith("{"):

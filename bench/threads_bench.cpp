@@ -1,24 +1,15 @@
 // SPDX-License-Identifier: MIT
 // Shardwright on threads, beside memcpy: `threads_bench WORKLOAD...`.
-#include <shardwright/shardwright.hpp>
-
 #if defined(__SSE2__)
 #include <immintrin.h>
 #endif
 
+#include "shardings.hpp"
 #include "thread_team.hpp"
-#include "workloads.hpp"
 
 namespace {
 
-namespace sw = shardwright;
 using namespace bench;
-using sw::Shard, sw::Sharding;
-using P = sw::Partial;
-using R = sw::Replicate;
-using S0 = Shard<0>;
-using S1 = Shard<1>;
-using Matrix = sw::DynShape<2>;
 
 /// Past the caches, which the C library does only above a size of its own choosing. @pre Both are
 /// page-aligned.
@@ -65,24 +56,23 @@ void on_team(const MeshType& grid, const Body& body) {
 
 template <class From, class To>
 void redistribute(const Workload& work) {
-  on_team(sw::DynMesh<From::axes>(sw::detail::Dims{From::axes, {2, 2}}),
-          [&](const auto& mesh, ThreadTeam& team) {
-            const Matrix shape{work.rows, work.columns};
-            const Matrix held = sw::local_shape<From>(mesh.grid(), shape, mesh.rank());
-            const Matrix wanted = sw::local_shape<To>(mesh.grid(), shape, mesh.rank());
-            const Buffer in(held.size());
-            const Buffer out(wanted.size());
-            work.fill(in.data(), mesh.rank());
-            const auto input = sw::make_view(in.data(), held);
-            const auto output = work.transposed ? sw::make_view(out.data(), wanted, {1, wanted.extent(0)})
-                                                : sw::make_view(out.data(), wanted);
-            auto call = sw::prepare<float, From, To>(mesh, shape);
-            std::vector<Variant> variants{{"threads", "prepared", &in, &out, [&] { call(input, output); },
-                                           [&] { return work.is_right(out.data(), mesh.rank()); }}};
-            const Memcpy limit(wanted.size());
-            limit.add_to(variants);
-            measure(team, work.name, variants);
-          });
+  on_team(grid_for<From>(), [&](const auto& mesh, ThreadTeam& team) {
+    const Matrix shape{work.rows, work.columns};
+    const Matrix held = sw::local_shape<From>(mesh.grid(), shape, mesh.rank());
+    const Matrix wanted = sw::local_shape<To>(mesh.grid(), shape, mesh.rank());
+    const Buffer in(held.size());
+    const Buffer out(wanted.size());
+    work.fill(in.data(), mesh.rank());
+    const auto input = sw::make_view(in.data(), held);
+    const auto output = work.transposed ? sw::make_view(out.data(), wanted, {1, wanted.extent(0)})
+                                        : sw::make_view(out.data(), wanted);
+    auto call = sw::prepare<float, From, To>(mesh, shape);
+    std::vector<Variant> variants{{"threads", "prepared", &in, &out, [&] { call(input, output); },
+                                   [&] { return work.is_right(out.data(), mesh.rank()); }}};
+    const Memcpy limit(wanted.size());
+    limit.add_to(variants);
+    measure(team, work.name, variants);
+  });
 }
 
 /// A prepared move between buffers of its own, checked through the tensors' global indices.
@@ -204,16 +194,7 @@ void run(const std::string& name) {
   if (work.tag == "fused") return cut<sw::Segments<sw::Segment<3072, sw::Units<128>>, Kv, Kv>>(work);
   if (work.tag == "units") return cut<sw::Units<128>>(work);
   if (work.tag == "cyclic64") return cut<sw::BlockCyclic<64>>(work);
-  if (work.pair == "S0-R") return redistribute<Sharding<S0>, Sharding<R>>(work);
-  if (work.pair == "S1-R") return redistribute<Sharding<S1>, Sharding<R>>(work);
-  if (work.pair == "S0-S1") return redistribute<Sharding<S0>, Sharding<S1>>(work);
-  if (work.pair == "P-R") return redistribute<Sharding<P>, Sharding<R>>(work);
-  if (work.pair == "P-S0") return redistribute<Sharding<P>, Sharding<S0>>(work);
-  if (work.pair == "P-S1") return redistribute<Sharding<P>, Sharding<S1>>(work);
-  if (work.pair == "S0S1-S1S0") return redistribute<Sharding<S0, S1>, Sharding<S1, S0>>(work);
-  if (work.pair == "S0S0-RS1") return redistribute<Sharding<S0, S0>, Sharding<R, S1>>(work);
-  if (work.pair == "PS0-S1R") return redistribute<Sharding<P, S0>, Sharding<S1, R>>(work);
-  throw std::invalid_argument("no such workload: " + name);
+  with_shardings(work, [&]<class From, class To>(From, To) { redistribute<From, To>(work); });
 }
 
 }  // namespace

@@ -3,6 +3,11 @@ foreach name : ['first_program', 'quick_start', 'token_drop']
 endforeach
 
 demo = executable('demo', 'checkpoint/demo.cpp', dependencies: [own_dep, json_dep])
+mpi_demos = {}
+foreach library, mpi_dep : mpis
+  demo_mpi = executable('demo_' + library, 'checkpoint/demo_mpi.cpp', dependencies: [own_dep, json_dep, mpi_dep], build_by_default: false)
+  mpi_demos += {library: demo_mpi}
+endforeach
 moe_layer = executable('moe_layer', 'moe_layer.cpp', dependencies: [own_dep, json_dep])
 
 test(

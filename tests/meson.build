@@ -59,6 +59,8 @@ foreach name : ['MustFail', 'Headers', 'Layers']
   test('compile_' + name, python, args: arguments, suite: 'compile', timeout: 900)
 endforeach
 
+subdir('mpi')
+
 if has_cuda
   subdir('emulator')
   subdir('nccl')

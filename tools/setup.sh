@@ -41,6 +41,15 @@ need_build_tools() {
   export PATH=$cache/tools/bin:$PATH
 }
 
+# need_mpi openmpi|mpich...: with what it takes to make two hosts.
+need_mpi() {
+  local library packages=(iproute2 util-linux hostname)
+  for library in "$@"; do
+    [[ $library == mpich ]] && packages+=(libmpich-dev mpich) || packages+=(libopenmpi-dev openmpi-bin)
+  done
+  need_packages "${packages[@]}"
+}
+
 # Runs a command, and shows its output only if it fails.
 quietly() {
   local output
@@ -51,14 +60,16 @@ quietly() {
 
 # configure NAME [MESON OPTION...]
 configure() {
-  local folder=$root/build/$1
+  local folder=$root/build/$1 state
   shift
   set -- -Ddeveloper=enabled "$@"
   [[ ! -d $dlpack_include ]] || set -- -Dtool_cache="$cache" "$@"
-  [[ -f $folder/build.ninja && $(cat "$folder/options" 2>/dev/null) == "$*" ]] && return 0
+  # An MPI that has been installed since must be found.
+  state="$* $(pkg-config --modversion ompi-c 2>/dev/null || true) $(pkg-config --modversion mpich 2>/dev/null || true)"
+  [[ -f $folder/build.ninja && $(cat "$folder/options" 2>/dev/null) == "$state" ]] && return 0
   mkdir -p "$folder"
   quietly meson setup --reconfigure "$@" "$folder" "$root"
-  echo "$*" >"$folder/options"
+  echo "$state" >"$folder/options"
 }
 
 # build NAME TARGET...

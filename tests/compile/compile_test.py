@@ -1,5 +1,6 @@
 """What only a compiler can show: compile_test.py TEST_CLASS COMPILER..."""
 
+import os
 import re
 import subprocess
 import sys
@@ -19,8 +20,13 @@ def compile_with(*arguments):
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
-def host_headers():
-    return sorted(path.relative_to(INCLUDE) for path in LIBRARY.rglob("*.hpp"))
+def host_headers(mpi=False):
+    headers = sorted(path.relative_to(INCLUDE) for path in LIBRARY.rglob("*.hpp"))
+    return [header for header in headers if bool({"mpi", "mpi.hpp"} & set(header.parts)) == mpi]
+
+
+def pkg_config(*arguments):
+    return subprocess.run(["pkg-config", *arguments], capture_output=True, text=True, check=True).stdout.split()
 
 
 class MustFail(unittest.TestCase):
@@ -64,6 +70,32 @@ class Headers(unittest.TestCase):
 
         self.assertEqual(reductions(), [])
         self.assertNotEqual(reductions("-DREDUCE"), [])
+
+
+class MpiHeaders(unittest.TestCase):
+    """SHARDWRIGHT_MPI_PACKAGE names an MPI to pkg-config."""
+
+    def setUp(self):
+        self.package = os.environ["SHARDWRIGHT_MPI_PACKAGE"]
+        self.flags = [flag.replace("-I", "-isystem", 1) for flag in pkg_config("--cflags-only-I", self.package)]
+
+    def test_each_header_builds_alone(self):
+        self.assertGreater(len(host_headers(mpi=True)), 5)
+        for header in host_headers(mpi=True):
+            with self.subTest(header):
+                done = compile_with("-fsyntax-only", *self.flags, "-include", header, "-xc++", "/dev/null")
+                self.assertEqual(done.returncode, 0, done.stderr)
+
+    def test_two_files_link_and_need_no_exceptions(self):
+        with tempfile.TemporaryDirectory() as folder:
+            second = Path(folder) / "second.cpp"
+            second.write_text("#include <shardwright/mpi.hpp>\n")
+            sources = [HERE.parent.parent / "examples/mpi_program.cpp", second, *pkg_config("--libs", self.package)]
+            done = compile_with("-fno-exceptions", "-fno-rtti", *self.flags, *sources, "-o", f"{folder}/both")
+            self.assertEqual(done.returncode, 0, done.stderr)
+            library = self.package.replace("ompi-c", "openmpi")
+            command = [HERE.parent.parent / "tools/mpirun", library, "one", "3", f"{folder}/both"]
+            self.assertEqual(subprocess.run(command, timeout=60, check=False).returncode, 0)
 
 
 # What each layer may include besides itself.

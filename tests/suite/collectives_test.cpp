@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
 // The mesh collectives, padding and the token split.
-#include <atomic>
-
 #include "support/allocations.hpp"
 #include "support/checks.hpp"
 #include "support/typed_move.hpp"
@@ -207,8 +205,8 @@ TEST_CASE("one prepared exchange picks and places rows by index") {
   });
 }
 
-TEST_CASE("no rank leaves a barrier before all have entered" * doctest::skip(!harness::in_one_process())) {
-  std::atomic<int> entered{0};
+TEST_CASE("no rank leaves a barrier before all have entered" * doctest::skip(!harness::shares_counters())) {
+  harness::Counter entered;
   harness::launch(Mesh{4}, [&](const Line& mesh) {
     for (int step = 1; step <= 4; ++step) {
       if (mesh.rank() == step - 1) std::this_thread::sleep_for(std::chrono::milliseconds(5));

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
 // Bad calls: a clear error, no hang and no stray write.
-#include <atomic>
-
 #include "support/checks.hpp"
 #include "support/typed_move.hpp"
 
@@ -12,7 +10,11 @@ using sw::Mesh, sw::Shape;
 using Rows = Sharding<S0>;
 using Whole = Sharding<R>;
 
-const harness::Demand checked(harness::demands.checks);
+template <class MeshType, class Body>
+void launch(const MeshType& grid, const Body& body, const sw::Options& options = harness::options()) {
+  const harness::Demand checked(harness::demands.checks);
+  harness::launch(grid, body, options);
+}
 
 sw::Options impatient() {
   sw::Options options = harness::options();
@@ -21,7 +23,7 @@ sw::Options impatient() {
 }
 
 TEST_CASE("bad arguments are refused before anything is written, and the mesh goes on") {
-  harness::launch(Mesh{2}, [](const Line& mesh) {
+  launch(Mesh{2}, [](const Line& mesh) {
     auto call = sw::prepare<float, Rows, Whole>(mesh, Shape{4, 4});
     auto in = filled(mesh, Shape{2, 4}, 1.0F);
     auto memory = filled(mesh, Shape{4, 8}, -1.0F);
@@ -51,7 +53,7 @@ TEST_CASE("bad arguments are refused before anything is written, and the mesh go
 }
 
 TEST_CASE("sizes past 64 bits are refused at once") {
-  harness::launch(Mesh{1}, [](const Line& mesh) {
+  launch(Mesh{1}, [](const Line& mesh) {
     constexpr std::int64_t large = std::int64_t{1} << 31;
     check_mentions(error_of<sw::LimitError>([&] { (void)Shape{large, large, 4}; }), {"64-bit"});
     check_mentions(
@@ -64,7 +66,7 @@ TEST_CASE("sizes past 64 bits are refused at once") {
 
 /// Rank 2 makes the call that `odd` describes. Every rank must throw, and no output may change.
 void check_disagreement(const auto& odd, std::initializer_list<const char*> mentions) {
-  harness::launch(Mesh{3}, [&](const Line& mesh) {
+  launch(Mesh{3}, [&](const Line& mesh) {
     auto in = filled(mesh, Shape{6, 6}, 1.0F);
     auto out = filled(mesh, Shape{6, 6}, -1.0F);
     const auto usual = [&] { sw::all_reduce(mesh, in.local(), out.local()); };
@@ -96,7 +98,7 @@ TEST_CASE("ranks that disagree on a call are all told how") {
 
 TEST_CASE("ranks that disagree on a run-time cut are told so") {
   check_mentions(error_of<sw::MismatchError>([] {
-                   harness::launch(Mesh{2}, [](const Line& mesh) {
+                   launch(Mesh{2}, [](const Line& mesh) {
                      sw::full_tensor(sw::make_tensor<float>(
                          mesh, Shape{8}, Sharding{sw::shard<0>(sw::BlockCyclic{1 + mesh.rank()})}));
                    });
@@ -106,7 +108,7 @@ TEST_CASE("ranks that disagree on a run-time cut are told so") {
 
 TEST_CASE("a send and a receive of different sizes are an error on both ranks") {
   for (const std::int64_t expected : {0, 2, 6}) {
-    harness::launch(Mesh{2}, [&](const Line& mesh) {
+    launch(Mesh{2}, [&](const Line& mesh) {
       using Counts = std::vector<std::int64_t>;
       auto in = filled(mesh, Shape{6}, 1.0F);
       auto out = filled(mesh, Shape{6}, -1.0F);
@@ -121,7 +123,7 @@ TEST_CASE("a send and a receive of different sizes are an error on both ranks") 
 }
 
 TEST_CASE("counts that do not fit their buffers are refused") {
-  harness::launch(Mesh{1}, [](const Line& mesh) {
+  launch(Mesh{1}, [](const Line& mesh) {
     using Counts = std::vector<std::int64_t>;
     auto in = filled(mesh, Shape{6, 2}, 1.0F);
     auto out = filled(mesh, Shape{3, 2}, -1.0F);
@@ -138,25 +140,24 @@ TEST_CASE("counts that do not fit their buffers are refused") {
 }
 
 TEST_CASE("a rank that refuses a call does not meet its peer's call with its next") {
-  std::atomic<int> told{0};
-  harness::launch(Mesh{2}, [&](const Line& mesh) {
+  harness::Counter told;
+  launch(Mesh{2}, [&](const Line& mesh) {
     auto call = sw::prepare_all_reduce<float>(mesh, Shape{4});
     auto in = filled(mesh, Shape{4}, 1.0F);
     auto out = filled(mesh, Shape{4}, -1.0F);
     if (mesh.rank() == 1) CHECK_THROWS_AS(call(in.local().slice(0, 0, 3), out.local()), sw::ShapeError);
-    told += error_of<sw::MismatchError>([&] { call.start(in.local(), out.local()).wait(); }) !=
-                    "nothing was thrown"
-                ? 1
-                : 0;
+    if (error_of<sw::MismatchError>([&] { call.start(in.local(), out.local()).wait(); }) !=
+        "nothing was thrown")
+      ++told;
     CHECK(read(mesh, out.local()) == Floats(4, -1));
   });
   CHECK(told == 2);
 }
 
 TEST_CASE("a rank that throws ends the others' wait, and is the cause that comes out") {
-  std::atomic<int> told{0};
+  harness::Counter told;
   const auto run = [&] {
-    harness::launch(
+    launch(
         Mesh{3},
         [&](const Line& mesh) {
           if (mesh.rank() == 1) throw std::range_error("the disk is full");
@@ -176,7 +177,7 @@ TEST_CASE("a rank that throws ends the others' wait, and is the cause that comes
 
 TEST_CASE("a rank that has left is named") {
   check_mentions(error_of<sw::PeerError>([] {
-                   harness::launch(
+                   launch(
                        Mesh{3},
                        [](const Line& mesh) {
                          if (mesh.rank() != 2) sw::barrier(mesh);
@@ -187,17 +188,17 @@ TEST_CASE("a rank that has left is named") {
 }
 
 TEST_CASE("a rank that never arrives is named by the deadline, and sub-meshes then refuse calls") {
-  std::atomic<bool> over{false};
-  harness::launch(
+  harness::Counter over;
+  launch(
       Mesh{1, 2},
       [&](const auto& mesh) {
         const auto alone = mesh.template submesh<0>();
         if (mesh.rank() == 1) {
-          while (!over) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+          while (over == 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
           return;
         }
         const std::string message = error_of<sw::TimeoutError>([&] { sw::barrier(mesh); });
-        over = true;
+        ++over;
         check_mentions(message, {"rank 1"});
         CHECK_THROWS_AS(sw::barrier(alone), sw::TimeoutError);
       },
@@ -206,7 +207,7 @@ TEST_CASE("a rank that never arrives is named by the deadline, and sub-meshes th
 
 TEST_CASE("a rank may throw while its request is in flight") {
   for (int attempt = 0; attempt < 20 / harness::thinning + 2; ++attempt) {
-    CHECK_THROWS_AS(harness::launch(
+    CHECK_THROWS_AS(launch(
                         Mesh{3},
                         [&](const Line& mesh) {
                           auto x = filled(mesh, Shape{20000 / harness::thinning}, 1.0F);

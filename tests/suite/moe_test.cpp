@@ -29,7 +29,7 @@ class Matrix {
       for (std::int64_t j = 0; j < columns + gap; ++j)
         values_.push_back(static_cast<T>(j < columns ? value(i, j) : gap_value));
     const Shape shape{rows, columns + gap};
-    if (own_memory && std::same_as<harness::Backend::Memory, sw::detail::host::Memory>) {
+    if (own_memory && harness::on_host) {
       whole_ = sw::make_view(values_.data(), shape);
     } else {
       tensor_ = holding(mesh, shape, values_);
@@ -220,7 +220,7 @@ TEST_CASE("every policy and form gives the reference's rows and bits, and alloca
 }
 
 TEST_CASE("many tokens, in several chunks and several tiles of the sort") {
-  constexpr bool on_host = std::same_as<harness::Backend::Memory, sw::detail::host::Memory>;
+  using harness::on_host;
   Case test{3, {5, 3, on_host ? 700 : 1700, 4096}, on_host ? 500 : 1};
   test.config.owners = {0, 0, 1, 1, 2};
   std::mt19937 random(5);

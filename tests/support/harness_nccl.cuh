@@ -11,9 +11,12 @@ namespace harness {
 using Backend = shardwright::detail::nccl::Backend;
 
 inline constexpr int thinning = 8;
+inline constexpr bool on_host = false;
 inline constexpr int short_timeout_ms = 1500;
 
 inline bool in_one_process() { return testing::ProcessRanks::setting() == nullptr; }
+inline bool shares_counters() { return in_one_process(); }
+using Counter = std::atomic<int>;
 
 inline void share(ByRank& values) {
   if (!in_one_process()) testing::ProcessRanks::get().share(values);

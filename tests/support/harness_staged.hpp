@@ -12,9 +12,12 @@ using Backend = testing::deferred::Backend;
 
 inline constexpr int thinning = 1;
 
+inline constexpr bool on_host = false;
 inline constexpr int short_timeout_ms = 500;
 
 inline bool in_one_process() { return true; }
+inline bool shares_counters() { return true; }
+using Counter = std::atomic<int>;
 inline void share(ByRank&) {}
 
 /// So little staging that even small moves go in several pieces.

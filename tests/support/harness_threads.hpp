@@ -12,9 +12,12 @@ using Backend = shardwright::detail::threads::Backend;
 
 inline constexpr int thinning = 1;
 
+inline constexpr bool on_host = true;
 inline constexpr int short_timeout_ms = 500;
 
 inline bool in_one_process() { return true; }
+inline bool shares_counters() { return true; }
+using Counter = std::atomic<int>;
 inline void share(ByRank&) {}
 
 inline shardwright::Options options() { return {}; }

@@ -28,6 +28,11 @@ struct Options {
 
 namespace detail {
 
+inline void check_options(const Options& options) {
+  if (options.timeout.count() <= 0 || options.staging_bytes <= 0)
+    fail<UsageError>({"Options: timeout and staging_bytes must be above 0."});
+}
+
 /// What ranks must agree on before anything is written.
 struct Signature {
   std::string call;  ///< the operation with all its values, and the element type

@@ -21,8 +21,7 @@ class DeviceMesh {
     if (grid.size() != backend_.size())
       detail::fail<UsageError>({"mesh ", detail::grid_of(grid).extents(), " needs ", grid.size(),
                                 " ranks, but the group has ", backend_.size(), "."});
-    if (options.timeout.count() <= 0 || options.staging_bytes <= 0)
-      detail::fail<UsageError>({"Options: timeout and staging_bytes must be above 0."});
+    detail::check_options(options);
   }
 
   const MeshType& grid() const { return grid_; }

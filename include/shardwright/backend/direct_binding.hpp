@@ -6,6 +6,10 @@
 
 namespace shardwright::detail {
 
+/// Which buffers of its peers a rank can address. Short of all, the schedule must have one round and no
+/// scratch; with outputs alone, ranks must only copy what they receive.
+enum class Reachable { all, outputs, inputs };
+
 /// Each transfer is carried out once, by one of its two ranks. A sender pushes copies, since it can then read
 /// once for all who want the same. A receiver pulls what it reduces, and stores the result straight to the
 /// ranks that the next round would pass it on to; so those two rounds are one phase.
@@ -27,8 +31,9 @@ class DirectBinding {
   Batch batch(int phase) { return jobs_.batch(phase == 0 ? 0 : phase_ends_[phase - 1], phase_ends_[phase]); }
 
   /// `arguments[r]` are rank r's. A local schedule reads only its own.
-  [[gnu::noinline]] void bind(const Arguments* const* arguments) {
+  [[gnu::noinline]] void bind(const Arguments* const* arguments, Reachable reachable = Reachable::all) {
     arguments_ = arguments;
+    reachable_ = reachable;
     jobs_.clear();
     int phase = 0;
     for (int round = 0; round < schedule_->rounds(); ++round) {
@@ -58,6 +63,11 @@ class DirectBinding {
     return bytes;
   }
 
+  /// Whether only the receiver can carry out a transfer that the schedule marks as `pulled`, or does not.
+  bool must_pull(bool pulled) const {
+    return reachable_ == Reachable::all ? pulled : reachable_ == Reachable::inputs;
+  }
+
   /// Ranks that push into the same rows fight over cache lines: over those that they share, and, while the
   /// output stays in cache, over those that their prefetchers run on into. Both ranks work this out alike.
   bool is_pulled(const Job& loops, const Operand& from, const Operand& into) const {
@@ -78,9 +88,11 @@ class DirectBinding {
       const Job loops = job(receive.into, receive.combine, schedule_->all_rounds[round].divisor);
       const bool stores = receive.into.buffer < first_scratch_buffer || !schedule_->only_relays_scratch;
       const Operand into = stores ? operand(me(), receive.into) : Operand{};
-      const bool plain_copy = receive.combine == Combine::copy && !receive.pulled;
+      const bool plain_copy = receive.combine == Combine::copy && !must_pull(receive.pulled);
       const bool own_copy = plain_copy && sources[0].peer == me();
-      if (plain_copy && !own_copy && !is_pulled(loops, operand(sources[0].peer, sources[0].from), into))
+      if (plain_copy && !own_copy &&
+          (reachable_ != Reachable::all ||
+           !is_pulled(loops, operand(sources[0].peer, sources[0].from), into)))
         continue;
       while (own_copy && !sends.empty() && sends[0].from.first_run < sources[0].from.first_run) push(sends);
 
@@ -97,7 +109,7 @@ class DirectBinding {
 
   /// Takes the leading sends that read the same region.
   void push(std::span<const Send>& sends) {
-    if (sends[0].pulled) {
+    if (must_pull(sends[0].pulled)) {
       sends = sends.subspan(1);
       return;
     }
@@ -111,15 +123,16 @@ class DirectBinding {
 
   void add_pushes(const Job& loops, const Region& from, std::span<const Send>& sends) {
     const Operand source = operand(me(), from);
-    for (; !sends.empty() && !sends[0].pulled && sends[0].from == from; sends = sends.subspan(1)) {
+    for (; !sends.empty() && !must_pull(sends[0].pulled) && sends[0].from == from; sends = sends.subspan(1)) {
       const Operand into = operand(sends[0].peer, sends[0].into);
-      if (!is_pulled(loops, source, into)) jobs_.add_target(into);
+      if (reachable_ != Reachable::all || !is_pulled(loops, source, into)) jobs_.add_target(into);
     }
   }
 
   const Schedule* schedule_ = nullptr;
   const Arguments* const* arguments_ = nullptr;
   Index width_ = 1;
+  Reachable reachable_ = Reachable::all;
   JobList jobs_;
   List<int> phase_ends_;
 };

@@ -11,36 +11,16 @@
 #include <vector>
 
 #include "shardwright/backend/direct_binding.hpp"
+#include "shardwright/backend/flight.hpp"
 
 namespace shardwright::detail {
-
-/// What a rank shows its peers. Its stamp is unique on that rank and changes whenever the rest does, so a
-/// call that is repeated on the same buffers needs no new comparison and no new binding.
-struct Notice {
-  const Signature* signature = nullptr;
-  Arguments arguments;
-  std::uint64_t stamp = 0;
-};
-
-/// A call in flight. While a rank waits for one call it advances its others, through `advance`.
-struct Flight {
-  bool (*advance)(Flight&) = nullptr;  ///< true once it is complete
-  Flight* next = nullptr;
-  void* group = nullptr;  ///< the transport's
-  std::uint64_t call = 0;
-  int phase = 0;  ///< how many phases this rank has done
-  bool active = false;
-  const Notice* notice = nullptr;
-  std::chrono::milliseconds timeout{};
-};
-
-enum class Failure { mismatch, usage, peer, timeout };
 
 /// A Transport is a Backend that also has:
 ///   new_stamp()
 ///   post(flight)              number the call and show its notice
 ///   all_reached(flight)       whether every rank has done as many phases as this one
 ///   notice_of(peer, flight), stamp_of(peer, flight)
+///   reachable()               which of the peers' buffers; it changes only along with a stamp
 ///   Access(transport)         held while touching peers' memory; raises if the group has failed
 ///   publish(flight)           tell of `flight.phase`
 ///   land(flight)              forget a complete call
@@ -72,8 +52,7 @@ class DirectExecution : Flight {
   template <class A>
   void start(const Signature& signature, const Arguments& arguments, typename Transport::Stream stream) {
     transport_.check();
-    const bool changed =
-        notice_.stamp == 0 || arguments.ranges != nullptr || !(arguments == notice_.arguments);
+    const bool changed = !notice_.shows(arguments);
     if (changed) notice_ = {&signature, arguments, transport_.new_stamp()};
     if (!schedule_->local) {
       advance = [](Flight& flight) { return static_cast<DirectExecution&>(flight).template poll<A>(); };
@@ -103,8 +82,7 @@ class DirectExecution : Flight {
   template <class Visit>
   bool reach(const Signature& signature, const Arguments& arguments, const Visit& visit) {
     transport_.check();
-    if (notice_.stamp == 0 || !(arguments == notice_.arguments))
-      notice_ = {&signature, arguments, transport_.new_stamp()};
+    if (!notice_.shows(arguments)) notice_ = {&signature, arguments, transport_.new_stamp()};
     advance = [](Flight&) { return false; };  // it is never left in flight
     transport_.post(*this);
     const auto all_reached = [this] { return transport_.all_reached(*this); };
@@ -126,9 +104,7 @@ class DirectExecution : Flight {
     if (active) transport_.drop(*this, unwinding);
   }
 
- private:
-  std::size_t ranks() const { return static_cast<std::size_t>(transport_.size()); }
-
+  /// Does what can be done without waiting; true once the started call is complete.
   template <class A>
   bool poll() {
     while (transport_.all_reached(*this)) {
@@ -146,6 +122,9 @@ class DirectExecution : Flight {
     }
     return false;
   }
+
+ private:
+  std::size_t ranks() const { return static_cast<std::size_t>(transport_.size()); }
 
   bool is_bound() const {
     for (int peer = 0; peer < transport_.size(); ++peer)
@@ -165,7 +144,7 @@ class DirectExecution : Flight {
     }
     if (notice_.arguments.ranges != nullptr) check_row_counts();
     check_ranks_are_apart();
-    binding_.bind(peers_.data());
+    binding_.bind(peers_.data(), transport_.reachable());
   }
 
   void check_row_counts() const {
@@ -193,9 +172,10 @@ class DirectExecution : Flight {
       if (peer == transport_.rank()) continue;
       const Arguments& theirs = *peers_[static_cast<std::size_t>(peer)];
       const Footprint their_output(theirs.buffer[output_buffer], width_);
-      const Index apart = magnitude(static_cast<Index>(reinterpret_cast<std::uintptr_t>(own.workspace) -
-                                                       reinterpret_cast<std::uintptr_t>(theirs.workspace)));
-      if (apart < workspace_bytes() || their_output.overlaps(output) || their_output.overlaps(input) ||
+      const Index distance =
+          magnitude(static_cast<Index>(reinterpret_cast<std::uintptr_t>(own.workspace) -
+                                       reinterpret_cast<std::uintptr_t>(theirs.workspace)));
+      if (distance < workspace_bytes() || their_output.overlaps(output) || their_output.overlaps(input) ||
           output.overlaps(Footprint(theirs.buffer[input_buffer], width_)))
         transport_.fail(
             Failure::usage,

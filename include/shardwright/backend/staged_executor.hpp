@@ -1,15 +1,14 @@
 // SPDX-License-Identifier: MIT
 // The staged executor: pack, send, and unpack with the reduction fused, in pieces through bounded workspace.
 //
-// In a round, all that one rank sends another is one stream of elements. Both cut it into pieces of a size
-// that all ranks share, so messages match whatever the buffers' strides. A step moves the next piece of every
-// stream with one batch of packing, one exchange and one batch of unpacking. A piece that is dense in its
-// buffer is not packed.
+// This is its form for engines that work through a stream: `start` enqueues the whole call. A step moves the
+// next piece of every stream with one batch of packing, one exchange and one batch of unpacking.
 #pragma once
 
 #include <vector>
 
 #include "shardwright/backend/staged_native.hpp"
+#include "shardwright/backend/staged_pieces.hpp"
 
 namespace shardwright::detail {
 
@@ -17,12 +16,6 @@ struct Message {
   int peer = 0;
   std::byte* data = nullptr;
   Index bytes = 0;  ///< never 0
-};
-
-/// The elements that a rank sends to one peer, and receives from it.
-struct Traffic {
-  Index sent = 0;
-  Index received = 0;
 };
 
 template <class Transport>
@@ -40,19 +33,16 @@ concept HasCollectives = requires(const Transport& transport, std::span<const in
 /// If its engine has collectives of its own, it also has has_collective<A>(kind, members) and
 /// collective<A>(native, members, send, receive, count, options, stream).
 template <class Transport>
-class StagedExecution {
+class StagedExecution : StagedPieces {
   using Stream = typename Transport::Stream;
   static constexpr bool has_collectives = HasCollectives<Transport>;
 
  public:
   StagedExecution(Transport transport, const Options& options, const Capacity& capacity)
-      : transport_(std::move(transport)),
+      : StagedPieces(transport.size(), options, capacity),
+        transport_(std::move(transport)),
         options_(options),
-        capacity_(capacity),
-        completion_(transport_, options),
-        traffic_(ranks()),
-        outgoing_(ranks()),
-        incoming_(ranks()) {
+        completion_(transport_, options) {
     sends_.reserve(ranks());
     receives_.reserve(ranks());
   }
@@ -69,8 +59,7 @@ class StagedExecution {
 
   Index workspace_bytes() {
     Index staging = 0;
-    if (capacity_.later_elements > 0 && !schedule_->local) {
-      const Index stream = greater(capacity_.later_elements, schedule_->scratch_elements);
+    if (const Index stream = longest_later_stream(); stream > 0) {
       const Index streams = Index{2} * transport_.size();
       staging =
           lesser(saturated_product(streams, round_up(stream, granule)), greater(budget(), streams * granule));
@@ -92,8 +81,7 @@ class StagedExecution {
     if (schedule_->local) {
       transport_.skip_call();
     } else {
-      count_traffic();
-      transport_.agree(signature, std::span<const Traffic>(traffic_), options_, stream);
+      transport_.agree(signature, count_traffic(), options_, stream);
     }
     for (int round = 0; round < schedule_->rounds();) round += run_rounds<A>(round, stream);
     completion_.record(stream);
@@ -116,36 +104,6 @@ class StagedExecution {
   }
 
  private:
-  /// Pieces and their places in the workspace are multiples of this many elements, which keeps them aligned.
-  static constexpr Index granule = 16;
-
-  /// One stream, during one round.
-  struct Lane {
-    Index total = 0;
-    Index slot = 0;                ///< its place in the staging area, in elements
-    Index passed = 0;              ///< elements of the transfers that this step has looked at
-    std::byte* message = nullptr;  ///< where this step's piece is
-  };
-
-  std::size_t ranks() const { return static_cast<std::size_t>(transport_.size()); }
-  int me() const { return schedule_->rank; }
-  Index width() const { return capacity_.width; }
-  Index budget() const { return options_.staging_bytes / width(); }
-  Index staging_start() const { return round_up(schedule_->scratch_elements, granule); }
-  std::byte* staging(Index slot) const { return arguments_.workspace + (staging_start() + slot) * width(); }
-  Lane& out(int peer) { return outgoing_[static_cast<std::size_t>(peer)]; }
-  Lane& in(int peer) { return incoming_[static_cast<std::size_t>(peer)]; }
-  Operand operand(const Region& region) const { return operand_in(*schedule_, region, arguments_, width()); }
-  Job job(const Region& region, Combine combine = Combine::copy, int divisor = 1) const {
-    return job_of(box_in(*schedule_, region, arguments_), combine, divisor);
-  }
-
-  /// Without arguments, a transfer of per-call rows counts at its capacity.
-  Index elements(const Region& region, Index capacity, const Arguments* arguments) const {
-    return region.rows.range < 0 || arguments == nullptr ? capacity
-                                                         : box_in(*schedule_, region, *arguments).size();
-  }
-
   Index piece_elements(int round) const {
     const Index streams = 2 * greater(schedule_->all_rounds[round].most_peers, 1);
     return greater(budget() / streams / granule, 1) * granule;
@@ -153,12 +111,7 @@ class StagedExecution {
 
   /// Measures the round's streams and gives each a slot; returns the elements that the slots take.
   Index lay_out(int round, const Arguments* arguments) {
-    for (int peer = 0; peer < transport_.size(); ++peer) out(peer) = in(peer) = {};
-    for (const Send& send : schedule_->sends(round))
-      out(send.peer).total += elements(send.from, send.elements, arguments);
-    for (const Receive& receive : schedule_->receives(round))
-      for (const Source& source : schedule_->sources(receive))
-        if (source.peer != me()) in(source.peer).total += elements(receive.into, receive.elements, arguments);
+    measure(round, arguments);
     Index used = 0;
     for (std::vector<Lane>* lanes : {&outgoing_, &incoming_}) {
       for (Lane& lane : *lanes) {
@@ -167,17 +120,6 @@ class StagedExecution {
       }
     }
     return used;
-  }
-
-  void count_traffic() {
-    for (Traffic& traffic : traffic_) traffic = {};
-    for (int round = 0; round < schedule_->rounds(); ++round) {
-      lay_out(round, &arguments_);
-      for (std::size_t peer = 0; peer < ranks(); ++peer) {
-        traffic_[peer].sent += outgoing_[peer].total;
-        traffic_[peer].received += incoming_[peer].total;
-      }
-    }
   }
 
   template <class A>
@@ -248,11 +190,12 @@ class StagedExecution {
   void run_round(int round, Stream stream) {
     lay_out(round, &arguments_);
     const Index piece = piece_elements(round);
-    add_local_jobs(round);
+    const auto has_room = [] {};  // since `load`
+    add_own_jobs(round, 0, kept_, has_room);
     for (Index begin = 0; open_step(begin); begin += piece) {
-      pack(round, begin, begin + piece);
+      pack(round, begin, begin + piece, has_room);
       flush<A>(stream);
-      unpack(round, begin, begin + piece);  // first, since it decides where messages land
+      unpack(round, begin, begin + piece, has_room);  // first, since it decides where messages land
       list_messages(outgoing_, begin, piece, sends_);
       list_messages(incoming_, begin, piece, receives_);
       transport_.exchange(std::span<const Message>(sends_), std::span<const Message>(receives_), options_,
@@ -267,7 +210,6 @@ class StagedExecution {
     bool any = false;
     for (std::vector<Lane>* lanes : {&outgoing_, &incoming_}) {
       for (Lane& lane : *lanes) {
-        lane.passed = 0;
         lane.message = lane.total > begin ? staging(lane.slot) : nullptr;
         any = any || lane.total > begin;
       }
@@ -284,98 +226,9 @@ class StagedExecution {
                             lesser(piece, lanes[peer].total - begin) * width()});
   }
 
-  const Source* first_remote(const Receive& receive) const {
-    for (const Source& source : schedule_->sources(receive))
-      if (source.peer != me()) return &source;
-    return nullptr;
-  }
-
-  void add_local_jobs(int round) {
-    for (const Receive& receive : schedule_->receives(round)) {
-      if (first_remote(receive) != nullptr) continue;
-      jobs_.open(job(receive.into, receive.combine, schedule_->all_rounds[round].divisor));
-      for (const Source& source : schedule_->sources(receive)) jobs_.add_source(operand(source.from));
-      jobs_.add_target(operand(receive.into));
-      jobs_.close();
-    }
-  }
-
-  /// The elements of a transfer that lie in a step's piece; `begin` is negative if others come before it
-  /// there.
-  struct Window {
-    Index begin;
-    Index end;
-    Index count;
-
-    bool empty() const { return lesser(end, count) <= greater(begin, 0); }
-    bool fills_piece() const { return begin >= 0 && end <= count; }
-  };
-  static Window window(const Lane& lane, Index count, Index begin, Index end) {
-    return {begin - lane.passed, lesser(end, lane.total) - lane.passed, count};
-  }
-
-  void pack(int round, Index begin, Index end) {
-    for (const Send& send : schedule_->sends(round)) {
-      Lane& lane = out(send.peer);
-      const Window part = window(lane, elements(send.from, send.elements, &arguments_), begin, end);
-      lane.passed += part.count;
-      if (part.empty()) continue;
-      const Job loops = job(send.from);
-      const Operand from = operand(send.from);
-      if (part.fills_piece() && is_packed(loops, from, width())) {
-        lane.message = from.data + part.begin * width();
-        continue;
-      }
-      for_each_stretch(
-          loops, greater(part.begin, 0), lesser(part.end, part.count), [&](const Stretch& stretch) {
-            jobs_.open(stretch.loops);
-            jobs_.add_source(stretch.of(from));
-            jobs_.add_target(
-                stretch.packed_at(lane.message + (stretch.first - part.begin) * width(), width()));
-            jobs_.close();
-          });
-    }
-  }
-
-  void unpack(int round, Index begin, Index end) {
-    for (const Receive& receive : schedule_->receives(round)) {
-      const Source* remote = first_remote(receive);
-      if (remote == nullptr) continue;
-      const Window part =
-          window(in(remote->peer), elements(receive.into, receive.elements, &arguments_), begin, end);
-      for (const Source& source : schedule_->sources(receive)) in(source.peer).passed += part.count;
-      if (part.empty()) continue;
-      const Job loops = job(receive.into, receive.combine, schedule_->all_rounds[round].divisor);
-      const Operand into = operand(receive.into);
-      if (receive.combine == Combine::copy && part.fills_piece() && is_packed(loops, into, width())) {
-        in(remote->peer).message = into.data + part.begin * width();
-        continue;
-      }
-      for_each_stretch(
-          loops, greater(part.begin, 0), lesser(part.end, part.count), [&](const Stretch& stretch) {
-            jobs_.open(stretch.loops);
-            for (const Source& source : schedule_->sources(receive))
-              jobs_.add_source(
-                  source.peer == me()
-                      ? stretch.of(operand(source.from))
-                      : stretch.packed_at(in(source.peer).message + (stretch.first - part.begin) * width(),
-                                          width()));
-            jobs_.add_target(stretch.of(into));
-            jobs_.close();
-          });
-    }
-  }
-
   Transport transport_;
   Options options_;
-  Capacity capacity_;
   typename Transport::Completion completion_;
-  const Schedule* schedule_ = nullptr;
-  Arguments arguments_;
-  JobList jobs_;
-  std::vector<Traffic> traffic_;
-  std::vector<Lane> outgoing_;
-  std::vector<Lane> incoming_;
   std::vector<Message> sends_;
   std::vector<Message> receives_;
 };

@@ -37,6 +37,7 @@ struct Job {
 struct Batch {
   std::span<const Job> jobs;
   Operand* operands = nullptr;
+  Index whole_bytes = 0;  ///< if it is one piece of a longer run of work: what all the pieces write
 };
 
 /// A box of a buffer, as two loops per dimension.
@@ -140,6 +141,7 @@ class JobList {
   }
 
   int size() const { return jobs_.size(); }
+  int operands() const { return operands_.size(); }
   Batch batch(int first, int end) { return {jobs_.part(first, end - first), operands_.begin()}; }
   void clear() {
     jobs_.clear();

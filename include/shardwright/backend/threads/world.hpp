@@ -20,9 +20,6 @@ inline constexpr int max_ranks = 1024;
 
 namespace shardwright::detail::threads {
 
-/// Neighbouring cache lines are fetched in pairs, so what different threads write is kept this far apart.
-inline constexpr std::size_t apart = 128;
-
 /// One rank's progress in one call. Only that rank writes it.
 struct alignas(apart) Slot {
   std::atomic<std::uint64_t> state{0};  ///< the call's number, from 1, above 8 bits of phase; it only grows
@@ -59,7 +56,7 @@ struct Rank {
   alignas(apart) std::atomic<bool> busy{false};  ///< it may be touching a peer's memory
 
   // The rank's own.
-  Flight* flights = nullptr;
+  Flights flights;
   std::uint64_t stamps = 0;
   int failures_raised = 0;
 
@@ -113,18 +110,13 @@ class World {
   void revoke(int who) {
     Rank& self = rank(who);
     self.busy.store(false);
-    self.flights = nullptr;
+    self.flights = {};
     for (int peer = 0; peer < size_; ++peer)
       while (rank(peer).busy.load()) std::this_thread::yield();
   }
 
   /// @pre has_failed()
-  [[noreturn]] void raise_failure() const {
-    if (kind_ == Failure::mismatch) raise(MismatchError(cause_));
-    if (kind_ == Failure::usage) raise(UsageError(cause_));
-    if (kind_ == Failure::timeout) raise(TimeoutError(cause_));
-    raise(PeerError(cause_));
-  }
+  [[noreturn]] void raise_failure() const { detail::raise_failure(kind_, cause_); }
 
  private:
   static int checked(int size) {

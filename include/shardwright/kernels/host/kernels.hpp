@@ -35,7 +35,7 @@ class Kernels {
     Index bytes = 0;
     Index lockstep_bytes = 0;
     for (const Job& job : batch.jobs) bytes += job.elements() * width * job.targets;
-    const bool stream = bytes >= Tuning::stream_from_bytes;
+    const bool stream = greater(bytes, batch.whole_bytes) >= Tuning::stream_from_bytes;
     for (const Job& job : batch.jobs)
       if (takes_steps(job, batch, stream)) lockstep_bytes += job.elements() * width;
     const Index steps = batch.jobs.size() == 1 || batch.jobs.size() > Tuning::most_lockstep_jobs

@@ -1,0 +1,37 @@
+harness = '-DSHARDWRIGHT_HARNESS="support/harness_mpi.hpp"'
+script = files('programs_test.py')
+in_turn = {'suite': 'mpi', 'timeout': 600, 'is_parallel': false}
+
+# The hosts, and where tensors are; see support/harness_mpi.hpp.
+modes = {'shared': ['one', 'shared'], 'mixed': ['one', 'mixed'], 'off': ['one', 'off'], 'hosts': ['two', 'mixed']}
+
+foreach library, mpi_dep : mpis
+  # Optimising these two would take longer than it saves.
+  unoptimised = {'cpp_args': harness, 'override_options': ['optimization=0']}
+  typed = executable('suites_' + library, 'suites.cpp', dependencies: [main_dep, mpi_dep], kwargs: unoptimised)
+  runner = executable('conformance_' + library, 'conformance.cpp', dependencies: [support_dep, json_dep, mpi_dep], kwargs: unoptimised)
+  own = executable('own_' + library, 'mpi_test.cpp', dependencies: [main_dep, mpi_dep])
+
+  foreach mode, setting : modes
+    name = '@0@_@1@_'.format(library, mode)
+    launch = [library, setting[0]]
+    memory = {'SHARDWRIGHT_TEST_MEMORY': setting[1]}
+    thinned = memory + {'SHARDWRIGHT_TEST_THINNING': '20'}
+    test(name + 'suites', mpirun, args: [launch, '12', typed, '--minimal', '--no-colors'], env: thinned, kwargs: in_turn)
+    if mode != 'mixed'
+      arguments = [launch, '4', own, '--minimal', '--no-colors']
+      test(name + 'own', mpirun, args: [arguments, '--test-suite-exclude=large,death'], env: mode == 'shared' ? memory : thinned, kwargs: in_turn)
+      test(name + 'large', mpirun, args: [arguments, '--test-suite=large'], env: memory, kwargs: in_turn)
+      test(name + 'conformance', python, args: [script, 'Conformance', launch, runner], env: memory, kwargs: in_turn)
+      test(name + 'death', python, args: [script, 'Death', launch, own], env: memory, kwargs: in_turn)
+    endif
+  endforeach
+endforeach
+
+# What does not depend on the MPI is tried with one.
+foreach library, mpi_dep : mpis
+  test(library + '_demo', python, args: [script, 'Demo', library, 'one', mpi_demos[library]], kwargs: in_turn)
+  arguments = [files('../compile/compile_test.py'), 'MpiHeaders', meson.get_compiler('cpp').cmd_array()]
+  test('compile_MpiHeaders', python, args: arguments, env: {'SHARDWRIGHT_MPI_PACKAGE': mpi_dep.name()}, suite: 'mpi', timeout: 900)
+  break
+endforeach
