@@ -19,6 +19,7 @@ DROP_GOALS = {
     "sort": "above 1",
     "mask": "above 1",
 }
+BATCHES = ("1000x1KiB", "1000x4KiB", "8x16MiB")
 PEERS = ("mpi", "torch", "jax")
 
 WORKLOADS = [
@@ -30,6 +31,8 @@ WORKLOADS = [
     *(f"pad/1/dim{dim}/64MiB" for dim in (0, 1)),
     *(f"moe/{kind}/t{n}/k{k}" for kind in ("route", "roundtrip", "skewed") for n in (64, 4096) for k in (2, 8)),
     *(f"drop/{kind}" for kind in DROP_GOALS),
+    *(f"batch/2/S0-S1.{memory}/{size}" for size in BATCHES for memory in ("shared", "private")),
+    "link/2x2/S0S0-RR/64MiB",
     *(f"plan/{move}" for move in ("4096/S0-S1", "4096/S0-R", "4096/P-R", "64x64/PS0-RR", "16x16x16/S0S1R-S1RS0")),
     *(f"compile/{compiler}/first_program" for compiler in ("g++", "clang++-19")),
 ]
@@ -37,6 +40,10 @@ WORKLOADS = [
 
 def has_peers(name: str) -> bool:
     return name.startswith(("redist/", "tcp/", "transpose/", "moe/", "drop/"))
+
+
+def is_reshard(name: str) -> bool:
+    return name.startswith(("batch/", "link/"))
 
 
 def runs_on_mpi(name: str) -> bool:
@@ -59,7 +66,7 @@ speed_up = speed_of("threads")
 
 
 def time_over(other: str) -> Callable[[Row], float | None]:
-    return lambda row: row["threads"] / row[other] if other in row else None
+    return lambda row: row.get("reshard", row.get("threads", 0)) / row[other] if other in row else None
 
 
 @dataclass(frozen=True)
@@ -96,16 +103,41 @@ TARGETS = [
         for size in SIZES[1:]
         for ours in ("shared", "private")
     ),
+    *(
+        Target(
+            f"batch/.*/{size}",
+            "times the speed of a call a tensor, at worst",
+            speed_of("reshard", ("plain",)),
+            min,
+            goal,
+        )
+        for size, goal in zip(BATCHES, ("3 or more", "3 or more", "1 or more"), strict=True)
+    ),
+    Target("link/", "of the time without the host map", time_over("plain"), max, "0.6 or less"),
     Target("plan/", "ms, at worst", lambda row: row["threads"] / 1e3, max, "under 5"),
     Target("compile/", "s, at worst", lambda row: row["threads"] / 1e6, max, "under 8"),
 ]
+
+
+def measured(target: Target, times: Times) -> list[float]:
+    figures = (target.figure(row) for name, row in times.items() if re.match(target.pattern, name))
+    return [figure for figure in figures if figure is not None]
+
+
+def speed_ups(times: Times) -> list[tuple[str, float]]:
+    """The targets that are ratios to a peer, with a label for each."""
+    return [
+        (target.pattern.replace(".*", "*") + "".join(target.meaning.partition(",")[1:]), target.combine(figures))
+        for target in TARGETS
+        if target.meaning.startswith((FASTER, OVER_MPI)) and (figures := measured(target, times))
+    ]
 
 
 def print_table(times: Times) -> None:
     def cell(value: float | None) -> str:
         return f"{'-':>12}" if value is None else f"{value:12.2f}"
 
-    contenders = ("threads", "shared", "private", "memcpy", "plain", *PEERS)
+    contenders = ("threads", "shared", "private", "reshard", "memcpy", "plain", *PEERS)
     print(
         f"{'median, in microseconds':36}"
         + "".join(f"{name:>12}" for name in (*contenders, "peer/thread", "ours/limit"))
@@ -115,10 +147,9 @@ def print_table(times: Times) -> None:
         print(f"{name:36}" + "".join(map(cell, (*map(row.get, contenders), speed_up(row), over_limit))))
     print()
     for target in TARGETS:
-        figures = [target.figure(row) for name, row in times.items() if re.match(target.pattern, name)]
-        if measured := [figure for figure in figures if figure is not None]:
+        if figures := measured(target, times):
             total = sum(1 for name in WORKLOADS if re.match(target.pattern, name))
             print(
-                f"{target.pattern:20}{target.combine(measured):7.2f} {target.meaning} "
-                f"({len(measured)} of {total} workloads; target: {target.goal})"
+                f"{target.pattern:20}{target.combine(figures):7.2f} {target.meaning} "
+                f"({len(figures)} of {total} workloads; target: {target.goal})"
             )

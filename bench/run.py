@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import catalogue
+import plot
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -41,7 +42,7 @@ class Turn:
 
 
 def under_mpirun(program: Path, names: list[str]) -> list[str]:
-    hosts = "two" if names[0].startswith("tcp/") else "one"
+    hosts = "two" if names[0].startswith(("tcp/", "link/")) else "one"
     return [str(ROOT / "tools/mpirun"), "openmpi", hosts, str(catalogue.ranks(names[0])), str(program), *names]
 
 
@@ -58,10 +59,17 @@ def turns(names: list[str], build: Path, python: str | None) -> Iterator[Turn]:
     groups = defaultdict(list)
     for name in names:
         if not name.startswith("compile"):
-            groups[name.split("/")[0], catalogue.ranks(name), name.split("/")[-1]].append(name)
-    for (family, _, _), group in groups.items():
+            groups[
+                name.split("/")[0], catalogue.ranks(name), name.split("/")[2 if name.startswith("moe/") else -1]
+            ].append(name)
+    for (family, _, size), group in groups.items():
+        if catalogue.is_reshard(group[0]):
+            if (build / "bench/reshard_bench").exists():
+                rate = {"SHARDWRIGHT_LINK_RATE": "1gbit"} if family == "link" else {}
+                yield Turn(under_mpirun(build / "bench/reshard_bench", group), rate)
+            continue
         ours, peer = PROGRAMS.get(family, ("threads_bench", "mpi_peer"))
-        for _ in range(SMALL_TURNS if "4KiB" in group[0] else 1):
+        for _ in range(SMALL_TURNS if size in ("4KiB", "t64") else 1):
             if family != "tcp":
                 yield Turn([str(build / "bench" / ours), *group], {})
             if peer and catalogue.has_peers(group[0]) and (build / "bench" / peer).exists():
@@ -114,6 +122,7 @@ def main() -> None:
     parser.add_argument("regex", nargs="?", default="", help="run the workloads whose name it matches")
     parser.add_argument("--json", action="store_true", help="print one line per workload and contender")
     parser.add_argument("--passes", type=int, default=3, help="how often each contender has a turn")
+    parser.add_argument("--svg", type=Path, metavar="FILE", help="also draw the ratios to the peers")
     parser.add_argument("--portable", action="store_true", help="build without -march=native")
     parser.add_argument("--no-python", action="store_true", help="skip PyTorch and JAX")
     arguments = parser.parse_args()
@@ -125,7 +134,8 @@ def main() -> None:
         parser.error(f"nothing to run. The workloads are: {' '.join(catalogue.WORKLOADS)}")
 
     with_peers = any(catalogue.has_peers(name) for name in names)
-    wishes = [str(int(flag)) for flag in (arguments.portable, with_peers, with_peers and not arguments.no_python)]
+    with_mpi = with_peers or any(catalogue.is_reshard(name) for name in names)
+    wishes = [str(int(flag)) for flag in (arguments.portable, with_mpi, with_peers and not arguments.no_python)]
     ready = subprocess.run([ROOT / "bench/prepare", *wishes], stdout=subprocess.PIPE, text=True, check=False)
     if ready.returncode != 0:
         raise SystemExit(ready.returncode)
@@ -141,6 +151,8 @@ def main() -> None:
                 time_compile(name, Path(folder), samples)
 
     times = best_variants(samples)
+    if arguments.svg:
+        arguments.svg.write_text(plot.draw(catalogue.speed_ups(times)))
     if not arguments.json:
         catalogue.print_table({name: times[name] for name in names if name in times})
         return

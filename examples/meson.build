@@ -1,5 +1,5 @@
-foreach name : ['first_program', 'quick_start', 'token_drop']
-  test(name, executable(name, name + '.cpp', dependencies: own_dep), suite: ['examples', 'quick'])
+foreach name : ['first_program', 'quick_start', 'token_drop', 'tutorial']
+  test(name, executable(name, name + '.cpp', dependencies: own_dep, override_options: unoptimised), suite: ['examples', 'quick'])
 endforeach
 
 demo = executable('demo', 'checkpoint/demo.cpp', dependencies: [own_dep, json_dep])
@@ -8,7 +8,7 @@ foreach library, mpi_dep : mpis
   demo_mpi = executable('demo_' + library, 'checkpoint/demo_mpi.cpp', dependencies: [own_dep, json_dep, mpi_dep], build_by_default: false)
   mpi_demos += {library: demo_mpi}
 endforeach
-moe_layer = executable('moe_layer', 'moe_layer.cpp', dependencies: [own_dep, json_dep])
+moe_layer = executable('moe_layer', 'moe_layer.cpp', dependencies: [own_dep, json_dep], override_options: unoptimised)
 
 test(
   'cxx17',
@@ -37,4 +37,3 @@ if dlpack_is_versioned
     override_options: unoptimised,
   )
 endif
-test('tutorial', executable('tutorial', 'tutorial.cpp', dependencies: own_dep, override_options: ['optimization=0']), suite: 'examples')

@@ -24,7 +24,7 @@ foreach name : ['threads', 'counted']
 endforeach
 
 program = executable('own_moe_host', 'threads/moe_host_test.cpp', dependencies: main_dep)
-test('own_moe_host', program, suite: 'threads', timeout: 600, is_parallel: false)
+test('own_moe_host', program, suite: ['threads', 'once'], timeout: 600, is_parallel: false)
 
 # The typed suites, which every back end passes.
 suites = ['typed', 'sweep', 'cuts', 'reduction', 'running', 'backward', 'collectives', 'errors', 'kernels', 'moe', 'token_drop', 'reshard']
@@ -42,16 +42,21 @@ foreach backend : ['threads', 'staged']
     if backend == 'threads' and suite in ['cuts', 'collectives', 'errors']
       labels += 'quick'
     endif
-    program = executable(name, 'suite' / suite + '_test.cpp', cpp_args: harness, dependencies: main_dep)
+    if backend == 'staged' and suite in ['typed', 'cuts', 'reduction', 'backward', 'collectives', 'token_drop']
+      labels += 'once'  # the sanitizers see these on threads, and the staged executor in the other suites
+    endif
+    level = backend == 'staged' and suite != 'sweep' ? unoptimised : []
+    program = executable(name, 'suite' / suite + '_test.cpp', cpp_args: harness, dependencies: main_dep, override_options: level)
     test(name, program, suite: labels, timeout: 1200, is_parallel: false)
   endforeach
 
   name = 'conformance_' + backend
   program = executable(name, 'conformance/main.cpp', cpp_args: harness, dependencies: [support_dep, json_dep])
-  test(name, python, args: [files('tools/conformance_test.py'), program], suite: 'tools', timeout: 1200, is_parallel: false)
+  labels = backend == 'staged' ? ['tools', 'once'] : ['tools']
+  test(name, python, args: [files('tools/conformance_test.py'), program], suite: labels, timeout: 1200, is_parallel: false)
 endforeach
 
-test('moe_layer', with_torch, args: [files('tools/moe_layer_test.py'), moe_layer], suite: 'tools', timeout: 600)
+test('moe_layer', with_torch, args: [files('tools/moe_layer_test.py'), moe_layer], suite: ['tools', 'once'], timeout: 600)
 test('demo', python, args: [files('tools/demo_test.py'), demo], suite: 'tools', timeout: 600, is_parallel: false)
 
 foreach name : ['MustFail', 'Headers', 'Layers']

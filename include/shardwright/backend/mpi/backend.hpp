@@ -68,6 +68,13 @@ class Backend {
                                                               : Tuning::exchange_between_hosts_bytes);
   }
 
+  /// For each rank, a number that those who share memory have in common.
+  std::vector<int> hosts() const {
+    std::vector<int> found = circle_->members;
+    for (int& member : found) member = world_->connection.host.host_of(member);
+    return found;
+  }
+
  private:
   struct World {
     World(MPI_Comm borrowed, const Config& config, std::chrono::milliseconds timeout)
