@@ -9,9 +9,8 @@ using Columns = sw::Sharding<sw::Shard<1>>;
 
 int main() {
   sw::threads::launch(sw::Mesh{4}, [](auto& mesh) {
-    auto x = sw::make_tensor<float, Rows>(mesh, sw::Shape{8, 8});
-    x.local()(0, 0) = static_cast<float>(mesh.rank());
-    auto y = sw::redistribute<Columns>(x);
-    if (mesh.rank() == 0) std::cout << y.local()(6, 0) << "\n";  // 3
+    auto x = sw::make_tensor<float, Rows>(mesh, sw::Shape{8, 8});  // 2 x 8 on each rank
+    auto y = sw::redistribute<Columns>(x);                         // 8 x 2
+    if (mesh.rank() == 0) std::cout << y.local().extent(0) << " x " << y.local().extent(1) << "\n";
   });
 }

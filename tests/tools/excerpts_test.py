@@ -1,26 +1,36 @@
-"""Each code block of these pages stands, line for line, in the file that the page last linked to."""
+"""Each block of code in the manual stands, line for line, in the source file that its page last linked to."""
 
 import re
 import textwrap
 import unittest
 from pathlib import Path
 
-DOCS = Path(__file__).parent.parent.parent / "docs"
-PAGES = ["install.md", "interop.md"]
+ROOT = Path(__file__).parent.parent.parent
+PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+LINK = r"\]\(([^)#:]+)(?:#[^)]*)?\)"
 
 
-class Excerpts(unittest.TestCase):
+class Manual(unittest.TestCase):
     def test_blocks_are_excerpts(self):
+        checked = 0
         for page in PAGES:
-            text = (DOCS / page).read_text()
-            blocks = list(re.finditer(r"^```\w*\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
-            self.assertTrue(blocks, page)
-            for block in blocks:
-                source = re.findall(r"\]\((\.\./[^)]+)\)", text[: block.start()])[-1]
-                lines = (DOCS / source).read_text().splitlines(keepends=True)
-                length = block[1].count("\n")
+            text = page.read_text()
+            for block in re.finditer(r"^```(\w*)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+                if block[1] in ("sh", "console", "text", "json"):
+                    continue
+                source = [link for link in re.findall(LINK, text[: block.start()]) if not link.endswith(".md")][-1]
+                lines = (page.parent / source).read_text().splitlines(keepends=True)
+                length = block[2].count("\n")
                 windows = (textwrap.dedent("".join(lines[i : i + length])) for i in range(len(lines)))
-                self.assertTrue(block[1] in windows, f"{page} has code that {source} has not:\n{block[1]}")
+                self.assertTrue(block[2] in windows, f"{page.name} has code that {source} has not:\n{block[2]}")
+                checked += 1
+        self.assertGreater(checked, 20)
+
+    def test_links_lead_somewhere(self):
+        for page in PAGES:
+            prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
+            for link in re.findall(LINK, prose):
+                self.assertTrue((page.parent / link).exists(), f"{page.name} links to {link}")
 
 
 unittest.main()

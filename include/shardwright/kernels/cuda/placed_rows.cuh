@@ -21,7 +21,7 @@ inline Index widest_access(Index bytes, std::initializer_list<RowArray> arrays) 
 
 template <class Unit>
 __device__ __forceinline__ Unit* units_at(std::byte* row) {
-  return static_cast<Unit*>(__cvta_global_to_generic(reinterpret_cast<std::size_t>(row)));
+  return &global<Unit>(reinterpret_cast<Index>(row));
 }
 
 __device__ __forceinline__ Index thread_number() { return Index{blockIdx.x} * row_threads + threadIdx.x; }
