@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent.parent
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-LINK = r"\]\(([^)#:]+)(?:#[^)]*)?\)"
+LINK = r"\]\(([^)#:& ]+)(?:#[^)]*)?\)"
 
 
 class Manual(unittest.TestCase):
