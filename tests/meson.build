@@ -80,6 +80,9 @@ ways = ['WithoutCMake', 'WithCMake']
 if has_cuda
   ways += 'Parts.test_cuda'
 endif
+if mpis.keys().length() > 0
+  ways += 'Parts.test_mpi'
+endif
 foreach way : ways
   test('package_' + way, python, args: [files('package/package_test.py'), way], suite: ['package', 'once'], timeout: 900)
 endforeach
