@@ -2,6 +2,12 @@
 // A row-parallel layer's output, on every GPU of the machine (up to 4), with a thread for each: the ranks'
 // terms are summed and scattered in a CUDA graph that is replayed every step.
 //   nvcc -std=c++20 -O2 -arch=native -Iinclude examples/gpu_program.cu -lnccl
+// With WITH_MPI, each rank is a process, on any number of hosts, and MPI only introduces them to NCCL.
+//   nvcc -std=c++20 -O2 -arch=native -Iinclude -ccbin mpicxx -DWITH_MPI examples/gpu_program.cu -lnccl
+#if defined(WITH_MPI)
+#include <mpi.h>
+#endif
+
 #include <algorithm>
 #include <atomic>
 #include <cstdio>
@@ -52,6 +58,54 @@ bool run_rank(ncclComm_t communicator, int ranks, cudaStream_t stream) {
   return std::ranges::all_of(result, [&](float value) { return value == 5.0F * ranks; });
 }
 
+#if defined(WITH_MPI)
+
+/// One rank makes an id and MPI hands it round. Each rank takes the GPU of its place on its host.
+ncclComm_t make_communicator(MPI_Comm world, int gpus) {
+  int rank = 0;
+  int ranks = 0;
+  int place = 0;
+  MPI_Comm host = MPI_COMM_NULL;
+  MPI_Comm_rank(world, &rank);
+  MPI_Comm_size(world, &ranks);
+  MPI_Comm_split_type(world, MPI_COMM_TYPE_SHARED, rank, MPI_INFO_NULL, &host);
+  MPI_Comm_rank(host, &place);
+  MPI_Comm_free(&host);
+  if (place >= gpus) throw std::runtime_error("this host has more ranks than GPUs");
+  check(cudaSetDevice(place));
+
+  ncclUniqueId id;
+  ncclComm_t communicator = nullptr;
+  if (rank == 0 && ncclGetUniqueId(&id) != ncclSuccess) throw std::runtime_error("NCCL did not start");
+  MPI_Bcast(&id, sizeof(id), MPI_BYTE, 0, world);
+  if (ncclCommInitRank(&communicator, ranks, id, rank) != ncclSuccess)
+    throw std::runtime_error("NCCL did not connect");
+  return communicator;
+}
+
+int main(int argc, char** argv) {
+  int gpus = 0;
+  if (cudaGetDeviceCount(&gpus) != cudaSuccess || gpus == 0) return std::puts("skipped: there is no GPU"), 77;
+  MPI_Init(&argc, &argv);
+  int ranks = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  try {
+    ncclComm_t communicator = make_communicator(MPI_COMM_WORLD, gpus);
+    cudaStream_t stream = nullptr;
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    if (!run_rank(communicator, ranks, stream)) throw std::runtime_error("the sums are wrong");
+    check(cudaStreamDestroy(stream));
+    ncclCommDestroy(communicator);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    MPI_Abort(MPI_COMM_WORLD, 1);
+  }
+  std::printf("this one of %d ranks has the right sums\n", ranks);
+  MPI_Finalize();
+}
+
+#else
+
 int main() {
   int ranks = 0;
   if (cudaGetDeviceCount(&ranks) != cudaSuccess || ranks == 0)
@@ -81,3 +135,5 @@ int main() {
   std::printf("%d of %d ranks have the right sums\n", right.load(), ranks);
   return right == ranks ? 0 : 1;
 }
+
+#endif

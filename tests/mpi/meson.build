@@ -2,8 +2,12 @@ harness = '-DSHARDWRIGHT_HARNESS="support/harness_mpi.hpp"'
 script = files('programs_test.py')
 in_turn = {'suite': 'mpi', 'timeout': 600, 'is_parallel': false}
 
-# The hosts, and where tensors are; see support/harness_mpi.hpp.
-modes = {'shared': ['one', 'shared'], 'mixed': ['one', 'mixed'], 'off': ['one', 'off'], 'hosts': ['two', 'mixed']}
+# The hosts, and where tensors are; see support/harness_mpi.hpp. Within a host MPI carries no data, so the two MPIs share
+# out the ways through shared memory.
+modes = {
+  'openmpi': {'shared': ['one', 'shared'], 'off': ['one', 'off'], 'hosts': ['two', 'mixed']},
+  'mpich': {'shared': ['one', 'mixed'], 'off': ['one', 'off'], 'hosts': ['two', 'shared']},
+}
 
 foreach library, mpi_dep : mpis
   # Optimising these two would take longer than it saves.
@@ -12,19 +16,19 @@ foreach library, mpi_dep : mpis
   runner = executable('conformance_' + library, 'conformance.cpp', dependencies: [support_dep, json_dep, mpi_dep], kwargs: unoptimised)
   own = executable('own_' + library, 'mpi_test.cpp', dependencies: [main_dep, mpi_dep])
 
-  foreach mode, setting : modes
+  foreach mode, setting : modes[library]
     name = '@0@_@1@_'.format(library, mode)
     launch = [library, setting[0]]
     memory = {'SHARDWRIGHT_TEST_MEMORY': setting[1]}
     thinned = memory + {'SHARDWRIGHT_TEST_THINNING': '20'}
     test(name + 'suites', mpirun, args: [launch, '12', typed, '--minimal', '--no-colors'], env: thinned, kwargs: in_turn)
-    if mode != 'mixed'
-      arguments = [launch, '4', own, '--minimal', '--no-colors']
-      test(name + 'own', mpirun, args: [arguments, '--test-suite-exclude=large,death'], env: mode == 'shared' ? memory : thinned, kwargs: in_turn)
-      test(name + 'large', mpirun, args: [arguments, '--test-suite=large'], env: memory, kwargs: in_turn)
-      test(name + 'conformance', python, args: [script, 'Conformance', launch, runner], env: memory, kwargs: in_turn)
-      test(name + 'death', python, args: [script, 'Death', launch, own], env: memory, kwargs: in_turn)
-    endif
+    test(name + 'conformance', python, args: [script, 'Conformance', launch, runner], env: memory, kwargs: in_turn)
+    test(name + 'death', python, args: [script, 'Death', launch, own], env: memory, kwargs: in_turn)
+
+    # Each mode has the whole soak and the large moves on one MPI.
+    whole = (library == 'mpich') == (mode == 'off')
+    arguments = [launch, '4', own, '--minimal', '--no-colors', '--test-suite-exclude=death' + (whole ? '' : ',large')]
+    test(name + 'own', mpirun, args: arguments, env: whole ? memory : thinned, kwargs: in_turn)
   endforeach
 endforeach
 

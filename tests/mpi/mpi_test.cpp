@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-// What is particular to the MPI back end, on 4 processes. The suites "large" and "death" run by themselves.
+// What is particular to the MPI back end, on 4 processes. The suite "death" must run by itself.
 #include <csignal>
 
 #include "mpi/watch.hpp"
@@ -231,6 +231,45 @@ TEST_CASE("freed tensors give their pages back, and new ones are zero and apart"
     tensors.clear();
     CHECK(segment_bytes() <= before + (1 << 20));  // the slabs of the small ones stay
   });
+}
+
+TEST_CASE("a small broadcast between hosts is MPI's own, with any strides") {
+  on_processes(4, [](MPI_Comm all) {
+    const Line usual = line_of(all);
+    const bool shared = shares_memory(usual);
+    for (const auto& [count, native] : {std::pair{4000, true}, {4000, false}, {500'000, true}}) {
+      const Line mesh = usual.with_options({.native_collectives = native});
+      Ints values(static_cast<std::size_t>(2 * count), mesh.rank());
+      Ints expected = values;
+      for (int i = 0; i < count; ++i) expected[2 * static_cast<std::size_t>(i)] = i;
+      if (mesh.rank() == 3) values = expected;
+      seen = {};
+      sw::mesh_broadcast(mesh, sw::make_view(values.data(), Shape{count}, {2}), {3});
+      CHECK(values == expected);
+      CHECK(seen.broadcasts == (!shared && native && count == 4000 ? 1 : 0));
+    }
+  });
+  check_mentions(error_of<sw::MismatchError>([] {
+                   on_processes(4, [](MPI_Comm all) {
+                     const Line mesh = line_of(all, harness::config(), {.timeout = 2s});
+                     Ints values(4000, mesh.rank());
+                     sw::mesh_broadcast(mesh, view_of(values), {mesh.rank() / 2 * 3});
+                   });
+                 }),
+                 {"broadcast"});
+}
+
+TEST_CASE("ranks that move nothing between them still find a disagreement") {
+  check_mentions(error_of<sw::MismatchError>([] {
+                   on_processes(4, [](MPI_Comm all) {
+                     // Only ranks 1 and 2 swap their parts.
+                     const auto mesh = sw::mpi::make_mesh(all, Mesh{2, 2}, harness::config());
+                     const Shape shape{4, mesh.rank() == 3 ? 6 : 4};
+                     sw::redistribute<Sharding<Shard<1>, Shard<0>>>(
+                         sw::make_tensor<int, Sharding<Shard<0>, Shard<1>>>(mesh, shape));
+                   });
+                 }),
+                 {"(4, 6)", "(4, 4)"});
 }
 
 TEST_CASE("three parts go in messages of 7 bytes") {

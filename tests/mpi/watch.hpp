@@ -12,7 +12,7 @@ namespace testing {
 struct Seen {
   long sends = 0;
   long largest_piece = 0;  ///< of the sends that are shorter than a letter
-  long collectives = 0;
+  long broadcasts = 0;
 };
 inline Seen seen;
 inline long open_communicators = 0;
@@ -59,6 +59,12 @@ int MPI_Isend(const void* data, int count, MPI_Datatype type, int to, int tag, M
   if (count < static_cast<int>(sizeof(shardwright::detail::mpi::Letter)))
     testing::seen.largest_piece = std::max<long>(testing::seen.largest_piece, count);
   return PMPI_Isend(data, count, type, to, tag, communicator, request);
+}
+
+int MPI_Ibcast(void* data, int count, MPI_Datatype type, int root, MPI_Comm communicator,
+               MPI_Request* request) {
+  ++testing::seen.broadcasts;
+  return PMPI_Ibcast(data, count, type, root, communicator, request);
 }
 
 int MPI_Comm_idup(MPI_Comm communicator, MPI_Comm* copy, MPI_Request* request) {

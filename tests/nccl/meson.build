@@ -55,4 +55,18 @@ foreach name, source : sources
   endif
 endforeach
 
+# The emulator's NCCL does not span processes, so this has one rank.
+foreach library, mpi_dep : mpis
+  program = executable(
+    'nccl_example_mpi',
+    '../../examples/gpu_program.cu',
+    cuda_args: [emulator_cuda_args, '-DWITH_MPI', '-DOMPI_SKIP_MPICXX', '-DMPICH_SKIP_MPICXX'],
+    include_directories: includes,
+    dependencies: [emulator_dep, mpi_dep],
+    override_options: ['warning_level=1', 'optimization=plain'],
+  )
+  test('nccl_example_mpi', mpirun, args: [library, 'one', '1', program], suite: 'nccl', timeout: 300, is_parallel: false)
+  break
+endforeach
+
 test('machine_code', python, args: [files('machine_code_test.py'), nvcc.cmd_array()], suite: 'nccl', timeout: 900)

@@ -19,7 +19,9 @@ struct Tuning {
   /// A letter on the wire stays below the size, 64 KiB on TCP, from which MPI waits for the receiver.
   static constexpr Index enclosure_bytes = 60 << 10;
   static constexpr Index all_enclosures_bytes = 1 << 20;
-  /// What token ops should move in one exchange.
+  /// Up to here MPI_Ibcast takes about 0.75 of the time of our two rounds. Above it, either can win.
+  static constexpr Index broadcast_bytes = 16 << 10;
+  /// What ops that bundle their data should move in one exchange.
   static constexpr Index exchange_within_host_bytes = 256 << 10;
   static constexpr Index exchange_between_hosts_bytes = 4 << 20;
 };
@@ -37,59 +39,31 @@ class Circle : public Party {
   /// Collective over `party`.
   Circle(Connection& shared, Party party, const char* call, std::chrono::milliseconds timeout)
       : Party(std::move(party)), connection(shared), wire_(shared.wire()), links_(members.size()) {
-    Host& host = connection.host;
-    std::map<int, int> on_host;
-    std::vector<int> seats;  // each member's number among those of its host
-    for (const int other : members) seats.push_back(on_host[host.host_of(other)]++);
-    const int neighbours = on_host[host.host_of(member(rank))] - 1;
-    const Index most_neighbours = *std::ranges::max_element(seats);
-    const Index payload = std::clamp(Tuning::rings_bytes / depth / greater(most_neighbours, 1) / 4096 * 4096,
-                                     Tuning::least_slot_bytes,
-                                     on_host.size() == 1 ? Tuning::slot_bytes : Config{}.message_bytes);
+    const Seating seating(connection.host, *this);
+    const Index payload =
+        std::clamp(Tuning::rings_bytes / depth / greater(seating.most_neighbours, 1) / 4096 * 4096,
+                   Tuning::least_slot_bytes, seating.one_host ? Tuning::slot_bytes : Config{}.message_bytes);
     head_bytes_ = round_up(
-        Ring::mark_bytes + Index{sizeof(Letter)} + (on_host.size() == 1 ? Whereabouts::bytes_for(size()) : 0),
+        Ring::mark_bytes + Index{sizeof(Letter)} + (seating.one_host ? Whereabouts::bytes_for(size()) : 0),
         apart);
-    const Index ring_bytes = Ring::bytes_for(head_bytes_ + payload);
-    const Heap::Block rings = neighbours > 0 ? host.heap.take_pages(neighbours * ring_bytes) : Heap::Block{};
+    Heap& heap = connection.host.heap;
+    const Heap::Block rings =
+        seating.neighbours > 0 ? heap.take_pages(seating.neighbours * Ring::bytes_for(head_bytes_ + payload))
+                               : Heap::Block{};
+    const std::vector<Introduction> all =
+        introduce(rings.data != nullptr ? heap.offset_of(rings.data) : 0,
+                  seating.neighbours > 0 && rings.data == nullptr, call, timeout);
 
-    tag_ = connection.new_tag();
-    const Introduction own{fingerprint(), rings.data != nullptr ? host.heap.offset_of(rings.data) : 0,
-                           connection.config.message_bytes, tag_, neighbours > 0 && rings.data == nullptr};
-    const std::vector<Introduction> all = connection.gather(*this, own, call, timeout);
-    for (int peer = 0; peer < size(); ++peer) {
-      const Introduction& theirs = all[static_cast<std::size_t>(peer)];
-      if (theirs.members != own.members)
-        connection.fail(*this, Failure::mismatch,
-                        text({"ranks disagree: rank ", rank, " and rank ", peer,
-                              " make different sub-meshes.", same_calls}));
-      piece_bytes_ = lesser(piece_bytes_, theirs.message_bytes);
-      link(peer).tag = theirs.tag;
+    if (seating.most_neighbours > 0 && std::ranges::none_of(all, &Introduction::is_short)) {
+      slot_bytes_ = payload;
+      piece_bytes_ = lesser(piece_bytes_, payload);
+      add_rings(seating, all);
+    } else if (rings.data != nullptr) {
+      heap.give(rings);
     }
-
-    const bool has_rings = most_neighbours > 0 && std::ranges::none_of(all, &Introduction::is_short);
-    if (!has_rings && rings.data != nullptr) host.heap.give(rings);
-    is_shared_ = size() == 1 || (has_rings && on_host.size() == 1);
-    if (has_rings) slot_bytes_ = payload, piece_bytes_ = lesser(piece_bytes_, payload);
-    enclosure_bytes_ =
-        lesser(piece_bytes_, lesser(Tuning::all_enclosures_bytes / size(), Tuning::enclosure_bytes));
-    for (int peer = 0; peer < size(); ++peer) {
-      if (peer == rank) continue;
-      const int my_seat = seats[static_cast<std::size_t>(rank)];
-      const int their_seat = seats[static_cast<std::size_t>(peer)];
-      if (has_rings && host.is_near(member(peer)))
-        link(peer).ring = Ring(rings.data + (their_seat - (their_seat > my_seat ? 1 : 0)) * ring_bytes,
-                               host.segment_of(member(peer)) + all[static_cast<std::size_t>(peer)].rings +
-                                   (my_seat - (my_seat > their_seat ? 1 : 0)) * ring_bytes,
-                               head_bytes_ + payload);
-      add_wire(peer);
-      link(peer).always_compares = host.is_near(member(peer));
-    }
-    for (int peer = 0, before = -1; peer < size(); ++peer) {
-      if (seats[static_cast<std::size_t>(peer)] > 0) continue;
-      if (before >= 0 && (peer == rank || before == rank))
-        link(peer == rank ? before : peer).always_compares = true;
-      before = peer;
-    }
+    is_shared_ = size() == 1 || (slot_bytes_ > 0 && seating.one_host);
+    add_wires();
+    connect_all(seating);
   }
 
   /// Whether every link is a ring.
@@ -133,6 +107,15 @@ class Circle : public Party {
   }
   /// @pre is_shared()
   static Whereabouts& whereabouts_of(Letter* letter) { return *reinterpret_cast<Whereabouts*>(letter + 1); }
+
+  // MPI's broadcast. Only the whole mesh has a communicator for it.
+
+  bool has_broadcast() const { return broadcast_ != nullptr; }
+  std::byte* broadcast_buffer() const { return broadcast_buffer_; }
+  void begin_broadcast(Index bytes, int root) {
+    wire_.begin_broadcast(*broadcast_, broadcast_buffer_, bytes, root);
+  }
+  bool is_broadcast_done(int root) { return is_done(broadcast_, root != rank ? root : (root + 1) % size()); }
 
   // As the staged executor's Links.
 
@@ -183,6 +166,25 @@ class Circle : public Party {
     bool is_short;  ///< of memory for its rings, so no member uses any
   };
 
+  /// How the members lie on hosts.
+  struct Seating {
+    std::vector<int> seats;  ///< each member's number among those of its host
+    Index neighbours;
+    Index most_neighbours;  ///< of any member
+    bool one_host;
+
+    Seating(const Host& host, const Party& party) {
+      std::map<int, int> on_host;
+      seats.reserve(party.members.size());
+      for (const int member : party.members) seats.push_back(on_host[host.host_of(member)]++);
+      neighbours = on_host[host.host_of(party.member(party.rank))] - 1;
+      most_neighbours = *std::ranges::max_element(seats);
+      one_host = on_host.size() == 1;
+    }
+
+    int of(int rank) const { return seats[static_cast<std::size_t>(rank)]; }
+  };
+
   struct Direction {
     Letter* letter = nullptr;
     Transfer* post = nullptr;
@@ -199,19 +201,61 @@ class Circle : public Party {
 
   Link& link(int peer) { return links_[static_cast<std::size_t>(peer)]; }
 
-  std::uint64_t fingerprint() const {
-    return std::hash<std::string_view>()(
-        {reinterpret_cast<const char*>(members.data()), members.size() * sizeof(int)});
+  std::vector<Introduction> introduce(Index rings, bool is_short, const char* call,
+                                      std::chrono::milliseconds timeout) {
+    const std::string_view roll(reinterpret_cast<const char*>(members.data()), members.size() * sizeof(int));
+    const Introduction own{std::hash<std::string_view>()(roll), rings, connection.config.message_bytes, tag_,
+                           is_short};
+    std::vector<Introduction> all = connection.gather(*this, own, call, timeout);
+    for (int peer = 0; peer < size(); ++peer) {
+      const Introduction& theirs = all[static_cast<std::size_t>(peer)];
+      if (theirs.members != own.members)
+        connection.fail(*this, Failure::mismatch,
+                        text({"ranks disagree: rank ", rank, " and rank ", peer,
+                              " make different sub-meshes.", same_calls}));
+      piece_bytes_ = lesser(piece_bytes_, theirs.message_bytes);
+      link(peer).tag = theirs.tag;
+    }
+    return all;
   }
 
-  /// Beside a ring too, for elements that are larger than its slots.
-  void add_wire(int peer) {
-    for (const bool incoming : {false, true}) {
-      Direction& direction = incoming ? link(peer).in : link(peer).out;
-      if (!link(peer).ring)
-        direction.letter = ::new (wire_.add_buffer(letter_bytes + enclosure_bytes_)) Letter;
-      direction.post = &wire_.add_transfer(member(peer), incoming);
-      for (Transfer*& piece : direction.pieces) piece = &wire_.add_transfer(member(peer), incoming, true);
+  void add_rings(const Seating& seating, const std::vector<Introduction>& all) {
+    const auto ring = [&](int from, int to) {
+      const int number = seating.of(to) - (to > from ? 1 : 0);
+      return connection.host.segment_of(member(from)) + all[static_cast<std::size_t>(from)].rings +
+             number * Ring::bytes_for(head_bytes_ + slot_bytes_);
+    };
+    for (int peer = 0; peer < size(); ++peer)
+      if (peer != rank && connection.host.is_near(member(peer)))
+        link(peer).ring = Ring(ring(rank, peer), ring(peer, rank), head_bytes_ + slot_bytes_);
+  }
+
+  /// Beside rings too, for elements that are larger than their slots.
+  void add_wires() {
+    enclosure_bytes_ =
+        lesser(piece_bytes_, lesser(Tuning::all_enclosures_bytes / size(), Tuning::enclosure_bytes));
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer == rank) continue;
+      for (const bool incoming : {false, true}) {
+        Direction& direction = incoming ? link(peer).in : link(peer).out;
+        if (!link(peer).ring)
+          direction.letter = ::new (wire_.add_buffer(letter_bytes + enclosure_bytes_)) Letter;
+        direction.post = &wire_.add_transfer(member(peer), incoming);
+        for (Transfer*& piece : direction.pieces) piece = &wire_.add_transfer(member(peer), incoming, true);
+      }
+    }
+    if (is_shared_ || size() < wire_.size() || !std::ranges::is_sorted(members)) return;
+    broadcast_ = &wire_.add_transfer(rank, false);
+    broadcast_buffer_ = wire_.add_buffer(Tuning::broadcast_bytes);
+  }
+
+  void connect_all(const Seating& seating) {
+    for (int peer = 0; peer < size(); ++peer)
+      link(peer).always_compares = connection.host.is_near(member(peer));
+    for (int peer = 1, before = 0; peer < size(); ++peer) {
+      if (seating.of(peer) > 0) continue;
+      if (peer == rank || before == rank) link(peer == rank ? before : peer).always_compares = true;
+      before = peer;
     }
   }
 
@@ -227,7 +271,9 @@ class Circle : public Party {
 
   Wire& wire_;
   std::vector<Link> links_;
-  int tag_ = 0;
+  Transfer* broadcast_ = nullptr;
+  std::byte* broadcast_buffer_ = nullptr;
+  int tag_ = connection.new_tag();
   bool is_shared_ = false;
   bool is_sending_ = false;
   Index head_bytes_ = 0;  // of a slot, before its payload

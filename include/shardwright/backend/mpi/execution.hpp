@@ -2,6 +2,7 @@
 // One call on MPI: a handshake, and then the executor that suits where the ranks' buffers are.
 #pragma once
 
+#include "shardwright/backend/mpi/broadcast.hpp"
 #include "shardwright/backend/mpi/direct_transport.hpp"
 #include "shardwright/backend/staged_pipeline.hpp"
 
@@ -14,13 +15,15 @@ class Execution : Handshake {
   Execution(const Backend& backend, const Options& options, const Capacity& capacity)
       : Handshake(backend.circle(), options),
         direct_(DirectTransport(*this), options, capacity),
-        staged_(circle, options, capacity) {}
+        staged_(circle, options, capacity),
+        broadcast_(circle, options, capacity.width) {}
 
   void load(const Schedule& schedule) {
     schedule_ = &schedule;
     notice_.stamp = 0;
     if (circle.is_shared() || schedule.local) direct_.load(schedule);
     staged_.load(schedule);
+    broadcast_.load(schedule);
   }
   void unload() { direct_.unload(); }
   void set_timeout(std::chrono::milliseconds limit) { timeout = limit; }
@@ -74,7 +77,7 @@ class Execution : Handshake {
   }
 
  private:
-  enum class Stage { queued, posted, direct, staged };
+  enum class Stage { queued, posted, direct, staged, broadcast };
 
   struct Unwinding {
     Execution& execution;
@@ -125,15 +128,20 @@ class Execution : Handshake {
 
   [[gnu::noinline]] void renew(const Signature& signature, const Arguments& arguments, unsigned ways) {
     staged_.bind(arguments);
-    Handshake::renew(signature, arguments, ways, staged_.count_traffic(), ranges_in_use(),
-                     arguments.ranges != nullptr || ways != 0);
+    const std::span<const Traffic> traffic = staged_.count_traffic();
+    Handshake::renew(signature, arguments, ways, traffic, ranges_in_use(), [&](int peer) {
+      if (broadcast_.takes_it()) return peer == broadcast_.root() || circle.rank == broadcast_.root();
+      const Traffic between = traffic[static_cast<std::size_t>(peer)];
+      // Where each call states its counts, even a count of 0 must be compared.
+      return arguments.ranges != nullptr || between.sent > 0 || between.received > 0;
+    });
   }
 
   /// A rank that offers no other way knows that the call is staged, so its first pieces go with its letters.
   template <class A>
   bool try_to_post() {
     if (!has_paper()) return false;
-    const bool encloses = offered_ways() == 0 && !is_barrier();
+    const bool encloses = offered_ways() == 0 && !is_barrier() && !broadcast_.takes_it();
     if (encloses) {
       staged_.start();
       staged_.enclose<A>([this](int peer) { return enclosure(peer); });
@@ -153,7 +161,8 @@ class Execution : Handshake {
       direct_.start<A>(*notice_.signature, notice_.arguments, {});
       return true;
     }
-    stage_ = Stage::staged;
+    stage_ = broadcast_.takes_it() ? Stage::broadcast : Stage::staged;
+    if (broadcast_.takes_it()) broadcast_.start<A>(notice_.arguments);
     if (offered_ways() != 0) staged_.start();
     for (const int peer : addressees())
       has_enclosure(peer) ? staged_.accept(peer, enclosure(peer)) : circle.release(peer);
@@ -164,9 +173,10 @@ class Execution : Handshake {
   bool poll() {
     if (stage_ == Stage::queued && !try_to_post<A>()) return false;
     if (stage_ == Stage::posted && !try_to_agree<A>()) return false;
-    const bool complete = stage_ == Stage::direct ? direct_.poll<A>()
-                          : is_barrier()          ? circle.all_sent()
-                                                  : staged_.poll<A>(phase);
+    const bool complete = stage_ == Stage::direct      ? direct_.poll<A>()
+                          : stage_ == Stage::broadcast ? broadcast_.poll<A>(notice_.arguments)
+                          : is_barrier()               ? circle.all_sent()
+                                                       : staged_.poll<A>(phase);
     if (complete) land();
     return complete;
   }
@@ -174,6 +184,7 @@ class Execution : Handshake {
   const Schedule* schedule_ = nullptr;
   DirectExecution<DirectTransport> direct_;
   StagedPipeline<Circle> staged_;
+  Broadcast broadcast_;
   Stage stage_ = Stage::queued;
 };
 

@@ -12,7 +12,7 @@ class Handshake : public Flight {
   Circle& circle;
 
   Handshake(Circle& ranks, const Options& options)
-      : circle(ranks), staging_bytes_(options.staging_bytes), peers_(ranks.members.size()) {
+      : circle(ranks), options_(options), peers_(ranks.members.size()) {
     timeout = options.timeout;
     notice = &notice_;
     addressees_.reserve(peers_.size());
@@ -44,9 +44,10 @@ class Handshake : public Flight {
   Notice notice_;
 
   /// `traffic` is per peer, and lasts until the next renewal. `ranges` of the arguments' are in use. Letters
-  /// go to `everyone`, or else only to the peers that the circle or the traffic calls for.
+  /// go to the peers that the circle calls for, and to those that the call `concerns`.
+  template <class Concerns>
   void renew(const Signature& signature, const Arguments& arguments, unsigned ways,
-             std::span<const Traffic> traffic, int ranges, bool everyone) {
+             std::span<const Traffic> traffic, int ranges, const Concerns& concerns) {
     notice_ = {&signature, arguments, ++circle.connection.stamps};
     offered_ = ways;
     traffic_ = traffic;
@@ -54,8 +55,7 @@ class Handshake : public Flight {
     addressees_.clear();
     for (int peer = 0; peer < circle.size(); ++peer) {
       of(peer).stamp = 0;
-      if (peer != circle.rank && (everyone || circle.always_compares_with(peer) ||
-                                  traffic_with(peer).sent > 0 || traffic_with(peer).received > 0))
+      if (peer != circle.rank && (circle.always_compares_with(peer) || concerns(peer)))
         addressees_.push_back(peer);
     }
   }
@@ -111,8 +111,6 @@ class Handshake : public Flight {
   }
 
  private:
-  static constexpr unsigned direct_ways = all_buffers | outputs_only | inputs_only;
-
   struct Peer {
     Letter* letter = nullptr;
     std::uint64_t stamp = 0;  ///< of its last letter that agreed with this rank's notice
@@ -125,8 +123,8 @@ class Handshake : public Flight {
   [[gnu::noinline]] void write(int peer, Letter& letter) const {
     letter.written_for = notice_.stamp;
     letter.traffic = traffic_with(peer);
-    letter.description.set(*notice_.signature, staging_bytes_);
-    if ((offered_ & direct_ways) == 0) return;
+    letter.description.set(*notice_.signature, options_);
+    if (offered_ == 0) return;
     const Heap& heap = circle.connection.host.heap;
     const auto offset = [&](const void* data) {
       return heap.holds(data) ? heap.offset_of(data) : Whereabouts::nowhere;
@@ -143,7 +141,7 @@ class Handshake : public Flight {
   [[gnu::noinline]] void read(int peer, Letter& letter) {
     compare(peer, letter);
     of(peer).stamp = letter.envelope.stamp;
-    if ((letter.envelope.ways & offered_ & direct_ways) == 0) return;
+    if ((letter.envelope.ways & offered_) == 0) return;
     std::byte* const segment = circle.connection.host.segment_of(circle.member(peer));
     const auto address = [&](Index offset) {
       return offset == Whereabouts::nowhere ? nullptr : segment + offset;
@@ -163,6 +161,11 @@ class Handshake : public Flight {
     theirs.arguments.ranges = where.ranges();
   }
 
+  static std::string options_text(const auto& options) {
+    return text({"staging_bytes ", options.staging_bytes, " and native_collectives ",
+                 options.native_collectives ? "true" : "false"});
+  }
+
   void compare(int peer, const Letter& letter) const {
     const int me = circle.rank;
     const Signature& own = *notice_.signature;
@@ -173,9 +176,10 @@ class Handshake : public Flight {
     if (letter.envelope.call < call) disagree(skipped_text(peer, letter.description.to_text(), me));
     if (!letter.description.is_of(own))
       disagree(mismatch_text(me, to_text(own), peer, letter.description.to_text()));
-    if (letter.description.staging_bytes != staging_bytes_)
-      disagree(text({"ranks disagree: in ", to_text(own), ", rank ", me, " has Options::staging_bytes ",
-                     staging_bytes_, ", but rank ", peer, " has ", letter.description.staging_bytes, "."}));
+    if (!letter.description.is_of(options_))
+      disagree(text({"ranks disagree on Options: in ", to_text(own), ", rank ", me, " has ",
+                     options_text(options_), ", but rank ", peer, " has ", options_text(letter.description),
+                     "."}));
     const Traffic traffic = traffic_with(peer);
     if (letter.traffic.sent != traffic.received)
       disagree(count_mismatch_text(peer, letter.traffic.sent, me, traffic.received, "elements"));
@@ -183,7 +187,7 @@ class Handshake : public Flight {
       disagree(count_mismatch_text(me, traffic.sent, peer, letter.traffic.received, "elements"));
   }
 
-  Index staging_bytes_;
+  Options options_;
   std::vector<Peer> peers_;
   std::vector<int> addressees_;
   std::vector<Notice> notices_;

@@ -8,26 +8,27 @@
 
 namespace shardwright::detail::mpi {
 
-/// The ways in which a rank could carry out a call, beside the staged one. A call takes the first that every
-/// rank offers.
+/// The direct ways, by which of its buffers a rank lets its peers reach. A call takes the first that every
+/// rank offers, and is staged if there is none.
 enum Way : unsigned {
-  all_buffers = 1,  ///< direct
+  all_buffers = 1,
   outputs_only = 2,
   inputs_only = 4,
-  collective = 8,  ///< one of MPI's
 };
 
 /// A Signature and the options that go with it, by value.
 struct Description {
   Dims shape;
   Index staging_bytes = 0;
+  bool native_collectives = false;
   std::uint64_t overflow = 0;  ///< a hash of the part of the call's name that did not fit
   std::size_t length = 0;
   char call[768] = {};
 
-  void set(const Signature& signature, Index staging) {
+  void set(const Signature& signature, const Options& options) {
     shape = signature.shape;
-    staging_bytes = staging;
+    staging_bytes = options.staging_bytes;
+    native_collectives = options.native_collectives;
     length = signature.call.copy(call, sizeof(call));
     overflow = hash_of_rest(signature);
   }
@@ -36,6 +37,10 @@ struct Description {
     return shape == signature.shape &&
            std::string_view(signature.call).substr(0, sizeof(call)) == std::string_view(call, length) &&
            overflow == hash_of_rest(signature);
+  }
+
+  bool is_of(const Options& options) const {
+    return staging_bytes == options.staging_bytes && native_collectives == options.native_collectives;
   }
 
   std::string to_text() const {

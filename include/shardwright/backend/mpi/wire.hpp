@@ -83,7 +83,7 @@ class Wire {
   Transfer& add_transfer(int peer, bool incoming, bool borrows = false) {
     return transfers_.emplace_back(Transfer{MPI_REQUEST_NULL, nullptr, 0, peer, incoming, borrows});
   }
-  std::byte* add_buffer(Index bytes) { return buffers_.emplace_back(bytes, 1, true).data(); }
+  std::byte* add_buffer(Index bytes) { return buffers_.emplace_back(bytes, 1, false).data(); }
 
   /// @pre `transfer` is done, and `bytes` is below 2^31.
   void begin(Transfer& transfer, std::byte* data, Index bytes, int tag) {
@@ -100,16 +100,21 @@ class Wire {
     }
   }
 
+  /// Among all ranks. @pre `transfer` is done, and is not `incoming`.
+  void begin_broadcast(Transfer& transfer, std::byte* data, Index bytes, int root) {
+    ++broadcasts_;
+    succeeds(MPI_Ibcast(data, static_cast<int>(bytes), MPI_BYTE, root, communicator_, &transfer.request),
+             "MPI_Ibcast");
+  }
+
   /// After an error of MPI's nothing is done, so the caller waits, and finds the trouble.
   bool is_done(Transfer& transfer) { return has_ended(transfer) && !broken_; }
 
   /// Takes in the last words that have come.
   void listen() { take_in(last_word_tag); }
   /// Whether `rank` has stopped, and all that it sent has been received.
-  bool has_left(int rank) {
-    return peer(rank).last_word && peer(rank).received >= peer(rank).last_word->sent;
-  }
-  bool has_thrown(int rank) { return peer(rank).last_word && peer(rank).last_word->threw; }
+  bool has_left(int rank) { return peer(rank).received >= peer(rank).last_word.sent; }
+  bool has_thrown(int rank) { return peer(rank).last_word.threw; }
 
   /// Says the last word, once, and takes back the receives that nothing has matched yet.
   void stop(const Cause* cause, bool threw = false) {
@@ -122,8 +127,8 @@ class Wire {
     std::byte* message = add_buffer(bytes * size());
     for (int rank = 0; rank < size(); ++rank, message += bytes) {
       if (rank == rank_) continue;
-      LastWord word{peer(rank).sent + 1, threw};
-      if (cause != nullptr) word = {word.sent, threw, true, cause->kind, cause->code};
+      LastWord word{peer(rank).sent + 1, broadcasts_, threw};
+      if (cause != nullptr) word = {word.sent, broadcasts_, threw, true, cause->kind, cause->code};
       std::memcpy(message, &word, sizeof(word));
       words.copy(reinterpret_cast<char*>(message) + sizeof(word), words.size());
       begin(add_transfer(rank, false), message, bytes, last_word_tag);
@@ -138,7 +143,8 @@ class Wire {
     take_in(MPI_ANY_TAG);
     bool over = true;
     for (Transfer& transfer : transfers_) over = has_ended(transfer) && over;
-    for (int rank = 0; rank < size(); ++rank) over = over && (rank == rank_ || has_left(rank));
+    for (int rank = 0; rank < size(); ++rank)
+      over = over && (rank == rank_ || (has_left(rank) && peer(rank).last_word.broadcasts == broadcasts_));
     if (over) MPI_Comm_free(&communicator_);
     return freed_ = over;
   }
@@ -171,6 +177,7 @@ class Wire {
   /// The cause's words follow it.
   struct LastWord {
     Index sent = 0;  ///< to this peer, itself included
+    Index broadcasts = 0;
     bool threw = false;
     bool failed = false;
     Failure kind = Failure::peer;
@@ -180,7 +187,7 @@ class Wire {
   struct Peer {
     Index sent = 0;
     Index received = 0;
-    std::optional<LastWord> last_word;
+    LastWord last_word{INT64_MAX};
   };
 
   Peer& peer(int rank) { return peers_[static_cast<std::size_t>(rank)]; }
@@ -244,6 +251,7 @@ class Wire {
   MPI_Comm communicator_ = MPI_COMM_NULL;
   MPI_Request opening_ = MPI_REQUEST_NULL;
   int rank_ = 0;
+  Index broadcasts_ = 0;
   std::vector<Peer> peers_;
   std::deque<Transfer> transfers_;
   std::vector<host::Memory> buffers_;
