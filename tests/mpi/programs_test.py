@@ -15,8 +15,8 @@ del sys.argv[2:]
 SKIPPED = 77
 
 
-def run(ranks, *arguments, launcher_options=()):
-    command = [ROOT / "tools/mpirun", LIBRARY, HOSTS, str(ranks), *launcher_options, PROGRAM, *arguments]
+def run(ranks, *arguments, wrapper=()):
+    command = [ROOT / "tools/mpirun", LIBRARY, HOSTS, str(ranks), *wrapper, PROGRAM, *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=500, check=False)
     if done.returncode == SKIPPED:
         print(done.stderr, flush=True)
@@ -43,8 +43,8 @@ class Conformance(unittest.TestCase):
 
 class Death(unittest.TestCase):
     def test_the_others_are_told(self):
-        survive = "--enable-recovery" if LIBRARY == "openmpi" else "-disable-auto-cleanup"
-        done = run(4, "--test-suite=death", "--minimal", launcher_options=[survive])
+        # A launcher ends the job as soon as it sees a process die, so a shell hides that for a while.
+        done = run(4, "--test-suite=death", "--minimal", wrapper=["sh", "-c", '"$0" "$@" || sleep 3'])
         told = re.findall(r"told: (.*)", done.stdout)
         self.assertEqual(len(told), 3, done.stdout + done.stderr)
         for message in told:
