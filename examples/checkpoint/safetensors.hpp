@@ -23,14 +23,24 @@ struct TensorInfo {
   std::string name;
   std::string dtype;
   std::vector<std::int64_t> shape;
-  std::int64_t element_bytes = 0;
-  std::int64_t offset = 0;  ///< in the file
+  std::int64_t element_bytes = 0;  ///< 0 if an element is smaller than a byte
+  std::int64_t offset = 0;         ///< in the file
   std::int64_t bytes = 0;
 };
 
 /// A name from a file, made safe to print.
 inline std::string printable(const std::string& name) {
   return nlohmann::json(name.substr(0, 120)).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
+}
+
+/// Where the tensors' bytes start in a file with this header.
+inline std::int64_t data_start_after(const std::string& header) { return 8 + std::ssize(header); }
+
+/// What a file with this header starts with.
+inline std::string with_length(const std::string& header) {
+  std::string start;
+  for (int i = 0; i < 8; ++i) start += static_cast<char>(header.size() >> 8 * i & 255);
+  return start + header;
 }
 
 namespace detail {
@@ -61,17 +71,22 @@ inline TensorInfo read_entry(const std::string& name, const Json& entry) {
       {"U64", 8},     {"I64", 8},         {"F64", 8},         {"C64", 8}};
   require(entry.is_object() && entry.contains("dtype") && entry["dtype"].is_string(), "it has no \"dtype\"");
   TensorInfo tensor{name, entry["dtype"].get<std::string>(), read_sizes(entry, "shape")};
-  require(widths.contains(tensor.dtype),
-          "its dtype " + printable(tensor.dtype) + " is unknown, or smaller than a byte");
-  tensor.element_bytes = widths.at(tensor.dtype);
+  static const std::map<std::string, std::int64_t> packed_bits{{"F4", 4}, {"F6_E2M3", 6}, {"F6_E3M2", 6}};
+  const bool is_packed = packed_bits.contains(tensor.dtype);
+  require(is_packed || widths.contains(tensor.dtype), "its dtype " + printable(tensor.dtype) + " is unknown");
+  tensor.element_bytes = is_packed ? 0 : widths.at(tensor.dtype);
 
-  std::int64_t bytes = tensor.element_bytes;
+  std::int64_t bytes = is_packed ? packed_bits.at(tensor.dtype) : tensor.element_bytes;
   for (const std::int64_t extent : tensor.shape) {
     require(extent == 0 || bytes <= (std::int64_t{1} << 62) / extent,
             "its shape is too large for 64-bit offsets");
     bytes *= std::max<std::int64_t>(extent, 1);
   }
   tensor.bytes = std::ranges::count(tensor.shape, 0) > 0 ? 0 : bytes;
+  if (is_packed) {
+    require(tensor.bytes % 8 == 0, "its elements do not fill whole bytes");
+    tensor.bytes /= 8;
+  }
 
   const std::vector<std::int64_t> offsets = read_sizes(entry, "data_offsets");
   require(offsets.size() == 2 && offsets[0] <= offsets[1], "its \"data_offsets\" are not a start and an end");
@@ -115,7 +130,15 @@ class Outline : public nlohmann::json_sax<Json> {
   std::set<std::string> names_;
 };
 
-inline std::string read_header_text(const std::filesystem::path& path, std::uint64_t file_bytes) {
+}  // namespace detail
+
+/// The header byte for byte, and not yet checked.
+inline std::string read_header_text(const std::filesystem::path& path) {
+  using detail::require;
+  std::error_code error;
+  const bool is_regular = std::filesystem::is_regular_file(path, error);
+  require(is_regular, error ? error.message() : "it is not a regular file");
+  const std::uint64_t file_bytes = std::filesystem::file_size(path);
   std::ifstream file(path, std::ios::binary);
   require(file.is_open(), "it cannot be opened");
   unsigned char start[8] = {};
@@ -138,17 +161,14 @@ inline std::string read_header_text(const std::filesystem::path& path, std::uint
   return text;
 }
 
-}  // namespace detail
+/// The size of a file that is yet to be written.
+inline constexpr std::uint64_t any_size = INT64_MAX;
 
-/// The file's tensors, in the order of their bytes.
-/// @throws std::runtime_error with the cause, unless they cover the rest of the file exactly.
-inline std::vector<TensorInfo> read_header(const std::filesystem::path& path) {
+/// A header's tensors, in the order of their bytes.
+/// @throws std::runtime_error with the cause, unless they cover the rest of a file of that size exactly.
+inline std::vector<TensorInfo> parse_header(const std::string& text, std::uint64_t file_bytes) {
   using detail::require;
-  std::error_code error;
-  require(std::filesystem::is_regular_file(path, error),
-          error ? error.message() : "it is not a regular file");
-  const std::uint64_t file_bytes = std::filesystem::file_size(path);
-  const std::string text = detail::read_header_text(path, file_bytes);
+  require(text.find('\0') == std::string::npos, "its header is not valid JSON: it has a zero byte");
   detail::Outline outline;
   detail::Json::sax_parse(text, &outline);
   const auto header = detail::Json::parse(text);
@@ -167,7 +187,7 @@ inline std::vector<TensorInfo> read_header(const std::filesystem::path& path) {
   std::ranges::sort(tensors, {},
                     [](const TensorInfo& tensor) { return std::pair(tensor.offset, tensor.bytes); });
 
-  const auto data_start = static_cast<std::int64_t>(8 + text.size());
+  const std::int64_t data_start = data_start_after(text);
   const auto data_bytes = static_cast<std::int64_t>(file_bytes) - data_start;
   std::int64_t covered = 0;
   for (TensorInfo& tensor : tensors) {
@@ -179,11 +199,21 @@ inline std::vector<TensorInfo> read_header(const std::filesystem::path& path) {
     if (covered > data_bytes)
       throw std::runtime_error("it is cut off: tensor " + printable(tensor.name) + " ends at byte " +
                                std::to_string(data_start + covered) + ", but the file has " +
-                               std::to_string(file_bytes));
+                               std::to_string(data_start + data_bytes));
     tensor.offset += data_start;
   }
-  require(covered == data_bytes,
+  require(file_bytes == any_size || covered == data_bytes,
           "it has " + std::to_string(data_bytes - covered) + " bytes after its last tensor");
+  return tensors;
+}
+
+/// The tensors of a file whose elements are all whole bytes.
+inline std::vector<TensorInfo> read_header(const std::filesystem::path& path) {
+  const std::string text = read_header_text(path);
+  std::vector<TensorInfo> tensors = parse_header(text, std::filesystem::file_size(path));
+  for (const TensorInfo& tensor : tensors)
+    detail::require(tensor.element_bytes > 0,
+                    "tensor " + printable(tensor.name) + ": its elements are smaller than a byte");
   return tensors;
 }
 
