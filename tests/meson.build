@@ -76,6 +76,13 @@ subdir('interop')
 # These show nothing more under a sanitizer.
 test('explain', python, args: [files('tools/explain_test.py'), explain_engine], suite: ['tools', 'once'], timeout: 600)
 test('excerpts', python, args: files('tools/excerpts_test.py'), suite: ['tools', 'once'])
+slow_tool = {'suite': ['tools', 'once'], 'timeout': 600, 'is_parallel': false}
+if xxhash_dep.found() and blas_dep.found()
+  test('checkpoint', python, args: [files('tools/checkpoint_test.py'), checkpoint_tool], kwargs: slow_tool)
+  test('models', with_torch, args: [files('tools/models_test.py'), checkpoint_tool, gpt2, gpt2_launcher], kwargs: slow_tool)
+else
+  test('models', skipped[0], args: [skipped[1], skipped[2], 'xxHash and OpenBLAS'], kwargs: slow_tool)
+endif
 ways = ['WithoutCMake', 'WithCMake']
 if has_cuda
   ways += 'Parts.test_cuda'

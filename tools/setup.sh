@@ -64,8 +64,8 @@ configure() {
   shift
   set -- -Ddeveloper=enabled "$@"
   [[ ! -d $dlpack_include ]] || set -- -Dtool_cache="$cache" "$@"
-  # An MPI that has been installed since must be found.
-  state="$* $(pkg-config --modversion ompi-c 2>/dev/null || true) $(pkg-config --modversion mpich 2>/dev/null || true)"
+  # An optional library that has been installed since must be found.
+  state="$* $(for library in ompi-c mpich libxxhash openblas; do pkg-config --modversion $library 2>/dev/null || echo none; done)"
   [[ -f $folder/build.ninja && $(cat "$folder/options" 2>/dev/null) == "$state" ]] && return 0
   mkdir -p "$folder"
   quietly meson setup --reconfigure "$@" "$folder" "$root"
@@ -94,4 +94,17 @@ need_cuda_inspectors() {
 need_versioned_dlpack() {
   [[ -d $dlpack_include ]] && return 0
   command -v micromamba >/dev/null && quietly micromamba create -y -p "$cache/dlpack" -c conda-forge --no-deps dlpack=1.3
+}
+
+# Puts distilgpt2.safetensors and distilgpt2.config.json in the user's cache. Fails if they cannot be had.
+need_distilgpt2() {
+  local file target
+  for file in model.safetensors config.json; do
+    target=$cache/distilgpt2.${file#model.}
+    [[ ! -f $target ]] || continue
+    say "Fetching distilgpt2's $file into $cache"
+    need_packages curl &&
+      curl -fsSL --retry 3 --create-dirs -o "$target.part" "https://huggingface.co/distilbert/distilgpt2/resolve/main/$file" &&
+      mv "$target.part" "$target" || return 1
+  done
 }
