@@ -26,28 +26,28 @@ endforeach
 program = executable('own_moe_host', 'threads/moe_host_test.cpp', dependencies: main_dep)
 test('own_moe_host', program, suite: ['threads', 'once'], timeout: 600, is_parallel: false)
 
-# The typed suites, which every back end passes.
-suites = ['typed', 'sweep', 'cuts', 'reduction', 'running', 'backward', 'collectives', 'errors', 'kernels', 'moe', 'token_drop', 'reshard']
+# The typed suites, which every back end passes. Most are built together and unoptimised, which is by far the quickest; an
+# optimised build has those that lean on the compiler by themselves too.
 foreach backend : ['threads', 'staged']
   harness = '-DSHARDWRIGHT_HARNESS="support/harness_@0@.hpp"'.format(backend)
-  foreach suite : suites
-    if backend == 'staged' and suite == 'kernels'
-      continue  # it has the threads back end's
+  if backend == 'threads'
+    suites = {'together': ['concurrent', 'quick'], 'sweep': ['concurrent'], 'kernels': ['native'], 'token_drop': ['native']}
+    if get_option('optimization') in ['2', '3']
+      suites += {'reduction': ['native'], 'running': ['native'], 'moe': ['native']}
     endif
+  else
+    suites = {'together': [], 'sweep': ['once'], 'token_drop': ['once']}  # it has the threads back end's kernels
+  endif
+  foreach suite, labels : suites
     name = backend + '_' + suite
-    labels = [backend]
-    if backend == 'threads' and suite in ['sweep', 'running', 'collectives', 'errors', 'moe', 'reshard']
-      labels += 'concurrent'
-    endif
-    if backend == 'threads' and suite in ['cuts', 'collectives', 'errors']
-      labels += 'quick'
-    endif
-    if backend == 'staged' and suite in ['typed', 'cuts', 'reduction', 'backward', 'collectives', 'token_drop']
-      labels += 'once'  # the sanitizers see these on threads, and the staged executor in the other suites
-    endif
-    level = backend == 'staged' and suite != 'sweep' ? unoptimised : []
-    program = executable(name, 'suite' / suite + '_test.cpp', cpp_args: harness, dependencies: main_dep, override_options: level)
-    test(name, program, suite: labels, timeout: 1200, is_parallel: false)
+    program = executable(
+      name,
+      'suite' / suite + (suite == 'together' ? '.cpp' : '_test.cpp'),
+      cpp_args: harness,
+      dependencies: main_dep,
+      override_options: suite == 'together' or name == 'staged_token_drop' ? unoptimised : [],
+    )
+    test(name, program, suite: [backend] + labels, timeout: 1200, is_parallel: false)
   endforeach
 
   name = 'conformance_' + backend
@@ -61,7 +61,7 @@ test('demo', python, args: [files('tools/demo_test.py'), demo], suite: 'tools', 
 
 foreach name : ['MustFail', 'Headers', 'Layers']
   arguments = [files('compile/compile_test.py'), name, meson.get_compiler('cpp').cmd_array()]
-  test('compile_' + name, python, args: arguments, suite: 'compile', timeout: 900)
+  test('compile_' + name, python, args: arguments, suite: name == 'Headers' ? ['compile', 'once'] : 'compile', timeout: 900)
 endforeach
 
 subdir('mpi')

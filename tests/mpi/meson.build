@@ -11,9 +11,9 @@ modes = {
 
 foreach library, mpi_dep : mpis
   # Optimising these two would take longer than it saves.
-  unoptimised = {'cpp_args': harness, 'override_options': ['optimization=0']}
-  typed = executable('suites_' + library, 'suites.cpp', dependencies: [main_dep, mpi_dep], kwargs: unoptimised)
-  runner = executable('conformance_' + library, 'conformance.cpp', dependencies: [support_dep, json_dep, mpi_dep], kwargs: unoptimised)
+  settings = {'cpp_args': harness, 'override_options': unoptimised}
+  typed = executable('suites_' + library, 'suites.cpp', dependencies: [main_dep, mpi_dep], kwargs: settings)
+  runner = executable('conformance_' + library, 'conformance.cpp', dependencies: [support_dep, json_dep, mpi_dep], kwargs: settings)
   own = executable('own_' + library, 'mpi_test.cpp', dependencies: [main_dep, mpi_dep])
 
   foreach mode, setting : modes[library]

@@ -3,16 +3,17 @@ harness = '-DSHARDWRIGHT_HARNESS="support/harness_nccl.cuh"'
 includes = include_directories('..', '../../include')
 
 sources = {
+  'together': [files('together.cu'), []],
   'gpu': [files('gpu_test.cu'), []],
   'emulated': [files('emulated_test.cu'), []],
   'conformance': [files('suite.cu'), '-DSHARDWRIGHT_SUITE="conformance/main.cpp"'],
   'example': [files('../../examples/gpu_program.cu'), []],
   'bench': [files('../../bench/gpu_bench.cu'), []],
 }
+suites = ['kernels', 'token_drop']
 foreach suite : suites
   sources += {suite: [files('suite.cu'), '-DSHARDWRIGHT_SUITE="suite/@0@_test.cpp"'.format(suite)]}
 endforeach
-sources += {'moe': [files('moe_graph_test.cu'), []]}
 
 # The second run takes the other side of every choice.
 runs = {
@@ -43,8 +44,9 @@ foreach name, source : sources
     arguments = files('../data/torch_faults.jsonl')
   else
     foreach run, environment : runs
-      if run == '' or (name in suites and (run == '_reversed' or name in ['sweep', 'reduction', 'running'])) or (name == 'gpu' and run == '_reversed')
-        test(program_name + run, emulated, args: arguments, env: environment, suite: 'nccl', timeout: 1200, is_parallel: false)
+      if run == '' or name == 'together' or (run == '_reversed' and name in suites + ['gpu'])
+        only = run == '_ordered' ? ['--source-file=*sweep_test*,*reduction_test*,*running_test*'] : []
+        test(program_name + run, emulated, args: arguments + only, env: environment, suite: 'nccl', timeout: 1200, is_parallel: false)
       endif
     endforeach
   endif

@@ -1,11 +1,18 @@
 // SPDX-License-Identifier: MIT
-// What is particular to the router on a GPU: graphs, streams and CUDA's types. The typed suite comes with it,
-// so that CUB is compiled once.
+// What is particular to the router on a GPU: graphs, streams and CUDA's types.
 #include <shardwright/nccl.cuh>
 
-#include "suite/moe_test.cpp"
+#include "support/checks.hpp"
+#include "support/device_data.hpp"
+#include "support/moe_reference.hpp"
 
-namespace moe_test {
+namespace moe_graph_test {
+
+using namespace testing;
+namespace moe = sw::moe;
+using sw::Mesh, sw::Shape;
+using Floats = std::vector<float>;
+using Numbers = std::vector<std::int32_t>;
 
 TEST_CASE("the fixed form is captured in a graph, and routes anew at each replay") {
   harness::launch(Mesh{2}, [](const Line& mesh) {
@@ -57,4 +64,4 @@ TEST_CASE("the fixed form is captured in a graph, and routes anew at each replay
   });
 }
 
-}  // namespace moe_test
+}  // namespace moe_graph_test

@@ -18,7 +18,7 @@ BANDWIDTH_TARGET = 0.9
 PARTS = {
     "kernels": ["kernels", "example"],
     "suites": ["typed", "cuts", "reduction", "running", "backward", "collectives", "gpu", "errors"],
-    "tokens": ["token_drop", "moe", "reshard"],
+    "tokens": ["token_drop", "moe", "moe_graph", "reshard"],
     "sweeps": ["sweep"],
     "conformance": ["conformance"],
     "sanitizer": ["kernels", "token_drop"],
@@ -67,11 +67,10 @@ class Check:
         target = ["-arch=compute_80", "--no-compress", "-cudart", "none", f"-L{emulator}", "-lshardwright_emulator"]
         own = [name for name in names if name in PARTS["kernels"]]
         ready = {
-            name: MESON_BUILD / "nccl" / ("conformance_nccl" if name == "conformance" else f"nccl_{name}")
+            name: programs.from_meson(name, MESON_BUILD / "nccl", ROOT / "build/gpu-rehearsal")
             for name in names
+            if name not in own
         }
-        if not all(path.exists() for path in ready.values()):
-            raise programs.BuildError("a rehearsal uses the build of tools/test. Run that first.")
         return ready | programs.build(own, ROOT / "build/gpu-rehearsal", [*target, "-Xlinker", f"-rpath={emulator}"])
 
     def run_part(self, part: str) -> None:

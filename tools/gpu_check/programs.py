@@ -2,12 +2,13 @@
 
 import importlib.util
 import os
+import shlex
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent.parent
-OWN_TESTS = {"gpu": "gpu_test.cu", "moe": "moe_graph_test.cu"}
+OWN_TESTS = {"gpu": "gpu_test.cu", "moe_graph": "moe_graph_test.cu"}
 STANDALONE = {"example": "examples/gpu_program.cu", "bench": "bench/gpu_bench.cu"}
 
 
@@ -37,6 +38,20 @@ def sources(name: str) -> list[str]:
     if name == "conformance":
         return ["tests/nccl/suite.cu", '-DSHARDWRIGHT_SUITE="conformance/main.cpp"']
     return ["tests/nccl/suite.cu", f'-DSHARDWRIGHT_SUITE="suite/{name}_test.cpp"', "tests/support/main.cpp"]
+
+
+def from_meson(name: str, built: Path, folder: Path) -> Path:
+    """The program that tools/test has built, or a script that picks the suite from the one that has most."""
+    own, together = built / ("conformance_nccl" if name == "conformance" else f"nccl_{name}"), built / "nccl_together"
+    if not together.exists():
+        raise BuildError("a rehearsal uses the build of tools/test. Run that first.")
+    if own.exists():
+        return own
+    folder.mkdir(parents=True, exist_ok=True)
+    script = folder / f"{name}.sh"
+    script.write_text(f'#!/bin/sh\nexec {shlex.quote(str(together))} "--source-file=*/{name}_test*" "$@"\n')
+    script.chmod(0o755)
+    return script
 
 
 def newest_source() -> float:
