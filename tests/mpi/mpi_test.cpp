@@ -331,25 +331,59 @@ TEST_CASE("an error of MPI's is a BackendError on every rank") {
 }
 
 TEST_CASE("a rank that stalls in mid-call is named, and so is a buffer that MPI will not give back") {
-  static Ints values(4 << 20, 1);  // it must last until MPI_Finalize
-  harness::Counter over;
-  on_processes(2, [&](MPI_Comm pair) {
-    const Line mesh = line_of(pair, harness::config(), {.timeout = 500ms});
-    const bool shared = shares_memory(mesh);
-    auto call = sw::prepare_all_reduce<int>(mesh, view_of(values).shape());
-    auto request = call.start(view_of(values), view_of(values));
-    if (mesh.rank() == 1) {
-      for (int found = 0; over == 0; std::this_thread::sleep_for(1ms))
-        MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, pair, &found, MPI_STATUS_IGNORE);
-      CHECK_THROWS_AS(request.wait(), sw::TimeoutError);
-      return;
-    }
-    const std::string message = error_of<sw::TimeoutError>([&] { request.wait(); });
-    ++over;
-    check_mentions(message, {"waits for rank 1"});
-    CHECK_MESSAGE((message.find("cannot cancel rank 0's send to rank 1") == std::string::npos) == shared,
-                  message);
-  });
+  static Ints own(10 << 20, 1);  // it must last until MPI_Finalize; the library's tensor need not
+  for (const bool library : {false, true}) {
+    harness::Counter over;
+    on_processes(2, [&](MPI_Comm pair) {
+      const Line mesh = line_of(pair, harness::config(), {.timeout = 500ms});
+      const bool shared = shares_memory(mesh);
+      sw::LocalTensor<int, 1, Line> tensor(mesh, Shape{library ? own.size() : 0});
+      const auto values = library ? tensor.local() : view_of(own);
+      std::fill_n(values.data(), values.size(), 1);
+      auto call = sw::prepare_all_reduce<int>(mesh, values.shape());
+      auto request = call.start(values, values);
+      if (mesh.rank() == 1) {
+        for (int found = 0; over == 0; std::this_thread::sleep_for(1ms))
+          MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, pair, &found, MPI_STATUS_IGNORE);
+        CHECK_THROWS_AS(request.wait(), sw::TimeoutError);
+        return;
+      }
+      const std::string message = error_of<sw::TimeoutError>([&] { request.wait(); });
+      check_mentions(message, {"waits for rank 1"});
+      CHECK_MESSAGE((message.find("cannot cancel rank 0's send to rank 1") == std::string::npos) == shared,
+                    message);
+      const std::int64_t before = status_bytes("VmRSS");
+      tensor = {};
+      CHECK((before - status_bytes("VmRSS") > 16 << 20) == (library && shared));
+      ++over;
+    });
+  }
+}
+
+TEST_CASE("once a rank has unwound, no peer writes to its tensors") {
+  constexpr std::int64_t count = 1 << 20;
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    on_processes(2, [&](MPI_Comm pair) {
+      const Line mesh = line_of(pair);
+      const Room<int> part(mesh, count, true);
+      const Room<int> whole(mesh, 2 * count, true);
+      const auto last = [&] { return Ints(&whole.view(2 * count - 16), whole.view.data() + 2 * count); };
+      std::fill_n(part.view.data(), count, 1);
+      auto call = sw::prepare_all_gather<int, 0>(mesh, whole.view.shape());
+      const auto both = [&] { sw::barrier(mesh), call(part.view, whole.view); };
+      if (mesh.rank() == 1) return check_mentions(error_of<sw::PeerError>(both), {"rank 0 threw"});
+      sw::barrier(mesh);
+      try {
+        const auto request = call.start(part.view, whole.view);
+        std::this_thread::sleep_for(attempt * 100us);
+        throw std::range_error("gave up");
+      } catch (const std::range_error&) {
+        const Ints when_unwound = last();
+        std::this_thread::sleep_for(10ms);
+        CHECK(last() == when_unwound);
+      }
+    });
+  }
 }
 
 TEST_CASE("make_mesh gives up on a rank that does not come") {
@@ -458,7 +492,8 @@ class SoakCall {
 
 TEST_CASE("100,000 mixed calls with random delays give no wrong byte") {
   on_processes(4, [](MPI_Comm all) {
-    const auto mesh = sw::mpi::make_mesh(all, Mesh{2, 2}, harness::config(), {.staging_bytes = 1 << 20});
+    const auto mesh =
+        sw::mpi::make_mesh(all, Mesh{2, 2}, harness::config(), {.timeout = 15s, .staging_bytes = 1 << 20});
     const Line everyone(mesh.backend(), Mesh{4}, mesh.options());
     SoakCall calls[] = {{everyone, everyone},
                         {everyone, mesh.submesh<0>()},

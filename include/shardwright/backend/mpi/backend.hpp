@@ -84,7 +84,7 @@ class Backend {
     std::list<Circle> circles;
   };
 
-  static const Config& checked(const Config& config) {
+  static Config checked(const Config& config) {
     if (config.shared_bytes < 0 || config.message_bytes < 1 || config.message_bytes > 1 << 30)
       fail<UsageError>({"mpi::Config: shared_bytes is ", config.shared_bytes, " and message_bytes is ",
                         config.message_bytes,

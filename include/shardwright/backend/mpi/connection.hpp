@@ -70,7 +70,7 @@ class Connection {
       fail({Failure::timeout, text({"mpi::make_mesh, rank ", wire_->rank(), " of ", wire_->size(),
                                     ": not every rank has come in ", wire_->timeout.count(),
                                     " ms. If one is only slow, raise Options::timeout."})});
-    if (wire_->trouble()) fail(*wire_->trouble());
+    heed_wire();
     Party all{std::vector<int>(static_cast<std::size_t>(wire_->size())), wire_->rank()};
     std::iota(all.members.begin(), all.members.end(), 0);
     for (const int peer : all.members)
@@ -176,6 +176,10 @@ class Connection {
     raise_failure(cause.kind, cause.words, cause.code);
   }
 
+  void heed_wire() {
+    if (const std::optional<Cause>& trouble = wire_->trouble()) fail(*trouble);
+  }
+
   std::string held_text() const {
     std::string words;
     if (const int peer = host.busy_neighbour(); peer >= 0)
@@ -198,7 +202,7 @@ class Connection {
     const std::chrono::microseconds waited = patience.waited();
     if (waited >= yield_for) {
       wire_->listen();
-      if (wire_->trouble()) fail(*wire_->trouble());
+      heed_wire();
       const Party& party = *static_cast<const Party*>(flight.group);
       const int peer = party.awaited;
       const int member = party.member(peer);

@@ -76,8 +76,10 @@ class Handshake : public Flight {
   /// Whether the letters can be written now.
   bool has_paper() {
     if (!has_turn()) return false;
-    for (const int peer : addressees_)
-      if ((of(peer).letter = circle.blank_letter(peer)) == nullptr) return false;
+    for (const int peer : addressees_) {
+      of(peer).letter = circle.blank_letter(peer);
+      if (of(peer).letter == nullptr) return false;
+    }
     return true;
   }
 

@@ -32,8 +32,9 @@ class Gaps {
       end = after->second;
       gaps_.erase(after);
     }
-    if (auto before = gaps_.lower_bound(start); before != gaps_.begin() && (--before)->second == start)
-      start = before->first;
+    if (const auto after = gaps_.lower_bound(start);
+        after != gaps_.begin() && std::prev(after)->second == start)
+      start = std::prev(after)->first;
     gaps_[start] = end;
   }
 

@@ -99,6 +99,7 @@ class Wires {
              !Patience::is_past(patience.waited(), wire->has_failed() ? grace(wire->timeout) : wire->timeout);
     };
     while (std::ranges::count_if(all.wires_, is_pending) > 0) rest(patience.waited());
+    kept.reserve(all.wires_.size());
     for (const auto& wire : all.wires_) kept.push_back(wire->finalize());
     std::erase_if(all.wires_, is_freed);
     return MPI_SUCCESS;
