@@ -16,8 +16,8 @@ struct Tuning {
   /// Slots shrink, down to `least_slot_bytes`, to keep one rank's rings in a circle within this.
   static constexpr Index rings_bytes = 4 << 20;
   static constexpr Index least_slot_bytes = 8 << 10;
-  /// A letter on the wire stays below the size, 64 KiB on TCP, from which MPI waits for the receiver.
-  static constexpr Index enclosure_bytes = 60 << 10;
+  /// Up to here, copying a piece in and out of a letter on the wire costs less than a message of its own.
+  static constexpr Index enclosure_bytes = 256 << 10;
   static constexpr Index all_enclosures_bytes = 1 << 20;
   /// Up to here MPI_Ibcast takes about 0.75 of the time of our two rounds. Above it, either can win.
   static constexpr Index broadcast_bytes = 16 << 10;
