@@ -75,7 +75,7 @@ struct Courier {
   static std::string pack(const std::exception& error) {
     char place = 0;
     (void)((typeid(error) == typeid(Errors) || (++place, false)) || ...);
-    return static_cast<char>(place % sizeof...(Errors)) + std::string(error.what());
+    return static_cast<char>(place % int{sizeof...(Errors)}) + std::string(error.what());
   }
   static void raise(std::string_view packed) {
     char place = 0;

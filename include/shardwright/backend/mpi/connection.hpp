@@ -87,7 +87,7 @@ class Connection {
   std::vector<T> gather(Party& party, const T& own, const char* call, std::chrono::milliseconds timeout) {
     static_assert(sizeof(T) <= most_setup_bytes && std::is_trivially_copyable_v<T>);
     check();
-    const auto place = [&](int peer) { return setup_buffer_ + peer * sizeof(T); };
+    const auto place = [&](int peer) { return setup_buffer_ + peer * Index{sizeof(T)}; };
     const auto transfer = [&](int peer, bool incoming) -> Transfer& {
       return *setup_[2 * static_cast<std::size_t>(party.member(peer)) + (incoming ? 1 : 0)];
     };
