@@ -101,6 +101,8 @@ int main() {
     cuts(mesh, 64, 32);
     new_mesh(mesh);
     experts(mesh);
+    const sw::Sharding unequal{sw::shard<0>(sw::Weights{1, 1, 2})};
+    expect(sw::local_shape(mesh.grid(), sw::Shape{8}, 2, unequal).extent(0) == 4, "weights");
   });
   own_threads();
   std::cout << sw::to_string(plan, 0);

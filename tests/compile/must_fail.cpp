@@ -3,7 +3,7 @@
 // error.
 #include <complex>
 #include <shardwright/shardwright.hpp>
-#if !defined(CASE) || CASE >= 17
+#if !defined(CASE) || (CASE >= 17 && CASE <= 19)
 #include <shardwright/moe.hpp>
 #include <shardwright/reshard.hpp>
 #endif
@@ -56,6 +56,8 @@ void misuse(const sw::threads::DeviceMesh<sw::Mesh<2>>& mesh) {
   sw::moe::prepare_router(mesh, {}).dispatch_backward({}, sw::View<int, 2>());
 #elif CASE == 19  // Reduce<T> or Reduce<T, Op>
   sw::prepare_reshard<float>(mesh, {});
+#elif CASE == 20  // Pass tensor.local()
+  sw::prepare<float, Rows, Rows>(mesh, shape)(x, x);
 #endif
   sw::redistribute<Sharding<Shard<1>>>(x);
 }

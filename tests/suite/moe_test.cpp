@@ -474,9 +474,10 @@ TEST_CASE("bad settings and arguments are refused") {
 TEST_CASE("ranks that disagree on the router or on a row's type are told so") {
   const harness::Demand checked(harness::demands.checks);
   harness::launch(Mesh{2}, [](const Line& mesh) {
-    check_mentions(error_of<sw::MismatchError>(
-                       [&] { Small(mesh, {2, 1, 2, 0, Keep::first, 1 + mesh.rank()}).dispatch({0}); }),
-                   {"capacity 1", "capacity 2"});
+    check_mentions(
+        error_of<sw::MismatchError>([&] { Small(mesh, {2, 1, 2, 0, Keep::first, 1 + mesh.rank()}); }),
+        {mesh.rank() == 0 ? "capacity 1" : "capacity 2", "another moe::Config"});
+    CHECK(read(mesh, Small(mesh, {2}).router.offsets()) == Numbers{0, 0});
   });
   harness::launch(Mesh{2}, [](const Line& mesh) {
     Small layer(mesh, {2, 1, 1});

@@ -193,7 +193,7 @@ Index check_list(const Line& group, const std::vector<Entry>& entries, const sw:
       inputs.push_back(bytes_of(sources.emplace_back(holding(group, Shape{values.size()}, values)).local()));
     }
     const DynElement types[] = {floats, DynElement::of<sw::BFloat16>(), DynElement::of<sw::Half>()};
-    list.add_fused(std::to_string(outputs.size()), entry.dim, parts, floats, entry.target->as_value(),
+    list.add_fused(std::to_string(outputs.size()), entry.dim, floats, parts, entry.target->as_value(),
                    types[entry.narrowing]);
     outputs.push_back(bytes_of(
         targets.emplace_back(filled(group, Shape{entry.expected(group.rank()).size()}, std::byte{0xee}))
@@ -291,10 +291,24 @@ TEST_CASE("sums keep Direct's order, unless hosts sum first, which sends less") 
     list.add("x", {600}, floats, {{4}, {sw::Partial{}}}, {{4}, {whole}});
     for (const bool hosts_first : {false, true}) {
       auto call = sw::prepare_reshard<sw::Reduce<float>>(group, list, {1 << 20, {0, 0, 1, 1}, hosts_first});
-      const DynView views[] = {in.local(), out.local()};
-      call({views, 1}, {views + 1, 1});
+      call({in.local()}, {out.local()});
       CHECK(read(group, out.local()) == Floats(600, hosts_first ? 0 : 1));
       CHECK(call.bytes_between_hosts() == 2400 * (hosts_first ? 2 : 3));
+    }
+  });
+}
+
+TEST_CASE("the bits of host sums depend neither on the budget nor on which replica is nearest") {
+  harness::launch(Mesh{6}, [](const Line& group) {
+    const float terms[] = {1, 1e8, -1e8};
+    const auto in = filled(group, Shape{3000}, terms[group.rank() / 2]);
+    auto out = filled(group, Shape{3000}, -1.0F);
+    sw::ReshardList list;
+    list.add("x", Shape{3000}, floats, {{3, 2}, {sw::Partial{}, whole}}, {{6}, {whole}});
+    for (const std::int64_t budget : {1 << 14, 1 << 20}) {
+      sw::prepare_reshard<sw::Reduce<float>>(group, list, {budget, {0, 0, 1, 0, 1, 1}, true})(
+          {in.local()}, {DynView(out.local().data(), floats, {3000})});
+      CHECK(read(group, out.local()) == Floats(3000, 1));
     }
   });
 }
@@ -345,10 +359,13 @@ TEST_CASE("bad lists are refused, and ranks whose lists differ are told which te
                    {"cannot be Partial"});
     check_mentions(complaint([&] { list.add("w", {4}, DynElement::of<double>(), two, two, floats); }),
                    {"float64 cannot arrive as float32"});
-    check_mentions(complaint([&] { list.add_fused("w", 0, {{{4, 2}, two}, {{4, 3}, two}}, floats, two); }),
+    check_mentions(complaint([&] { list.add_fused("w", 0, floats, {{{4, 2}, two}, {{4, 3}, two}}, two); }),
                    {"cannot be joined"});
     CHECK(DynLayout({2}, {rows}, {5, 3}).local_shape({5, 2}, 3) == Extents{2, 2});
     CHECK(DynLayout({2}, {rows}, {5, 3}).local_runs({5, 2}, 3, 0)[0].global.start == 3);
+    check_mentions(complaint([&] { list.add("w", {4}, DynElement::bytes(4), {{2}, {sw::Partial{}}}, two); }),
+                   {"cannot be reduced"});
+    check_mentions(complaint([&] { list.add("w", {}, floats, two, two); }), {"scalar"});
     CHECK(two.local_shape({5, 2}, 2) == Extents{0, 0});
 
     sw::prepare_reshard(group, list)({}, {});
@@ -371,7 +388,7 @@ TEST_CASE("bad lists are refused, and ranks whose lists differ are told which te
         {"Reduce<T, Max>"});
     check_mentions(
         refusal([&](auto& to) { to.add("fat", {4}, DynElement::bytes(4000), two, {{2}, {whole}}); }, {4096}),
-        {"\"fat\" does not fit"});
+        {"\"fat\" does not fit", "It needs"});
     check_mentions(refusal([](auto&) {}, {100}), {"2048 bytes or more"});
     check_mentions(refusal([](auto&) {}, {1 << 20, {0}}), {"hosts has 1 entries"});
     sw::barrier(group);

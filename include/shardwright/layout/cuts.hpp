@@ -34,12 +34,13 @@ struct UnitCut : Size<N, 1> {
 
 template <Rule R, Index... N>
 struct StatedCut {
-  static_assert(
-      sizeof...(N) > 0 && ((N >= 0) && ...),
-      "Sizes and Weights take one constant of 0 or more for each rank of the axis, or the single word dyn.");
+  // The check is not the class's, since clang makes `Sizes<>` while it deduces `Sizes{1, 2}` in a template.
   constexpr SegmentRule rule() const {
-    const Index values[] = {N...};
-    return stated_rule(R, values);
+    static_assert(sizeof...(N) > 0 && ((N >= 0) && ...),
+                  "Sizes and Weights take one constant of 0 or more for each rank of the axis, or the single "
+                  "word dyn.");
+    const Index values[] = {N..., 0};
+    return stated_rule(R, {values, sizeof...(N)});
   }
 };
 template <Rule R>

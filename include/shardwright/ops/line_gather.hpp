@@ -41,6 +41,12 @@ class LineGather {
   int ranks_ = 1;
 };
 
+/// FNV-1a.
+inline std::uint64_t digest_of(const std::string& words, std::uint64_t digest = 0xcbf29ce484222325U) {
+  for (const char letter : words) digest = (digest ^ static_cast<unsigned char>(letter)) * 0x100000001b3U;
+  return digest;
+}
+
 /// Every rank's `line`, end to end, on the host. @pre They are equally long, and not empty.
 template <class Device, class T>
 std::vector<T> gather_lines(const Device& mesh, const std::string& name, const std::vector<T>& line) {

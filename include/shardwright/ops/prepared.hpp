@@ -121,6 +121,12 @@ class Prepared {
     run(in, out, &shape, with);
   }
 
+  template <class... Argument>
+    requires HasTensor<Argument...>
+  void operator()(Argument&&...) {
+    refuse_tensor<Argument...>();
+  }
+
   /// Ranks start calls in the same order, and may wait for them in any.
   Request start(In in, Out out, const With& with = {}) { return start(in, out, nullptr, with); }
   Request start(In in, Out out, const ShapeType& shape, const With& with = {}) {

@@ -27,6 +27,7 @@ class ReachedRows {
       : call_(backend, options, {"prepare_router (" + geometry.description() + ")", {}},
               no_rounds(geometry.me, nullptr), {}),
         me_(geometry.me),
+        config_digest_(digest_of(geometry.description())),
         all_(static_cast<std::size_t>(geometry.ranks)),
         places_bytes_(round_up(geometry.max_slots * Index{sizeof(Place)} + 1, 256)),
         half_bytes_(AlwaysReaches<BackendType>
@@ -145,7 +146,7 @@ class ReachedRows {
   /// The name tells routings of different sizes apart, so that ranks that mix up two routers write no stray
   /// row. Returns a rank's mean number of rows.
   Index name_call(const Transfer& transfer, const Summary& summary) {
-    std::uint32_t routing = 0;
+    auto routing = static_cast<std::uint32_t>(config_digest_);
     Index rows = 0;
     for (int rank = 0; rank < ranks(); ++rank) {
       for (const Count size : {summary.rows[rank], summary.tokens[rank]})
@@ -215,6 +216,7 @@ class ReachedRows {
   Call<BackendType> call_;
   Signature next_;
   int me_;
+  std::uint64_t config_digest_;
   std::vector<RowArray> all_;
   Index places_bytes_;
   Index half_bytes_;

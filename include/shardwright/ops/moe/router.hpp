@@ -75,6 +75,12 @@ class Router {
     state_->spread(worker, transfer);
   }
 
+  template <class... Argument>
+    requires detail::HasTensor<Argument...>
+  void dispatch(Argument&&...) {
+    detail::refuse_tensor<Argument...>();
+  }
+
   /// Each token becomes the sum of its slots' rows times their weights, added in slot order. Dropped slots
   /// add nothing. Weights and sums are `float`, or `double` for rows of that.
   template <class T>

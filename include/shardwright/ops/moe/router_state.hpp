@@ -30,16 +30,18 @@ class RouterState {
         geometry(config, mesh.rank(), mesh.size()),
         timeout_(mesh.options().timeout),
         census_(mesh, "moe route (" + geometry.description() + ")", geometry.experts, geometry.max_slots) {
+    agree(mesh);
     allocate_tables();
-    if (geometry.keep == Keep::heaviest) heaviest_.emplace(mesh, geometry);
+    if (geometry.keep == Keep::heaviest) heaviest_ = std::make_unique<HeaviestSlots<Device>>(mesh, geometry);
     if constexpr (CanReach<Backend>) {
-      reached_.emplace(backend, with_own_workspace(mesh).options(), geometry);
+      reached_ =
+          std::make_unique<ReachedRows<Backend>>(backend, with_own_workspace(mesh).options(), geometry);
       tables.places = reached_->places();
       if (!reached_->works(row_numbers[0], 2 * number_bytes())) reached_.reset();
     }
     if constexpr (!AlwaysReaches<Backend>) {
       if (!reached_) {
-        staged_.emplace(backend, mesh.options(), geometry);
+        staged_ = std::make_unique<StagedRows<Backend>>(backend, mesh.options(), geometry);
         tables.places = staged_->places();
         upload_all(backend, tables.summary.traffic, staged_->traffic());
       }
@@ -104,6 +106,17 @@ class RouterState {
  private:
   Index number_bytes() const { return round_up(geometry.max_rows * Index{sizeof(double)}, 16); }
 
+  void agree(const Device& mesh) const {
+    const std::vector<std::uint64_t> own{digest_of(geometry.description())};
+    int rank = 0;
+    for (const std::uint64_t theirs : gather_lines(mesh, "prepare_router", own)) {
+      if (theirs != own[0])
+        fail<MismatchError>({"ranks disagree on a router: rank ", geometry.me, " has ",
+                             geometry.description(), ", but rank ", rank, " has another moe::Config."});
+      ++rank;
+    }
+  }
+
   void allocate_tables() {
     summary_bytes_ = on_host.carve(Carver(), geometry);
     host_summary_.resize(static_cast<std::size_t>(summary_bytes_));
@@ -120,7 +133,7 @@ class RouterState {
       row_numbers[0] = carver.take<std::byte>(2 * number_bytes());
       return carver.bytes();
     };
-    memory_ = backend.allocate(carve(Carver()), 256, false);
+    memory_ = backend.allocate(carve(Carver()), 256, true);
     carve(Carver(memory_.data()));
     row_numbers[1] = row_numbers[0] + number_bytes();
     upload_all(backend, by_owner, geometry.by_owner);
@@ -175,9 +188,9 @@ class RouterState {
   typename Backend::Memory memory_;
   typename Backend::Memory workspace_;
   Census<Device> census_;
-  std::optional<HeaviestSlots<Device>> heaviest_;
-  std::optional<std::conditional_t<CanReach<Backend>, ReachedRows<Backend>, Unused>> reached_;
-  std::optional<std::conditional_t<AlwaysReaches<Backend>, Unused, StagedRows<Backend>>> staged_;
+  std::unique_ptr<HeaviestSlots<Device>> heaviest_;
+  std::unique_ptr<std::conditional_t<CanReach<Backend>, ReachedRows<Backend>, Unused>> reached_;
+  std::unique_ptr<std::conditional_t<AlwaysReaches<Backend>, Unused, StagedRows<Backend>>> staged_;
 };
 
 }  // namespace shardwright::detail::moe

@@ -22,8 +22,9 @@ class StagedRows {
         received_(ranks()) {
     size_boxes();
     options.own_workspace = false;
-    call_.emplace(backend, options, make_dims(greater(geometry.max_slots, 1) * row_bytes_),
-                  element_type<std::byte>, false);
+    call_ = std::make_unique<RowCall<BackendType>>(backend, options,
+                                                   make_dims(greater(geometry.max_slots, 1) * row_bytes_),
+                                                   element_type<std::byte>, false);
     call_->signature.call.reserve(Transfer::signature_bytes);
     const auto carve = [&](Carver carver) {
       links_.starts = carver.take<Count>(std::ssize(traffic_));
@@ -172,7 +173,7 @@ class StagedRows {
   std::byte* far_ = nullptr;
   std::byte* staging_ = nullptr;
   typename BackendType::Memory memory_;
-  std::optional<RowCall<BackendType>> call_;
+  std::unique_ptr<RowCall<BackendType>> call_;
 };
 
 }  // namespace shardwright::detail::moe

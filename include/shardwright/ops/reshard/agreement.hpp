@@ -7,12 +7,6 @@
 
 namespace shardwright::detail::reshard {
 
-/// FNV-1a.
-inline std::uint64_t digest_of(const std::string& words, std::uint64_t digest = 0xcbf29ce484222325U) {
-  for (const char letter : words) digest = (digest ^ static_cast<unsigned char>(letter)) * 0x100000001b3U;
-  return digest;
-}
-
 inline std::string describe(const Crossing& part) {
   return text({part.shape, " of ", to_text(part.source_type), " from ", to_text(part.from), " to ",
                to_text(part.to), part.narrows() ? " as " + to_text(part.target_type) : "",

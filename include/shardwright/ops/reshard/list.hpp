@@ -39,9 +39,29 @@ class DynView {
   template <class T, int Dims>
   DynView(const View<T, Dims>& view)
       : inside_{detail::buffer_of(view), detail::element_type<T>, -1, std::is_const_v<T>} {}
-  DynView(std::span<std::byte> bytes) : inside_{{bytes.data()}, {}, std::ssize(bytes), false} {}
-  DynView(std::span<const std::byte> bytes)
-      : inside_{{const_cast<std::byte*>(bytes.data())}, {}, std::ssize(bytes), true} {}
+  /// Such as a span or a vector of std::byte.
+  template <class Bytes>
+    requires std::convertible_to<Bytes, std::span<const std::byte>> && std::ranges::borrowed_range<Bytes>
+  DynView(Bytes&& bytes)  // NOLINT(bugprone-forwarding-reference-overload): a DynView is no range
+      : inside_{{const_cast<std::byte*>(std::data(bytes))},
+                {},
+                std::ssize(bytes),
+                std::is_const_v<std::remove_pointer_t<decltype(std::data(bytes))>>} {}
+  /// Strides count elements; by default it is row-major.
+  template <class Data>
+  DynView(Data* data, const DynElement& element, const std::vector<std::int64_t>& shape,
+          const std::vector<std::int64_t>& strides = {})
+      : inside_{{static_cast<std::byte*>(const_cast<void*>(static_cast<const void*>(data))),
+                 detail::dims_from(shape, "a view")},
+                detail::Inside::of(element),
+                -1,
+                std::is_const_v<Data>} {
+    if (!strides.empty() && strides.size() != shape.size())
+      detail::fail<ShapeError>(
+          {"DynView: there are ", strides.size(), " strides for ", shape.size(), " dimensions."});
+    inside_.buffer.strides = inside_.buffer.extents.dense_strides();
+    std::ranges::copy(strides, inside_.buffer.strides.at);
+  }
 
   friend bool operator==(const DynView&, const DynView&) = default;
 
@@ -72,12 +92,19 @@ class ReshardList {
   /// @throws ShapeError, UsageError that name the tensor; the list is then as it was.
   void add(const std::string& name, const std::vector<std::int64_t>& shape, const DynElement& element,
            const DynLayout& from, const DynLayout& to, const std::optional<DynElement>& arrives_as = {}) {
-    add_fused(name, 0, {{shape, from}}, element, to, arrives_as);
+    add_fused(name, 0, element, {{shape, from}}, to, arrives_as);
+  }
+  template <std::int64_t... E>
+  void add(const std::string& name, const Shape<E...>& shape, const DynElement& element,
+           const DynLayout& from, const DynLayout& to, const std::optional<DynElement>& arrives_as = {}) {
+    const detail::Dims extents = detail::dims_of(shape);
+    add(name, std::vector<std::int64_t>(extents.at, extents.at + sizeof...(E)), element, from, to,
+        arrives_as);
   }
 
   /// The target is the sources, joined along `dim`: separate q, k and v that land in one fused tensor.
-  void add_fused(const std::string& name, int dim, const std::vector<Source>& sources,
-                 const DynElement& element, const DynLayout& to,
+  void add_fused(const std::string& name, int dim, const DynElement& element,
+                 const std::vector<Source>& sources, const DynLayout& to,
                  const std::optional<DynElement>& arrives_as = {}) {
     Entry entry{name};
 #if defined(__cpp_exceptions)
@@ -125,6 +152,14 @@ class ReshardList {
         fail<ShapeError>({"a source of shape ", shape, " cannot be joined to shape ", whole,
                           " along dimension ", dim, "."});
       check_shape(shape, wide.bytes);
+      const Layout& from = Inside::of(source.layout).layout;
+      if (source.shape.empty() &&
+          (from.axes_of(Kind::shard) | Inside::of(to).layout.axes_of(Kind::shard)) != 0)
+        fail<ShapeError>({"a scalar has no dimension to shard."});
+      for (int axis = 0; axis < from.grid.axes; ++axis)
+        if (from.grid.extent[axis] > 1 && !can_reduce(wide.family, from.on[axis].op))
+          fail<UsageError>({to_text(wide), " cannot be reduced by ", to_text(from.on[axis].op),
+                            ". A Partial source needs DynElement::of<T>() of a number."});
       parts.push_back({Inside::of(source.layout).fitted_to(shape),
                        {},
                        shape,

@@ -26,6 +26,15 @@ struct Reduce {};
 
 namespace detail::reshard {
 
+/// A call's inputs or outputs: any array of DynView, or a list in braces.
+struct Views : std::span<const DynView> {
+  Views() = default;
+  Views(std::initializer_list<DynView> views) : std::span<const DynView>(views.begin(), views.size()) {}
+  template <class Array>
+    requires std::convertible_to<const Array&, std::span<const DynView>>
+  Views(const Array& views) : std::span<const DynView>(views) {}
+};
+
 template <class Named>
 struct Reducer {
   static_assert(!std::same_as<Named, Named>,
@@ -60,18 +69,19 @@ class State {
     Options options = group.options();
     options.own_workspace = true;
     const std::string name = text({"reshard of ", Inside::of(list).size(), " tensors, list ", digest >> 1});
-    gate_.emplace(backend_, options, Signature{name, {}}, barrier_schedule(group.rank(), group.size()),
-                  Capacity{});
+    gate_ = std::make_unique<Call<Backend>>(backend_, options, Signature{name, {}},
+                                            barrier_schedule(group.rank(), group.size()), Capacity{});
 
     // Half of the budget is for bundles, and half for the executor that exchanges them.
     options.own_workspace = false;
     options.staging_bytes = lesser(options.staging_bytes, config.workspace_budget / 2);
-    program_.emplace(std::move(network), group.rank(), int{sizeof...(Reductions)}, piece_bytes(options),
-                     config.workspace_budget / 2);
+    program_ = std::make_unique<Program>(std::move(network), group.rank(), int{sizeof...(Reductions)},
+                                         piece_bytes(options), config.workspace_budget / 2);
     for (std::size_t i = 0; i < parts_.size(); ++i)
       if (!program_->add(parts_[i]))
         fail<UsageError>({"prepare_reshard: tensor \"", names_[i], "\" does not fit a workspace budget of ",
-                          config.workspace_budget, " bytes. Raise it."});
+                          config.workspace_budget, " bytes. It needs ", 2 * program_->refused_bytes,
+                          " or more."});
     prepare_calls(name, options);
     if (group.options().own_workspace)
       workspace_ = backend_.allocate(workspace_bytes, workspace_alignment, false);
@@ -188,7 +198,8 @@ class State {
       for (const Bundle::Step& step : bundle.steps)
         longest = std::max({longest, std::ranges::max(step.sent), std::ranges::max(step.received)});
     }
-    exchange_.emplace(backend_, options, make_dims(longest), element_type<std::byte>, false);
+    exchange_ = std::make_unique<RowCall<Backend>>(backend_, options, make_dims(longest),
+                                                   element_type<std::byte>, false);
     exchange_->signature.call = name;
     workspace_bytes = bundle_bytes_ + exchange_->workspace_bytes;
 
@@ -229,11 +240,11 @@ class State {
   Ports ports_;
   std::vector<Part> parts_;
   std::vector<std::string> names_;  // by part
-  std::optional<Program> program_;
+  std::unique_ptr<Program> program_;
   Index bundle_bytes_ = 0;
   typename Backend::Memory workspace_;
-  std::optional<Call<Backend>> gate_;
-  std::optional<RowCall<Backend>> exchange_;
+  std::unique_ptr<Call<Backend>> gate_;
+  std::unique_ptr<RowCall<Backend>> exchange_;
   std::deque<Call<Backend>> calls_;  // of the singles
 };
 
@@ -258,7 +269,7 @@ class Reshard {
   /// Collective over the whole group, and allocates nothing. On a host back end the outputs are complete on
   /// return; on a GPU, when the stream has passed the call.
   /// @throws ShapeError, UsageError that name the tensor, before any rank writes any output.
-  void operator()(std::span<const DynView> inputs, std::span<const DynView> outputs,
+  void operator()(detail::reshard::Views inputs, detail::reshard::Views outputs,
                   const Resources<typename Device::Backend::Stream>& with = {}) {
     detail::prepared_state(state_).run(inputs, outputs, with);
   }
