@@ -87,7 +87,7 @@ struct Side {
 
 struct Entry {
   std::vector<Side> sources;
-  std::optional<Side> target;
+  std::shared_ptr<const Side> target;
   int dim = 0;
   int narrowing = 0;  // 1 for BFloat16, 2 for Half
   Floats value;
@@ -101,7 +101,7 @@ struct Entry {
       sources.emplace_back(dice, group, shape, partial ? static_cast<Op>(dice.roll(0, 3)) : Op::none);
       joined += shape[dim];
     }
-    target.emplace(dice, group, shape.with(dim, joined), Op::none);
+    target = std::make_shared<Side>(dice, group, shape.with(dim, joined), Op::none);
 
     std::vector<reference::Values> wholes;
     for (const Side& source : sources) {

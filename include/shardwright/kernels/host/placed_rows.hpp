@@ -78,7 +78,8 @@ void perform(Processor, const SumRows<T>& task) {
     Terms& found = terms[row % 2];
     found.count = 0;
     for (Index item = row * task.terms; row < task.rows && item < (row + 1) * task.terms; ++item) {
-      if ((found.rows[found.count] = task.from(item)) == nullptr) continue;
+      found.rows[found.count] = task.from(item);
+      if (found.rows[found.count] == nullptr) continue;
       found.weights[found.count++] = task.weights == nullptr ? 1 : task.weights[item];
     }
   };

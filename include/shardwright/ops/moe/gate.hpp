@@ -221,6 +221,7 @@ std::vector<Index> write_counts(const Device& mesh, const Piece<Device>& piece, 
   const Index own = experts / mesh.size();
   std::vector<Index> local(all.begin() + mesh.rank() * experts, all.begin() + (mesh.rank() + 1) * experts);
   std::vector<Index> global;
+  global.reserve(local.size());
   for (Index i = 0; i < experts; ++i)
     global.push_back(all[static_cast<std::size_t>(i / own * experts + mesh.rank() * own + i % own)]);
   piece.write(local_count, local);
@@ -297,7 +298,8 @@ std::int64_t assign_pos(const Device& mesh, View<Id, Dims> gate, View<const std:
   std::int64_t sum = 0;
   std::size_t expert = 0;
   for (const std::int64_t count : counted.counts_of(mesh.rank())) {
-    if ((sum += count) != stated[expert])
+    sum += count;
+    if (sum != stated[expert])
       piece.template refuse<UsageError>({"cum_count[", expert, "] is ", stated[expert], ", but ", sum,
                                          " slots have an id up to ", expert, "."});
     ++expert;

@@ -44,10 +44,10 @@ class GlobalCounts {
     for (const Index side : {0, 1}) {
       const Index room = at(rank, 2 * experts_ + side);
       Index left = room;
-      for (Index i = 0; i < experts_; ++i)
-        if ((left -= at(rank, side * experts_ + i)) < 0)
-          piece.template refuse<ShapeError>({"the ", side == 0 ? "local" : "global", " counts of rank ", rank,
-                                             " add up to more than the ", room, " rows of its buffer."});
+      for (Index i = 0; i < experts_ && left >= 0; ++i) left -= at(rank, side * experts_ + i);
+      if (left < 0)
+        piece.template refuse<ShapeError>({"the ", side == 0 ? "local" : "global", " counts of rank ", rank,
+                                           " add up to more than the ", room, " rows of its buffer."});
     }
   }
 
