@@ -189,12 +189,12 @@ TEST_CASE("when shared memory is short, tensors are private and messages go thro
   on_processes(4, [](MPI_Comm all) {
     const bool shared = shares_memory(line_of(all));
     const bool odd = MpiProcesses::get().rank() == 1;
-    for (const std::int64_t limit : {0, 100, 64 << 10, 2 << 20}) {
+    for (const std::int64_t limit : {0, 100, 64 << 10, 5 << 20}) {
       const Line mesh = line_of(all, odd ? sw::mpi::Config{.shared_bytes = limit} : harness::config());
       seen = {};
       check_gather(mesh, 300'000, true, true);
       CHECK((seen.sends == 0) ==
-            (shared && limit == 2 << 20));  // there is room for its rings, but not its tensors
+            (shared && limit == 5 << 20));  // there is room for its rings, but not its tensors
       if (odd) CHECK(segment_bytes() <= limit);
     }
 

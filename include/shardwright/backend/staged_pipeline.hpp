@@ -14,7 +14,7 @@ namespace shardwright::detail {
 ///   size(), piece_bytes()    the same on every rank
 ///   enclosure_bytes(peer)    the room for a piece in whatever opens a call
 ///   prefetch_bytes           how much of such a piece to fetch while the rank copies its own part
-///   launch<A>(batch)
+///   launch<A>(batch), launch_packing<A>(batch)
 ///   has_slots(peer, width)   whether pieces lie in the link's own memory
 /// With slots:
 ///   free_slot(peer), send_slot(peer), full_slot(peer), release(peer)   a slot is null if there is none yet
@@ -173,15 +173,18 @@ class StagedPipeline : public StagedPieces {
   void run(Stage stage, const Add& add) {
     const std::vector<Lane>& lanes = stage == packing ? outgoing_ : incoming_;
     const int number = round_ * stages + stage;
+    const auto launch = [&](Batch batch) {
+      if (stage == packing) return links_.template launch_packing<A>(batch);
+      batch.whole_bytes = written_bytes_;
+      links_.template launch<A>(batch);
+    };
     if (replays_.has(number))
-      return links_.template launch<A>(
+      return launch(
           replays_.batch(number, [&](int peer) { return lanes[static_cast<std::size_t>(peer)].message; }));
 
     bool keeps = starts_ > 1 && steps_out_ <= 1 && steps_in_ <= 1 && !is_staging_;
     const auto flush = [&] {
-      Batch batch = jobs_.batch(0, jobs_.size());
-      batch.whole_bytes = stage == packing ? 0 : written_bytes_;
-      links_.template launch<A>(batch);
+      launch(jobs_.batch(0, jobs_.size()));
       jobs_.clear();
     };
     add([&] {

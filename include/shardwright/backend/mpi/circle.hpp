@@ -6,13 +6,13 @@
 #include "shardwright/backend/mpi/connection.hpp"
 #include "shardwright/backend/mpi/letter.hpp"
 #include "shardwright/backend/mpi/ring.hpp"
-#include "shardwright/kernels/host/kernels.hpp"
+#include "shardwright/backend/mpi/slot_filler.hpp"
 
 namespace shardwright::detail::mpi {
 
 struct Tuning {
   /// Within a host, a ring stays in cache. Between hosts, slots are as large as messages.
-  static constexpr Index slot_bytes = 128 << 10;
+  static constexpr Index slot_bytes = 256 << 10;
   /// Slots shrink, down to `least_slot_bytes`, to keep one rank's rings in a circle within this.
   static constexpr Index rings_bytes = 4 << 20;
   static constexpr Index least_slot_bytes = 8 << 10;
@@ -124,6 +124,11 @@ class Circle : public Party {
   template <class A>
   static void launch(const Batch& batch) {
     host::Kernels<A>::run(batch);
+  }
+
+  template <class A>
+  void launch_packing(const Batch& batch) {
+    is_shared_ ? filler_.run<A>(batch) : launch<A>(batch);
   }
 
   bool has_slots(int peer, Index width) { return link(peer).ring && width <= slot_bytes_; }
@@ -271,6 +276,7 @@ class Circle : public Party {
 
   Wire& wire_;
   std::vector<Link> links_;
+  SlotFiller filler_;
   Transfer* broadcast_ = nullptr;
   std::byte* broadcast_buffer_ = nullptr;
   int tag_ = connection.new_tag();
