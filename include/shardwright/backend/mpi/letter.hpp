@@ -4,6 +4,7 @@
 
 #include <string_view>
 
+#include "shardwright/backend/flight.hpp"
 #include "shardwright/backend/staged_pieces.hpp"
 
 namespace shardwright::detail::mpi {
