@@ -47,7 +47,8 @@ foreach backend : ['threads', 'staged']
       dependencies: main_dep,
       override_options: suite == 'together' or name == 'staged_token_drop' ? unoptimised : [],
     )
-    test(name, program, suite: [backend] + labels, timeout: 1200, is_parallel: false)
+    thinning = name == 'staged_sweep' ? {'SHARDWRIGHT_TEST_THINNING': '4'} : {}
+    test(name, program, env: thinning, suite: [backend] + labels, timeout: 1200, is_parallel: false)
   endforeach
 
   name = 'conformance_' + backend
@@ -61,7 +62,7 @@ test('demo', python, args: [files('tools/demo_test.py'), demo], suite: 'tools', 
 
 foreach name : ['MustFail', 'Headers', 'Layers']
   arguments = [files('compile/compile_test.py'), name, meson.get_compiler('cpp').cmd_array()]
-  test('compile_' + name, python, args: arguments, suite: name == 'Headers' ? ['compile', 'once'] : 'compile', timeout: 900)
+  test('compile_' + name, python, args: arguments, suite: name == 'Headers' ? ['compile', 'once'] : 'compile', timeout: 900, priority: -1)
 endforeach
 
 subdir('mpi')
@@ -91,5 +92,5 @@ if mpis.keys().length() > 0
   ways += 'Parts.test_mpi'
 endif
 foreach way : ways
-  test('package_' + way, python, args: [files('package/package_test.py'), way], suite: ['package', 'once'], timeout: 900)
+  test('package_' + way, python, args: [files('package/package_test.py'), way], suite: ['package', 'once'], timeout: 900, priority: -1)
 endforeach

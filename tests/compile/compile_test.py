@@ -6,9 +6,10 @@ import subprocess
 import sys
 import tempfile
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 INCLUDE = HERE.parent.parent / "include"
 LIBRARY = INCLUDE / "shardwright"
 COMPILER = sys.argv[2:]
@@ -18,6 +19,16 @@ del sys.argv[2:]
 def compile_with(*arguments):
     command = [*COMPILER, "-std=c++20", "-pthread", f"-I{INCLUDE}", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def check_syntax(argument_lists):
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(lambda arguments: compile_with("-fsyntax-only", *arguments), argument_lists))
+
+
+def headers_that_fail_alone(headers, *flags):
+    results = check_syntax([*flags, "-include", header, "-xc++", "/dev/null"] for header in headers)
+    return {header: done.stderr for header, done in zip(headers, results, strict=True) if done.returncode != 0}
 
 
 def host_headers(mpi=False):
@@ -35,21 +46,18 @@ class MustFail(unittest.TestCase):
         self.assertEqual(compile_with("-fsyntax-only", source).stderr, "")
         cases = re.findall(r"CASE == (\d+) +// (.*)", source.read_text())
         self.assertGreater(len(cases), 10)
-        for number, words in cases:
+        results = check_syntax([f"-DCASE={number}", source] for number, _ in cases)
+        for (_, words), done in zip(cases, results, strict=True):
             with self.subTest(words):
-                errors = re.findall(r"error: (.*)", compile_with("-fsyntax-only", f"-DCASE={number}", source).stderr)
+                errors = re.findall(r"error: (.*)", done.stderr)
                 self.assertEqual(len(errors), 1, errors)
                 self.assertIn(words, errors[0])
 
 
 class Headers(unittest.TestCase):
     def test_each_header_builds_alone(self):
-        for header in host_headers():
-            with self.subTest(header):
-                done = compile_with(
-                    "-fsyntax-only", "-Wall", "-Wextra", "-Werror", "-include", header, "-xc++", "/dev/null"
-                )
-                self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertGreater(len(host_headers()), 50)
+        self.assertEqual(headers_that_fail_alone(host_headers(), "-Wall", "-Wextra", "-Werror"), {})
 
     def test_two_files_link_and_need_no_exceptions(self):
         with tempfile.TemporaryDirectory() as folder:
@@ -81,10 +89,7 @@ class MpiHeaders(unittest.TestCase):
 
     def test_each_header_builds_alone(self):
         self.assertGreater(len(host_headers(mpi=True)), 5)
-        for header in host_headers(mpi=True):
-            with self.subTest(header):
-                done = compile_with("-fsyntax-only", *self.flags, "-include", header, "-xc++", "/dev/null")
-                self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertEqual(headers_that_fail_alone(host_headers(mpi=True), *self.flags), {})
 
     def test_two_files_link_and_need_no_exceptions(self):
         with tempfile.TemporaryDirectory() as folder:

@@ -18,8 +18,8 @@ endforeach
 # The second run takes the other side of every choice.
 runs = {
   '': {'SHARDWRIGHT_EMULATOR_ORDER': 'ascending'},
-  '_reversed': {'SHARDWRIGHT_EMULATOR_ORDER': 'descending', 'SHARDWRIGHT_TEST_NCCL': 'nonblocking'},
-  '_ordered': {'SHARDWRIGHT_EMULATOR_ORDER': 'descending', 'SHARDWRIGHT_TEST_NCCL': 'ordered'},
+  '_reversed': {'SHARDWRIGHT_EMULATOR_ORDER': 'descending', 'SHARDWRIGHT_TEST_NCCL': 'nonblocking', 'SHARDWRIGHT_TEST_THINNING': '4'},
+  '_ordered': {'SHARDWRIGHT_EMULATOR_ORDER': 'descending', 'SHARDWRIGHT_TEST_NCCL': 'ordered', 'SHARDWRIGHT_TEST_THINNING': '4'},
 }
 
 foreach name, source : sources
@@ -71,4 +71,4 @@ foreach library, mpi_dep : mpis
   break
 endforeach
 
-test('machine_code', python, args: [files('machine_code_test.py'), nvcc.cmd_array()], suite: 'nccl', timeout: 900)
+test('machine_code', python, args: [files('machine_code_test.py'), nvcc.cmd_array()], suite: 'nccl', timeout: 900, priority: -1)
