@@ -15,7 +15,7 @@ program = executable(
   cpp_args: '-DSHARDWRIGHT_DATA="@0@"'.format(meson.current_source_dir() / 'data'),
   dependencies: [main_dep, json_dep],
 )
-test('unit_traffic', program, suite: 'unit', timeout: 600, verbose: true)
+test('unit_traffic', program, suite: ['unit', 'once'], timeout: 600, verbose: true)
 
 # Programs with many ranks run one at a time: a busy neighbour takes a whole time slice at each of their yields.
 foreach name : ['threads', 'counted']
@@ -53,8 +53,7 @@ foreach backend : ['threads', 'staged']
 
   name = 'conformance_' + backend
   program = executable(name, 'conformance/main.cpp', cpp_args: harness, dependencies: [support_dep, json_dep])
-  labels = backend == 'staged' ? ['tools', 'once'] : ['tools']
-  test(name, python, args: [files('tools/conformance_test.py'), program], suite: labels, timeout: 1200, is_parallel: false)
+  test(name, python, args: [files('tools/conformance_test.py'), program], suite: ['tools', 'once'], timeout: 1200, is_parallel: false)
 endforeach
 
 test('moe_layer', with_torch, args: [files('tools/moe_layer_test.py'), moe_layer], suite: ['tools', 'once'], timeout: 600)
