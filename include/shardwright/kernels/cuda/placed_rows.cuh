@@ -24,13 +24,11 @@ __device__ __forceinline__ Unit* units_at(std::byte* row) {
   return &global<Unit>(reinterpret_cast<Index>(row));
 }
 
-__device__ __forceinline__ Index thread_number() { return Index{blockIdx.x} * row_threads + threadIdx.x; }
-
 /// A team of `1 << shift` threads copies one of a row's `stretches`.
 template <class Unit>
 __global__ void __launch_bounds__(row_threads)
     move_rows_kernel(const __grid_constant__ MoveRows task, int shift, Index stretches) {
-  const Index team = thread_number() >> shift;
+  const Index team = first_thread() >> shift;
   const Index item = team / stretches;
   if (item >= task.items) return;
   std::byte* const to = task.to(item);
@@ -78,8 +76,8 @@ __global__ void __launch_bounds__(row_threads) sum_rows_kernel(const __grid_cons
   using Total = Accumulator<T>;
   using Unit = Elements<T, Lanes>;
   const Index count = task.columns / Lanes;
-  const Index row = thread_number() / count;
-  const Index column = thread_number() - row * count;
+  const Index row = first_thread() / count;
+  const Index column = first_thread() - row * count;
   if (row >= task.rows) return;
   Total total[Lanes] = {};
 #pragma unroll 2
@@ -114,7 +112,7 @@ __global__ void __launch_bounds__(row_threads) weigh_rows_kernel(const __grid_co
   using Total = Accumulator<T>;
   using Unit = Elements<T, Lanes>;
   constexpr int own = WeighRows<T>::partial_sums / 32;
-  const Index row = thread_number() / 32;
+  const Index row = first_thread() / 32;
   if (row >= *task.used) return;
   Unit* const gradients = units_at<Unit>(task.gradients.row(row));
   const Unit* const values = units_at<Unit>(task.values.row(row));

@@ -14,6 +14,9 @@ struct Processor {
   Fault* fault;
 };
 
+/// This thread's number in its grid.
+__device__ __forceinline__ Index first_thread() { return Index{blockIdx.x} * blockDim.x + threadIdx.x; }
+
 /// An empty grid launches nothing.
 template <class... Parameters>
 cudaError_t launch(void (*kernel)(Parameters...), Index blocks, Index threads, cudaStream_t stream,

@@ -14,7 +14,7 @@ namespace shardwright::detail::cuda {
 
 template <class Step>
 __global__ void each_item_kernel(const __grid_constant__ EachItem<Step> task, Fault* fault) {
-  const Index item = Index{blockIdx.x} * blockDim.x + threadIdx.x;
+  const Index item = first_thread();
   if (item < task.count) task.step(item, fault);
 }
 

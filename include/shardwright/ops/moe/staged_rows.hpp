@@ -4,7 +4,6 @@
 #pragma once
 
 #include <algorithm>
-#include <numeric>
 
 #include "shardwright/ops/moe/links.hpp"
 #include "shardwright/ops/row_exchange.hpp"

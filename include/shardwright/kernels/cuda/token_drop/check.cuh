@@ -16,7 +16,6 @@ cudaError_t launch_task(void (*kernel)(Task, Fault*), Index blocks, int threads,
   return launch(kernel, lesser(blocks, INT32_MAX), threads, processor.stream, task, processor.fault);
 }
 
-__device__ __forceinline__ Index first_thread() { return Index{blockIdx.x} * blockDim.x + threadIdx.x; }
 __device__ __forceinline__ Index all_threads() { return Index{gridDim.x} * blockDim.x; }
 
 /// Marks the row's tokens in shared memory, one window of them at a time.
