@@ -1,7 +1,23 @@
 // SPDX-License-Identifier: MIT
 // The typed suites in one program, so that it is started once for each mode.
+#include <unistd.h>
+
 #include "suite/together.cpp"
 
 namespace sweep {
 #include "suite/sweep_test.cpp"
+}
+
+TEST_CASE("a reshard finds the hosts by itself") {
+  namespace sw = shardwright;
+  harness::launch(sw::Mesh{4}, [](const testing::Line& group) {
+    char name[256] = {};
+    gethostname(name, sizeof(name) - 1);
+    const std::vector<std::uint64_t> own{sw::detail::digest_of(name)};
+    const std::vector<std::uint64_t> all = sw::detail::gather_lines(group, "host names", own);
+    const auto hosts = harness::memory_is("off") ? 4 : std::ssize(std::set(all.begin(), all.end()));
+    sw::ReshardList list;
+    list.add("x", {400}, sw::DynElement::of<float>(), {{4}, {sw::Shard<0>{}}}, {{4}, {sw::Replicate{}}});
+    CHECK(sw::prepare_reshard(group, list).bytes_between_hosts() == 1600 * (hosts - 1));
+  });
 }
