@@ -2,7 +2,7 @@
 // Shardwright on many processes and many hosts: everything in shardwright.hpp, over MPI 3.0 or later.
 #pragma once
 
-#include "shardwright/backend/mpi/backend.hpp"
+#include "shardwright/backend/processes/backend.hpp"
 #include "shardwright/shardwright.hpp"
 
 namespace shardwright::mpi {

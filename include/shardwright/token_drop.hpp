@@ -4,19 +4,19 @@
 // No call here is collective: a mesh only says whose memory it is. None allocates or needs a workspace.
 #pragma once
 
-#include "shardwright/kernels/host/token_drop/mask.hpp"
-#include "shardwright/kernels/host/token_drop/move.hpp"
-#include "shardwright/kernels/host/token_drop/sample.hpp"
-#include "shardwright/kernels/host/token_drop/sort.hpp"
-#include "shardwright/ops/token_drop/layer.hpp"
-#include "shardwright/ops/token_drop/sample.hpp"
-#include "shardwright/ops/token_drop/schedule.hpp"
-#include "shardwright/ops/token_drop/sort.hpp"
 #include "shardwright/shardwright.hpp"
+#include "shardwright/token_drop/host/mask.hpp"
+#include "shardwright/token_drop/host/move.hpp"
+#include "shardwright/token_drop/host/sample.hpp"
+#include "shardwright/token_drop/host/sort.hpp"
+#include "shardwright/token_drop/layer.hpp"
+#include "shardwright/token_drop/sample.hpp"
+#include "shardwright/token_drop/schedule.hpp"
+#include "shardwright/token_drop/sort.hpp"
 
 #if defined(__CUDACC__)
-#include "shardwright/kernels/cuda/token_drop/mask.cuh"
-#include "shardwright/kernels/cuda/token_drop/move.cuh"
-#include "shardwright/kernels/cuda/token_drop/sample.cuh"
-#include "shardwright/kernels/cuda/token_drop/sort.cuh"
+#include "shardwright/token_drop/cuda/mask.cuh"
+#include "shardwright/token_drop/cuda/move.cuh"
+#include "shardwright/token_drop/cuda/sample.cuh"
+#include "shardwright/token_drop/cuda/sort.cuh"
 #endif

@@ -33,7 +33,7 @@ def headers_that_fail_alone(headers, *flags):
 
 def host_headers(mpi=False):
     headers = sorted(path.relative_to(INCLUDE) for path in LIBRARY.rglob("*.hpp"))
-    return [header for header in headers if bool({"mpi", "mpi.hpp"} & set(header.parts)) == mpi]
+    return [header for header in headers if bool({"mpi", "processes", "mpi.hpp"} & set(header.parts)) == mpi]
 
 
 def pkg_config(*arguments):
@@ -104,13 +104,18 @@ class MpiHeaders(unittest.TestCase):
 
 
 # What each layer may include besides itself.
+LOWEST = ["core/", "layout/"]
 BELOW = {
     "core": [],
     "layout": ["core/"],
-    "plan": ["core/", "layout/"],
+    "plan": LOWEST,
     "kernels": ["core/"],
-    "backend": ["core/", "kernels/", "layout/mesh.hpp"],
-    "ops": ["core/", "layout/", "plan/", "backend/concept.hpp", "backend/device_mesh.hpp"],
+    "comm": [*LOWEST, "kernels/host/vector.hpp"],
+    "exec": ["core/", "comm/"],
+    "backend": ["core/", "kernels/", "comm/", "exec/"],
+    "ops": [*LOWEST, "plan/", "comm/"],
+    "moe": [*LOWEST, "plan/", "comm/", "ops/", "kernels/"],
+    "token_drop": [*LOWEST, "comm/", "ops/", "kernels/"],
 }
 
 

@@ -3,8 +3,8 @@
 // inspected.
 #include <complex>
 #include <shardwright/backend/nccl/backend.cuh>
+#include <shardwright/kernels/cuda/indexed_rows.cuh>
 #include <shardwright/kernels/cuda/narrow.cuh>
-#include <shardwright/kernels/cuda/placed_rows.cuh>
 #include <shardwright/token_drop.hpp>
 
 namespace sw = shardwright;

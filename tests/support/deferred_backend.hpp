@@ -8,7 +8,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
-#include <shardwright/backend/staged_executor.hpp>
+#include <shardwright/exec/staged/executor.hpp>
 #include <shardwright/shardwright.hpp>
 
 #include "support/allocations.hpp"

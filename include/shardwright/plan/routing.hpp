@@ -4,7 +4,7 @@
 #pragma once
 
 #include "shardwright/core/schedule.hpp"
-#include "shardwright/layout/strand.hpp"
+#include "shardwright/layout/index_class.hpp"
 #include "shardwright/plan/move.hpp"
 
 namespace shardwright::detail {

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "shardwright/backend/nccl/connection.cuh"
-#include "shardwright/backend/staged_executor.hpp"
+#include "shardwright/exec/staged/executor.hpp"
 
 namespace shardwright::detail::nccl {
 

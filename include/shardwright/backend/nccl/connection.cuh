@@ -14,7 +14,7 @@
 #include <thread>
 #include <vector>
 
-#include "shardwright/backend/concept.hpp"
+#include "shardwright/comm/concepts.hpp"
 
 static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 28, 0), "Shardwright needs NCCL 2.28 or later.");
 

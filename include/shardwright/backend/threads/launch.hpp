@@ -4,8 +4,8 @@
 
 #include <exception>
 
-#include "shardwright/backend/device_mesh.hpp"
 #include "shardwright/backend/threads/backend.hpp"
+#include "shardwright/comm/device_mesh.hpp"
 
 namespace shardwright::threads {
 

@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "shardwright/backend/direct_executor.hpp"
+#include "shardwright/exec/direct/executor.hpp"
 
 namespace shardwright::threads {
 

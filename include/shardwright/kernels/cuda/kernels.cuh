@@ -7,7 +7,7 @@
 
 #include <cstring>
 
-#include "shardwright/kernels/cuda/fold.cuh"
+#include "shardwright/kernels/cuda/reduce.cuh"
 
 namespace shardwright::detail::cuda {
 

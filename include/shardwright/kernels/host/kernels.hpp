@@ -2,7 +2,7 @@
 // Runs a batch of jobs on the calling thread.
 #pragma once
 
-#include "shardwright/kernels/host/fold.hpp"
+#include "shardwright/kernels/host/reduce.hpp"
 
 namespace shardwright::detail::host {
 

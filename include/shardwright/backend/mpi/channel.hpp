@@ -1,0 +1,268 @@
+// SPDX-License-Identifier: MIT
+// The library's own communicator, and every message on it. Nothing here waits or raises.
+//
+// A communicator that is freed while messages are on their way hands them to whichever later one gets its
+// number. So each rank ends with a last word to every other, which says why it stops and how many messages it
+// has sent; a wire is freed once it has heard them all, and has taken in that many.
+#pragma once
+
+// The C++ bindings are gone from the standard, and would need a library of their own.
+#if !defined(OMPI_SKIP_MPICXX)
+#define OMPI_SKIP_MPICXX 1
+#endif
+#if !defined(MPICH_SKIP_MPICXX)
+#define MPICH_SKIP_MPICXX 1
+#endif
+#include <mpi.h>
+
+#include <cstring>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "shardwright/comm/request.hpp"
+#include "shardwright/kernels/host/memory.hpp"
+
+namespace shardwright::detail::mpi {
+
+struct Cause {
+  Failure kind = Failure::peer;
+  std::string words;
+  int code = 0;
+};
+
+/// A place for one message at a time.
+struct Transfer {
+  MPI_Request request = MPI_REQUEST_NULL;
+  const std::byte* data = nullptr;
+  Index bytes = 0;
+  int peer = 0;
+  bool incoming = false;
+  bool borrows = false;  ///< its memory is not the wire's
+};
+
+class Wire {
+ public:
+  static constexpr int last_word_tag = 0;
+  static constexpr int setup_tag = 1;
+  static constexpr int first_free_tag = 2;
+  static constexpr int largest_tag = 32767;  ///< that every MPI has
+
+  const std::chrono::milliseconds timeout;  ///< for waits that belong to no call
+  bool is_orphan = false;                   ///< its meshes are gone
+
+  /// Begins to duplicate `borrowed`.
+  Wire(MPI_Comm borrowed, std::chrono::milliseconds deadline) : timeout(deadline) {
+    int size = 0;
+    MPI_Comm_rank(borrowed, &rank_);
+    MPI_Comm_size(borrowed, &size);
+    peers_.resize(static_cast<std::size_t>(size));
+    succeeds(MPI_Comm_idup(borrowed, &communicator_, &opening_), "MPI_Comm_idup");
+  }
+  Wire(const Wire&) = delete;
+  Wire& operator=(const Wire&) = delete;
+
+  int rank() const { return rank_; }
+  int size() const { return static_cast<int>(peers_.size()); }
+  /// The first error of MPI's, or the first failure that a peer told of.
+  const std::optional<Cause>& trouble() const { return trouble_; }
+  bool is_finalized() const { return finalized_; }
+  bool has_failed() const { return failed_; }
+
+  bool try_to_open() {
+    int done = 0;
+    if (open_ || trouble_ || !succeeds(MPI_Test(&opening_, &done, MPI_STATUS_IGNORE), "MPI_Comm_idup") ||
+        done == 0)
+      return open_;
+    open_ = true;
+    return succeeds(MPI_Comm_set_errhandler(communicator_, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
+  }
+
+  // Both last as long as the wire, and so as long as MPI may use them.
+  Transfer& add_transfer(int peer, bool incoming, bool borrows = false) {
+    return transfers_.emplace_back(Transfer{MPI_REQUEST_NULL, nullptr, 0, peer, incoming, borrows});
+  }
+  std::byte* add_buffer(Index bytes) { return buffers_.emplace_back(bytes, 1, false).data(); }
+
+  /// @pre `transfer` is done, and `bytes` is below 2^31.
+  void begin(Transfer& transfer, std::byte* data, Index bytes, int tag) {
+    transfer.data = data;
+    transfer.bytes = bytes;
+    const auto count = static_cast<int>(bytes);
+    if (transfer.incoming) {
+      succeeds(MPI_Irecv(data, count, MPI_BYTE, transfer.peer, tag, communicator_, &transfer.request),
+               "MPI_Irecv");
+    } else {
+      if (succeeds(MPI_Isend(data, count, MPI_BYTE, transfer.peer, tag, communicator_, &transfer.request),
+                   "MPI_Isend"))
+        ++peer(transfer.peer).sent;
+    }
+  }
+
+  /// Among all ranks. @pre `transfer` is done, and is not `incoming`.
+  void begin_broadcast(Transfer& transfer, std::byte* data, Index bytes, int root) {
+    ++broadcasts_;
+    succeeds(MPI_Ibcast(data, static_cast<int>(bytes), MPI_BYTE, root, communicator_, &transfer.request),
+             "MPI_Ibcast");
+  }
+
+  /// After an error of MPI's nothing is done, so the caller waits, and finds the trouble.
+  bool is_done(Transfer& transfer) { return has_ended(transfer) && !broken_; }
+
+  /// Takes in the last words that have come.
+  void listen() { take_in(last_word_tag); }
+  /// Whether `rank` has stopped, and all that it sent has been received.
+  bool has_left(int rank) { return peer(rank).received >= peer(rank).last_word.sent; }
+  bool has_thrown(int rank) { return peer(rank).last_word.threw; }
+
+  /// Says the last word, once, and takes back the receives that nothing has matched yet.
+  void stop(const Cause* cause, bool threw = false) {
+    failed_ = failed_ || cause != nullptr;
+    if (!open_ || std::exchange(stopped_, true)) return;
+    for (Transfer& transfer : transfers_)
+      if (transfer.incoming && transfer.request != MPI_REQUEST_NULL) MPI_Cancel(&transfer.request);
+    const std::string words = cause != nullptr ? cause->words.substr(0, longest_words) : "";
+    const auto bytes = static_cast<Index>(sizeof(LastWord) + words.size());
+    std::byte* message = add_buffer(bytes * size());
+    for (int rank = 0; rank < size(); ++rank, message += bytes) {
+      if (rank == rank_) continue;
+      LastWord word{peer(rank).sent + 1, broadcasts_, threw};
+      if (cause != nullptr) word = {word.sent, broadcasts_, threw, true, cause->kind, cause->code};
+      std::memcpy(message, &word, sizeof(word));
+      words.copy(reinterpret_cast<char*>(message) + sizeof(word), words.size());
+      begin(add_transfer(rank, false), message, bytes, last_word_tag);
+    }
+  }
+
+  /// After `stop`: receives whatever has come, so that its senders get their memory back. True once the wire
+  /// is freed.
+  bool drain() {
+    if (freed_ || finalized_ || !try_to_open()) return freed_;
+    stop(nullptr);  // if it has only now opened
+    take_in(MPI_ANY_TAG);
+    bool over = true;
+    for (Transfer& transfer : transfers_) over = has_ended(transfer) && over;
+    for (int rank = 0; rank < size(); ++rank)
+      over = over && (rank == rank_ || (has_left(rank) && peer(rank).last_word.broadcasts == broadcasts_));
+    if (over) MPI_Comm_free(&communicator_);
+    return freed_ = over;
+  }
+
+  /// A transfer that MPI has not let go of, in memory that is not the wire's and overlaps the given.
+  const Transfer* holder_of(const std::byte* data = nullptr, Index bytes = INT64_MAX) const {
+    const auto start = static_cast<Index>(reinterpret_cast<std::uintptr_t>(data));
+    for (const Transfer& transfer : transfers_) {
+      const Index offset = static_cast<Index>(reinterpret_cast<std::uintptr_t>(transfer.data)) - start;
+      if (transfer.borrows && transfer.request != MPI_REQUEST_NULL && offset < bytes &&
+          -offset < transfer.bytes)
+        return &transfer;
+    }
+    return nullptr;
+  }
+
+  /// Holds on to such memory until MPI is finalized.
+  void keep(std::shared_ptr<void> owner) { kept_.push_back(std::move(owner)); }
+
+  /// From here on it makes no call of MPI's. Returns what it kept, if MPI has let go of it by now.
+  std::vector<std::shared_ptr<void>> finalize() {
+    finalized_ = stopped_ = true;
+    return holder_of() == nullptr ? std::move(kept_) : std::vector<std::shared_ptr<void>>();
+  }
+
+ private:
+  /// Short enough that every MPI sends it without waiting for its receiver.
+  static constexpr std::size_t longest_words = 3000;
+
+  /// The cause's words follow it.
+  struct LastWord {
+    Index sent = 0;  ///< to this peer, itself included
+    Index broadcasts = 0;
+    bool threw = false;
+    bool failed = false;
+    Failure kind = Failure::peer;
+    int code = 0;
+  };
+
+  struct Peer {
+    Index sent = 0;
+    Index received = 0;
+    LastWord last_word{INT64_MAX};
+  };
+
+  Peer& peer(int rank) { return peers_[static_cast<std::size_t>(rank)]; }
+
+  bool succeeds(int code, const char* call) {
+    if (code != MPI_SUCCESS) report(code, call);
+    return code == MPI_SUCCESS;
+  }
+
+  [[gnu::cold, gnu::noinline]] void report(int code, const char* call) {
+    char words[MPI_MAX_ERROR_STRING + 1] = {};
+    int length = 0;
+    MPI_Error_string(code, words, &length);
+    broken_ = true;
+    if (!trouble_) trouble_ = {Failure::engine, text({"rank ", rank_, ": ", call, " failed: ", words}), code};
+  }
+
+  bool has_ended(Transfer& transfer) {
+    if (transfer.request == MPI_REQUEST_NULL) return true;
+    int done = 0;
+    MPI_Status status;
+    if (!succeeds(MPI_Test(&transfer.request, &done, &status), transfer.incoming ? "a receive" : "a send") ||
+        done == 0)
+      return false;
+    int cancelled = 0;
+    if (stopped_) MPI_Test_cancelled(&status, &cancelled);
+    if (transfer.incoming && cancelled == 0) ++peer(transfer.peer).received;
+    return true;
+  }
+
+  void take_in(int tag) {
+    int found = 0;
+    MPI_Status status;
+    while (open_ && succeeds(MPI_Iprobe(MPI_ANY_SOURCE, tag, communicator_, &found, &status), "MPI_Iprobe") &&
+           found != 0) {
+      int bytes = 0;
+      MPI_Get_count(&status, MPI_BYTE, &bytes);
+      if (status.MPI_TAG != last_word_tag) {
+        begin(add_transfer(status.MPI_SOURCE, true), add_buffer(bytes), bytes, status.MPI_TAG);
+      } else if (!hear_last_word(status.MPI_SOURCE, bytes)) {
+        return;
+      }
+    }
+  }
+
+  bool hear_last_word(int rank, int bytes) {
+    char message[sizeof(LastWord) + longest_words];
+    if (!succeeds(MPI_Recv(message, sizeof(message), MPI_BYTE, rank, last_word_tag, communicator_,
+                           MPI_STATUS_IGNORE),
+                  "MPI_Recv"))
+      return false;
+    LastWord word;
+    std::memcpy(&word, message, sizeof(word));
+    peer(rank).last_word = word;
+    ++peer(rank).received;
+    if (word.failed && !trouble_)
+      trouble_ = {word.kind, {message + sizeof(word), message + bytes}, word.code};
+    return true;
+  }
+
+  MPI_Comm communicator_ = MPI_COMM_NULL;
+  MPI_Request opening_ = MPI_REQUEST_NULL;
+  int rank_ = 0;
+  Index broadcasts_ = 0;
+  std::vector<Peer> peers_;
+  std::deque<Transfer> transfers_;
+  std::vector<host::Memory> buffers_;
+  std::vector<std::shared_ptr<void>> kept_;
+  std::optional<Cause> trouble_;
+  bool open_ = false;
+  bool broken_ = false;  // MPI has returned an error
+  bool failed_ = false;
+  bool stopped_ = false;
+  bool freed_ = false;
+  bool finalized_ = false;
+};
+
+}  // namespace shardwright::detail::mpi

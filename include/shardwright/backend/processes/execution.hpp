@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: MIT
+// One call on MPI: a handshake, and then the executor that suits where the ranks' buffers are.
+#pragma once
+
+#include "shardwright/backend/processes/broadcast.hpp"
+#include "shardwright/backend/processes/direct_transport.hpp"
+#include "shardwright/exec/staged/pipeline.hpp"
+
+namespace shardwright::detail::mpi {
+
+class Execution : Handshake {
+ public:
+  /// It lives no longer than `backend`'s connection.
+  template <class Backend>
+  Execution(const Backend& backend, const Options& options, const Capacity& capacity)
+      : Handshake(backend.circle(), options),
+        direct_(DirectTransport(*this), options, capacity),
+        staged_(circle, options, capacity),
+        broadcast_(circle, options, capacity.width) {}
+
+  void load(const Schedule& schedule) {
+    schedule_ = &schedule;
+    notice_.stamp = 0;
+    if (circle.is_shared() || schedule.local) direct_.load(schedule);
+    staged_.load(schedule);
+    broadcast_.load(schedule);
+  }
+  void unload() { direct_.unload(); }
+  void set_timeout(std::chrono::milliseconds limit) { timeout = limit; }
+  Index workspace_bytes() { return staged_.workspace_bytes(); }
+
+  template <class A>
+  void start(const Signature& signature, const Arguments& arguments, Stream stream) {
+    if (schedule_->local) return direct_.start<A>(signature, arguments, stream);
+    circle.connection.check();
+    if (!notice_.shows(arguments)) renew(signature, arguments, ways_for(arguments));
+    advance = [](Flight& flight) { return static_cast<Execution&>(flight).poll<A>(); };
+    stage_ = Stage::queued;
+    take_off();
+    try_to_post<A>();
+  }
+
+  template <class A>
+  void wait() {
+    if (active) await([this] { return poll<A>(); });
+  }
+
+  template <class A>
+  void run(const Signature& signature, const Arguments& arguments, Stream stream) {
+    start<A>(signature, arguments, stream);
+    wait<A>();
+  }
+
+  /// See DirectExecution. Outputs can be reached if they are all in the shared memory of one host.
+  template <class Visit>
+  bool reach(const Signature& signature, const Arguments& arguments, const Visit& visit) {
+    circle.connection.check();
+    if (!circle.is_shared()) return false;
+    if (!notice_.shows(arguments))
+      renew(signature, arguments, is_shared(arguments.buffer[output_buffer]) ? outputs_only : 0U);
+    advance = [](Flight&) { return false; };  // it is never left in flight
+    take_off();
+    const Unwinding guard{*this};
+    await([this] { return has_paper(); });
+    send_letters([](int) { return Index{0}; });
+    await([this] { return read_letters(); });
+    const bool reached = agreed_ways() != 0 && direct_.reach(signature, arguments, visit);
+    for (int peer = 0; !reached && peer < circle.size(); ++peer) circle.release(peer);
+    land();
+    return reached;
+  }
+
+  template <class A>
+  void drop(bool unwinding) noexcept {
+    if (!unwinding) goes_well([this] { wait<A>(); });
+    abandon();
+  }
+
+ private:
+  enum class Stage { queued, posted, direct, staged, broadcast };
+
+  struct Unwinding {
+    Execution& execution;
+    ~Unwinding() { execution.abandon(); }
+  };
+
+  void abandon() noexcept {
+    if (!std::exchange(active, false)) return;
+    circle.connection.give_up({Failure::peer, threw_text(*this, circle.connection.wire().rank())});
+  }
+
+  bool is_shared(const void* data) const {
+    return circle.size() == 1 || circle.connection.host.heap.holds(data);
+  }
+  bool is_shared(const Buffer& buffer) const {
+    return is_shared(buffer.data) || buffer.extents.product() == 0;
+  }
+  bool is_barrier() const { return schedule_->all_rounds[0].native.kind == NativeKind::barrier; }
+
+  int ranges_in_use() const {
+    int last = -1;
+    for (const Send& send : schedule_->all_sends) last = std::max(last, send.from.rows.range);
+    for (const Receive& receive : schedule_->all_receives) last = std::max(last, receive.into.rows.range);
+    return last + 1;
+  }
+
+  bool only_copies() const {
+    return std::ranges::none_of(schedule_->all_receives, [](const Receive& receive) {
+      return receive.combine != Combine::copy && receive.source_count > 0;
+    });
+  }
+
+  [[gnu::noinline]] unsigned ways_for(const Arguments& arguments) const {
+    if (circle.size() == 1) return all_buffers;
+    if (!circle.is_shared() || is_barrier() || ranges_in_use() > Whereabouts::most_ranges(circle.size()))
+      return 0;
+    const auto shows = [&](int i) {
+      return is_shared(arguments.buffer[i]) && (arguments.rows[i] == nullptr || is_shared(arguments.rows[i]));
+    };
+    const bool has_scratch = direct_.workspace_bytes() > 0;
+    const bool is_simple = schedule_->rounds() == 1 && !has_scratch;
+    return (shows(input_buffer) && shows(output_buffer) && (!has_scratch || is_shared(arguments.workspace))
+                ? all_buffers
+                : 0U) |
+           (is_simple && shows(output_buffer) && only_copies() ? outputs_only : 0U) |
+           (is_simple && shows(input_buffer) ? inputs_only : 0U);
+  }
+
+  [[gnu::noinline]] void renew(const Signature& signature, const Arguments& arguments, unsigned ways) {
+    staged_.bind(arguments);
+    const std::span<const Traffic> traffic = staged_.count_traffic();
+    Handshake::renew(signature, arguments, ways, traffic, ranges_in_use(), [&](int peer) {
+      if (broadcast_.takes_it()) return peer == broadcast_.root() || circle.rank == broadcast_.root();
+      const Traffic between = traffic[static_cast<std::size_t>(peer)];
+      // Where each call states its counts, even a count of 0 must be compared.
+      return arguments.ranges != nullptr || between.sent > 0 || between.received > 0;
+    });
+  }
+
+  /// A rank that offers no other way knows that the call is staged, so its first pieces go with its letters.
+  template <class A>
+  bool try_to_post() {
+    if (!has_paper()) return false;
+    const bool encloses = offered_ways() == 0 && !is_barrier() && !broadcast_.takes_it();
+    if (encloses) {
+      staged_.start();
+      staged_.enclose<A>([this](int peer) { return enclosure(peer); });
+    }
+    send_letters([&](int peer) { return encloses ? staged_.enclosed_bytes(peer) : 0; });
+    stage_ = Stage::posted;
+    ++phase;
+    return true;
+  }
+
+  template <class A>
+  bool try_to_agree() {
+    if (!read_letters()) return false;
+    ++phase;
+    if (agreed_ways() != 0) {
+      stage_ = Stage::direct;
+      direct_.start<A>(*notice_.signature, notice_.arguments, {});
+      return true;
+    }
+    stage_ = broadcast_.takes_it() ? Stage::broadcast : Stage::staged;
+    if (broadcast_.takes_it()) broadcast_.start<A>(notice_.arguments);
+    if (offered_ways() != 0) staged_.start();
+    for (const int peer : addressees())
+      has_enclosure(peer) ? staged_.accept(peer, enclosure(peer)) : circle.release(peer);
+    return true;
+  }
+
+  template <class A>
+  bool poll() {
+    if (stage_ == Stage::queued && !try_to_post<A>()) return false;
+    if (stage_ == Stage::posted && !try_to_agree<A>()) return false;
+    const bool complete = stage_ == Stage::direct      ? direct_.poll<A>()
+                          : stage_ == Stage::broadcast ? broadcast_.poll<A>(notice_.arguments)
+                          : is_barrier()               ? circle.all_sent()
+                                                       : staged_.poll<A>(phase);
+    if (complete) land();
+    return complete;
+  }
+
+  const Schedule* schedule_ = nullptr;
+  DirectExecution<DirectTransport> direct_;
+  StagedPipeline<Circle> staged_;
+  Broadcast broadcast_;
+  Stage stage_ = Stage::queued;
+};
+
+}  // namespace shardwright::detail::mpi

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: MIT
+// Hands out a rank's own segment, without the help of its peers.
+#pragma once
+
+#include <map>
+
+#include "shardwright/backend/processes/segment.hpp"
+#include "shardwright/comm/request.hpp"
+
+namespace shardwright::detail::mpi {
+
+/// The free parts of a range of offsets.
+class Gaps {
+ public:
+  /// The lowest fit, or -1.
+  Index take(Index bytes, Index alignment) {
+    for (const auto& gap : gaps_) {
+      const auto [start, end] = gap;
+      const Index offset = round_up(start, alignment);
+      if (bytes > end - offset) continue;
+      gaps_.erase(start);
+      if (start < offset) gaps_[start] = offset;
+      if (offset + bytes < end) gaps_[offset + bytes] = end;
+      return offset;
+    }
+    return -1;
+  }
+
+  void give(Index start, Index bytes) {
+    Index end = start + bytes;
+    if (const auto after = gaps_.find(end); after != gaps_.end()) {
+      end = after->second;
+      gaps_.erase(after);
+    }
+    if (const auto after = gaps_.lower_bound(start);
+        after != gaps_.begin() && std::prev(after)->second == start)
+      start = std::prev(after)->first;
+    gaps_[start] = end;
+  }
+
+ private:
+  std::map<Index, Index> gaps_;  // their ends, by their starts
+};
+
+/// A large block has pages of its own, which go back to the system when it is freed. Small ones share a few
+/// slabs, which stay, so that they cost no system call.
+class Heap {
+ public:
+  struct Block {
+    std::byte* data = nullptr;  ///< null if there was no room
+    Index bytes = 0;
+    bool in_slab = false;  ///< if not, it is all 0
+  };
+
+  Heap() = default;
+  explicit Heap(const Segment& segment) : segment_(&segment) { pages_.give(0, segment.name().bytes); }
+
+  bool holds(const void* address) const {
+    return segment_ != nullptr && static_cast<std::uintptr_t>(offset_of(address)) <
+                                      static_cast<std::uintptr_t>(segment_->name().bytes);
+  }
+  Index offset_of(const void* address) const {
+    return static_cast<Index>(reinterpret_cast<std::uintptr_t>(address) -
+                              reinterpret_cast<std::uintptr_t>(segment_->data()));
+  }
+
+  Block take(Index bytes, Index alignment) {
+    if (segment_ == nullptr || alignment > page_) return {};
+    if (bytes > largest_in_slab) return take_pages(bytes);
+    bytes = round_up(bytes, apart);
+    Index offset = slabs_.take(bytes, alignment);
+    if (offset < 0 && slab_count_ < most_slabs) {
+      if (const Block slab = take_pages(slab_bytes); slab.data != nullptr) {
+        ++slab_count_;
+        slabs_.give(offset_of(slab.data), slab.bytes);
+        offset = slabs_.take(bytes, alignment);
+      }
+    }
+    return offset < 0 ? take_pages(bytes) : Block{segment_->data() + offset, bytes, true};
+  }
+
+  Block take_pages(Index bytes) {
+    if (segment_ == nullptr) return {};
+    bytes = round_up(bytes, page_);
+    const Index offset = pages_.take(bytes, page_);
+    if (offset < 0) return {};
+    if (segment_->reserve(offset, bytes)) return {segment_->data() + offset, bytes};
+    pages_.give(offset, bytes);
+    return {};
+  }
+
+  void give(const Block& block) {
+    if (!block.in_slab) segment_->release(offset_of(block.data), block.bytes);
+    (block.in_slab ? slabs_ : pages_).give(offset_of(block.data), block.bytes);
+  }
+
+ private:
+  static constexpr Index largest_in_slab = 64 << 10;
+  static constexpr Index slab_bytes = 256 << 10;
+  static constexpr int most_slabs = 16;
+
+  const Segment* segment_ = nullptr;
+  Index page_ = Segment::page_bytes();
+  Gaps pages_;
+  Gaps slabs_;
+  int slab_count_ = 0;
+};
+
+}  // namespace shardwright::detail::mpi

@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: MIT
+// The ranks that share memory with this one: their segments, and the flags that make it safe to touch them.
+#pragma once
+
+#include <atomic>
+
+#include "shardwright/backend/mpi/channels.hpp"
+#include "shardwright/backend/processes/heap.hpp"
+
+namespace shardwright::detail::mpi {
+
+/// Ranks are numbered as on the wire.
+class Host {
+ public:
+  Heap heap;
+
+  Host(int rank, int ranks, Index most_bytes)
+      : segments_(static_cast<std::size_t>(ranks)), first_on_host_(segments_.size()), rank_(rank) {
+    for (int peer = 0; peer < ranks; ++peer) first_on_host_[static_cast<std::size_t>(peer)] = peer;
+    Segment& own = segments_[static_cast<std::size_t>(rank)] = Segment(ranks > 1 ? most_bytes : 0, ranks);
+    name_ = own.name();
+    if (own.data() != nullptr) heap = Heap(own);
+    if (heap.take_pages(sizeof(Desk)).data == nullptr) name_.bytes = 0;
+  }
+  Host(const Host&) = delete;
+  Host& operator=(const Host&) = delete;
+  ~Host() {
+    if (!neighbours_.empty()) desk(rank_).left.store(true);
+  }
+
+  const SegmentName& name() const { return name_; }
+
+  /// Maps the segments of this host, given every rank's name; false if one could not be.
+  bool map(const std::vector<SegmentName>& names) {
+    const auto on_machine = std::ranges::count(names, name_.machine, &SegmentName::machine);
+    crowded_ = on_machine > static_cast<Index>(std::thread::hardware_concurrency());
+    for (std::size_t peer = 0; name_.bytes > 0 && peer < names.size(); ++peer) {
+      if (static_cast<int>(peer) == rank_ || names[peer].bytes == 0 || names[peer].host != name_.host)
+        continue;
+      segments_[peer] = Segment(names[peer]);
+      if (segments_[peer].data() == nullptr) return false;
+    }
+    return true;
+  }
+
+  /// Given what `map` said on every rank. A host shares memory only if all its segments are mapped by all.
+  void settle(const std::vector<SegmentName>& names, const std::vector<int>& mapped) {
+    std::map<std::uint64_t, int> firsts;
+    for (std::size_t peer = 0; peer < names.size(); ++peer)
+      if (mapped[peer] == 0) firsts[names[peer].host] = -1;
+    for (std::size_t peer = 0; peer < names.size(); ++peer) {
+      if (names[peer].bytes == 0) continue;
+      const int first = firsts.try_emplace(names[peer].host, static_cast<int>(peer)).first->second;
+      if (first >= 0) first_on_host_[peer] = first;
+    }
+    for (int peer = 0; peer < std::ssize(names); ++peer)
+      if (peer != rank_ && is_near(peer)) neighbours_.push_back(peer);
+    if (!neighbours_.empty()) return;
+    heap = {};
+    segments_.clear();
+  }
+
+  /// The same for ranks that share memory.
+  int host_of(int rank) const { return first_on_host_[static_cast<std::size_t>(rank)]; }
+  bool is_near(int rank) const { return host_of(rank) == host_of(rank_); }
+  bool is_crowded() const { return crowded_; }
+  std::byte* segment_of(int rank) const { return segments_[static_cast<std::size_t>(rank)].data(); }
+
+  bool has_died(int rank) const {
+    return rank != rank_ && is_near(rank) && !segments_[static_cast<std::size_t>(rank)].is_kept() &&
+           !desk(rank).left.load();
+  }
+
+  /// While it is set, this rank may be touching a peer's tensors. Check for a failure after setting it.
+  void set_busy(bool busy) const {
+    if (!neighbours_.empty())
+      desk(rank_).busy.store(busy, busy ? std::memory_order_seq_cst : std::memory_order_release);
+  }
+
+  bool has_failed() const { return !neighbours_.empty() && desk(rank_).told_by.load() != 0; }
+  /// @pre has_failed()
+  Cause cause() const {
+    const Desk& teller = desk(desk(rank_).told_by.load() - 1);
+    return {teller.kind, teller.words, teller.code};
+  }
+
+  /// From here on no rank of the host begins to touch a peer's tensors. Call it once.
+  void tell(const Cause& cause) const {
+    if (neighbours_.empty()) return;
+    Desk& own = desk(rank_);
+    own.busy.store(false);
+    own.kind = cause.kind;
+    own.code = cause.code;
+    cause.words.copy(own.words, sizeof(own.words) - 1);
+    for (const int peer : neighbours_) {
+      int nobody = 0;
+      desk(peer).told_by.compare_exchange_strong(nobody, rank_ + 1);
+    }
+  }
+
+  /// A rank that is still copying, or -1.
+  int busy_neighbour() const {
+    for (const int peer : neighbours_)
+      if (desk(peer).busy.load() && !has_died(peer)) return peer;
+    return -1;
+  }
+
+ private:
+  /// At the start of each segment.
+  struct Desk {
+    alignas(apart) std::atomic<int> told_by;  ///< 1 + the rank whose desk holds the cause of a failure
+    std::atomic<bool> left;
+    alignas(apart) std::atomic<bool> busy;
+    Failure kind;
+    int code;
+    char words[3000];
+  };
+
+  Desk& desk(int rank) const { return *reinterpret_cast<Desk*>(segment_of(rank)); }
+
+  std::vector<Segment> segments_;
+  std::vector<int> first_on_host_;
+  std::vector<int> neighbours_;
+  SegmentName name_;
+  int rank_;
+  bool crowded_ = true;
+};
+
+}  // namespace shardwright::detail::mpi

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: MIT
+// Messages between two ranks of one host: a ring of slots each way, in the sender's shared memory.
+#pragma once
+
+#include <atomic>
+
+#include "shardwright/comm/request.hpp"
+
+namespace shardwright::detail::mpi {
+
+/// A slot's first cache line says that it is full, and how many of the other ring's its sender has read. So
+/// while ranks take turns, a message costs its own lines and no other.
+class Ring {
+ public:
+  static constexpr Index depth = 4;
+  static constexpr Index mark_bytes = 16;
+
+  /// Of one direction. @pre `slot_bytes`, which includes the mark, is a multiple of `apart`.
+  static Index bytes_for(Index slot_bytes) { return Index{apart} + depth * slot_bytes; }
+
+  Ring() = default;
+  /// Both begin as zeros.
+  Ring(std::byte* own, std::byte* theirs, Index slot_bytes)
+      : own_(own), theirs_(theirs), slot_bytes_(slot_bytes) {}
+
+  explicit operator bool() const { return own_ != nullptr; }
+
+  /// The slot to fill next, or null if the peer has yet to read it.
+  std::byte* back() {
+    if (pushed_ - freed_ >= depth) freed_ = word(theirs_).load(std::memory_order_acquire);
+    return pushed_ - freed_ < depth ? slot(own_, pushed_) : nullptr;
+  }
+  void push() {
+    std::byte* mark = slot(own_, pushed_);
+    word(mark + 8).store(popped_, std::memory_order_relaxed);
+    word(mark).store(++pushed_, std::memory_order_release);
+  }
+
+  /// The oldest unread slot, or null.
+  std::byte* front() {
+    std::byte* mark = slot(theirs_, popped_);
+    if (word(mark).load(std::memory_order_acquire) <= popped_) return nullptr;
+    freed_ = greater(freed_, word(mark + 8).load(std::memory_order_relaxed));
+    return mark;
+  }
+  void pop() { word(own_).store(++popped_, std::memory_order_release); }
+
+ private:
+  static std::atomic<Index>& word(std::byte* at) { return *reinterpret_cast<std::atomic<Index>*>(at); }
+  static_assert(std::atomic<Index>::is_always_lock_free);
+
+  std::byte* slot(std::byte* ring, Index number) const { return ring + apart + number % depth * slot_bytes_; }
+
+  std::byte* own_ = nullptr;
+  std::byte* theirs_ = nullptr;
+  Index slot_bytes_ = 0;
+  Index pushed_ = 0;
+  Index freed_ = 0;  // of those, how many the peer is known to have read
+  Index popped_ = 0;
+};
+
+}  // namespace shardwright::detail::mpi

@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: MIT
+// Hands a round that is a standard collective to the engine's own, packing only the buffers that are not
+// dense.
+#pragma once
+
+#include "shardwright/exec/staged/stretch.hpp"
+
+namespace shardwright::detail {
+
+/// How a native round's two buffers divide into equal parts, and into pieces of those.
+/// Nothing here depends on strides, so all members make the same calls.
+class NativeShape {
+ public:
+  /// `budget` is in elements.
+  NativeShape(const Schedule& schedule, const Native& native, Index budget)
+      : from_(schedule.box(native.from)),
+        into_(schedule.box(native.into)),
+        native_(native),
+        budget_(budget) {}
+
+  int parts(bool of_input) const { return dim(of_input) < 0 ? 1 : native_.member_count; }
+  Index part_elements() const { return into_.size() / parts(false); }
+  Box part(bool of_input, int index) const {
+    const Box& whole = of_input ? from_ : into_;
+    if (dim(of_input) < 0) return whole;
+    const Index length = whole.at[dim(of_input)].length / native_.member_count;
+    return whole.with(dim(of_input), interval(index * length, length));
+  }
+
+  /// Whether the parts lie one after another in a row-major buffer.
+  bool is_stacked(bool of_input) const {
+    for (int outer = 0; outer < dim(of_input); ++outer)
+      if (from_.at[outer].size() > 1) return false;
+    return true;
+  }
+
+  /// Row-major buffers need no staging, so stacked parts go in one call however large they are.
+  Index piece_elements() const {
+    return is_stacked(true) && is_stacked(false) ? part_elements()
+                                                 : lesser(part_elements(), greater(budget_ / all_parts(), 1));
+  }
+  Index staging_elements() const {
+    return lesser(all_parts() * piece_elements(), greater(budget_, all_parts()));
+  }
+
+  /// An all-to-all too large to stage is as fast through sends and receives, which take any strides.
+  bool is_worthwhile() const {
+    return native_.kind != NativeKind::all_to_all || all_parts() * piece_elements() <= staging_elements();
+  }
+
+ private:
+  int dim(bool of_input) const { return of_input ? native_.split_dim : native_.join_dim; }
+  Index all_parts() const { return parts(true) + parts(false); }
+
+  Box from_;
+  Box into_;
+  const Native& native_;
+  Index budget_;
+};
+
+/// One native round of one call.
+class NativeRound {
+ public:
+  NativeRound(const Schedule& schedule, const Native& native, const Arguments& arguments, Index width,
+              Index budget, std::byte* staging)
+      : shape_(schedule, native, budget),
+        schedule_(schedule),
+        native_(native),
+        arguments_(arguments),
+        width_(width),
+        staging_(staging) {
+    while (schedule.members[native.first_member + position_] != schedule.rank) ++position_;
+    reads_input_ = native.kind != NativeKind::broadcast || position_ == native.root;
+    packs_ = reads_input_ && !is_dense(true);
+    unpacks_ = !is_dense(false);
+  }
+
+  /// The staging that this rank's strides call for, in elements.
+  Index staging_needed() const {
+    return shape_.piece_elements() *
+           ((packs_ && !packs_in_place() ? shape_.parts(true) : 0) + (unpacks_ ? shape_.parts(false) : 0));
+  }
+  bool fits() const { return staging_needed() <= shape_.staging_elements(); }
+
+  /// `collective(send, receive, count)` enqueues the engine's call, and `flush()` the jobs.
+  template <class Collective, class Flush>
+  void run(JobList& jobs, int divisor, const Collective& collective, const Flush& flush) const {
+    for (Index begin = 0; begin < shape_.part_elements(); begin += shape_.piece_elements()) {
+      const Index count = lesser(shape_.piece_elements(), shape_.part_elements() - begin);
+      std::byte* const receive = unpacks_ ? staging_ : operand(false, 0).data + begin * width_;
+      std::byte* send = receive + (shape_.parts(false) > 1 ? position_ * count * width_ : 0);
+      if (reads_input_ && !packs_) send = operand(true, 0).data + begin * width_;
+      if (packs_ && !packs_in_place())
+        send = staging_ + (unpacks_ ? shape_.parts(false) * count * width_ : 0);
+
+      for (int part = 0; packs_ && part < shape_.parts(true); ++part)
+        add_jobs(jobs, true, part, begin, count, send + part * count * width_, 1);
+      flush();
+      collective(send, receive, count);
+      for (int part = 0; (unpacks_ || divisor != 1) && part < shape_.parts(false); ++part)
+        add_jobs(jobs, false, part, begin, count, receive + part * count * width_, divisor);
+      flush();
+    }
+  }
+
+ private:
+  /// An input of one part is packed straight to where its result will be.
+  bool packs_in_place() const { return shape_.parts(true) == 1; }
+
+  Operand operand(bool of_input, int part) const {
+    return operand_in(schedule_, of_input ? native_.from : native_.into, shape_.part(of_input, part),
+                      arguments_, width_);
+  }
+
+  bool is_dense(bool of_input) const {
+    const Region& region = of_input ? native_.from : native_.into;
+    const bool parts_adjoin =
+        shape_.parts(of_input) == 1 ||
+        (shape_.is_stacked(of_input) && shape_.piece_elements() == shape_.part_elements());
+    return parts_adjoin && is_packed(job_of(schedule_.box(region), Combine::copy),
+                                     operand_in(schedule_, region, arguments_, width_), width_);
+  }
+
+  void add_jobs(JobList& jobs, bool of_input, int part, Index begin, Index count, std::byte* packed,
+                int divisor) const {
+    const Operand whole = operand(of_input, part);
+    const Job loops =
+        job_of(shape_.part(of_input, part), divisor == 1 ? Combine::copy : Combine::reduce, divisor);
+    for_each_stretch(loops, begin, begin + count, [&](const Stretch& stretch) {
+      const Operand dense = stretch.packed_at(packed + (stretch.first - begin) * width_, width_);
+      jobs.open(stretch.loops);
+      jobs.add_source(of_input ? stretch.of(whole) : dense);
+      jobs.add_target(of_input ? dense : stretch.of(whole));
+      jobs.close();
+    });
+  }
+
+  NativeShape shape_;
+  const Schedule& schedule_;
+  const Native& native_;
+  const Arguments& arguments_;
+  Index width_;
+  std::byte* staging_;
+  int position_ = 0;
+  bool reads_input_;
+  bool packs_;
+  bool unpacks_;
+};
+
+}  // namespace shardwright::detail

@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: MIT
+// What a router is prepared for, and the sizes that follow from that.
+#pragma once
+
+#include <vector>
+
+#include "shardwright/core/row_tasks.hpp"
+#include "shardwright/moe/slot_tasks.hpp"
+
+namespace shardwright::moe {
+
+/// Which slots an expert takes when more choose it than its capacity.
+enum class Keep {
+  all,       ///< nothing is dropped
+  first,     ///< those of the lowest ranks, and then the lowest slots: Paddle's rule
+  heaviest,  ///< those with the highest weights, and among equals the first
+};
+
+/// The same on every rank, but for `max_rows`.
+struct Config {
+  int experts = 0;  ///< over all ranks
+  int top_k = 1;
+  std::int64_t max_tokens = 0;     ///< of one rank in one call
+  std::int64_t max_row_bytes = 0;  ///< of the widest row that any call moves
+  Keep keep = Keep::all;
+  /// The rows that an expert takes from all ranks together; in the fixed form, from each rank.
+  std::int64_t capacity = 0;
+  /// The fixed-capacity form: messages have their largest size, so no count has to reach the host.
+  bool fixed = false;
+  /// Each expert's rows are padded with zeros to a multiple of this.
+  int row_multiple = 1;
+  /// The most rows that this rank receives, padding included. If 0, the most that can come.
+  std::int64_t max_rows = 0;
+  /// The rank that has each expert. If empty, ranks have runs of experts that differ by one at most.
+  std::vector<int> owners = {};
+};
+
+}  // namespace shardwright::moe
+
+namespace shardwright::detail::moe {
+
+using shardwright::moe::Config, shardwright::moe::Keep;
+
+inline constexpr Index most_experts = 1 << 20;
+
+/// A checked Config, on one rank of a group.
+struct Geometry : Config {
+  int me;
+  int ranks;
+  Index max_slots = 0;
+  std::vector<int> own_experts;
+  std::vector<Count> by_owner;     ///< the experts, rank by rank
+  std::vector<Count> owner_start;  ///< where each rank's begin in that, and its end
+
+  Geometry(const Config& config, int rank, int size) : Config(config), me(rank), ranks(size) {
+    check_range("experts", experts, 1, most_experts);
+    check_range("top_k", top_k, 1, SumRows<float>::most_terms);
+    check_range("max_tokens", max_tokens, 0, (INT32_MAX - 1) / top_k);
+    check_range("max_row_bytes", max_row_bytes, 1, INT32_MAX);
+    check_range("capacity", capacity, keep == Keep::all ? 0 : 1, INT64_MAX);
+    check_range("row_multiple", row_multiple, 1, 1 << 16);
+    check_range("max_rows", max_rows, 0, INT32_MAX);
+    if (keep == Keep::all && !fixed && capacity != 0)
+      fail<UsageError>({"moe::Config: capacity is ", capacity,
+                        ", but Keep::all drops nothing. Say which slots to keep, or leave it 0."});
+    max_slots = max_tokens * top_k;
+    const Index most_wanted = fixed ? max_slots : max_slots * ranks;
+    capacity = capacity == 0 ? most_wanted : lesser(capacity, most_wanted);
+    place_experts();
+    const Index most = most_rows();
+    if (max_rows == 0 && most > INT32_MAX)
+      fail<LimitError>({"moe::Config: up to ", most, " rows could come to rank ", me,
+                        ", and the limit is 2^31 - 1. Set max_rows."});
+    max_rows = max_rows == 0 ? most : lesser(max_rows, most);
+  }
+
+  Index experts_of(int rank) const {
+    return owner_start[static_cast<std::size_t>(rank) + 1] - owner_start[static_cast<std::size_t>(rank)];
+  }
+  Index local_experts() const { return experts_of(me); }
+  Index most_padding() const { return local_experts() * (row_multiple - 1); }
+  /// From one rank.
+  Index most_slots_to(int rank) const {
+    return lesser(max_slots, saturated_product(experts_of(rank), capacity));
+  }
+
+  std::string description() const {
+    const char* const policies[] = {"all", "first", "heaviest"};
+    std::string out = text({experts, " experts, top-", top_k, ", ", max_tokens, " tokens, rows of ",
+                            max_row_bytes, " bytes, keep ", policies[static_cast<int>(keep)],
+                            fixed ? ", fixed" : ",", " capacity ", capacity, ", multiple ", row_multiple});
+    for (std::size_t expert = 0; has_stated_owners_ && expert < owners.size(); ++expert)
+      out += text({expert == 0 ? ", owners " : " ", owners[expert]});
+    return out;
+  }
+
+ private:
+  static void check_range(const char* name, Index value, Index least, Index most) {
+    if (value < least)
+      fail<UsageError>({"moe::Config: ", name, " is ", value, ", but must be ", least, " or more."});
+    if (value > most)
+      fail<LimitError>({"moe::Config: ", name, " is ", value, ", but the limit is ", most, "."});
+  }
+
+  void place_experts() {
+    std::vector<int> balanced;
+    for (int rank = 0; rank < ranks; ++rank)
+      balanced.insert(balanced.end(),
+                      static_cast<std::size_t>(experts / ranks) + (rank < experts % ranks ? 1U : 0U), rank);
+    if (owners.empty()) owners = balanced;
+    has_stated_owners_ = owners != balanced;
+    if (std::ssize(owners) != experts)
+      fail<UsageError>(
+          {"moe::Config: owners names ", owners.size(), " experts, but there are ", experts, "."});
+    owner_start.assign(static_cast<std::size_t>(ranks) + 1, 0);
+    for (const int owner : owners) {
+      if (owner < 0 || owner >= ranks)
+        fail<UsageError>({"moe::Config: owners names rank ", owner, ", but the mesh has ", ranks, " ranks."});
+      ++owner_start[static_cast<std::size_t>(owner) + 1];
+    }
+    for (std::size_t rank = 1; rank < owner_start.size(); ++rank) owner_start[rank] += owner_start[rank - 1];
+    std::vector<Count> next = owner_start;
+    by_owner.resize(owners.size());
+    for (int expert = 0; expert < experts; ++expert) {
+      const int owner = owners[static_cast<std::size_t>(expert)];
+      by_owner[static_cast<std::size_t>(next[static_cast<std::size_t>(owner)]++)] = expert;
+      if (owner == me) own_experts.push_back(expert);
+    }
+  }
+
+  Index most_rows() const {
+    const Index each = round_up(fixed ? capacity * ranks : capacity, row_multiple);
+    return lesser(saturated_product(local_experts(), each), max_slots * ranks + most_padding());
+  }
+
+  bool has_stated_owners_ = false;
+};
+
+}  // namespace shardwright::detail::moe

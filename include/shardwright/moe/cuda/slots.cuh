@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: MIT
+// The tasks of moe/slot_tasks.hpp on a GPU, with CUB's histogram, scan and stable sort.
+#pragma once
+
+#include <bit>
+#include <cub/device/device_histogram.cuh>
+#include <cub/device/device_radix_sort.cuh>
+#include <cub/device/device_scan.cuh>
+
+#include "shardwright/kernels/cuda/processor.cuh"
+#include "shardwright/moe/slot_tasks.hpp"
+
+namespace shardwright::detail::cuda {
+
+template <class Step>
+__global__ void each_item_kernel(const __grid_constant__ EachItem<Step> task, Fault* fault) {
+  const Index item = first_thread();
+  if (item < task.count) task.step(item, fault);
+}
+
+template <class Step>
+cudaError_t perform(Processor processor, const EachItem<Step>& task) {
+  const Index threads = task.count <= 32 ? 32 : 256;
+  return launch(each_item_kernel<Step>, ceil_div(task.count, threads), threads, processor.stream, task,
+                processor.fault);
+}
+
+/// The arrays of a sort, and what is left of the scratch for CUB. Given no memory, it measures.
+template <class Key>
+class SlotSort {
+ public:
+  Key* keys;
+  Key* sorted;
+  Count* numbers;
+  Count* order;
+  Count* bin_of;
+  Count* starts;
+
+  SlotSort(const TaskScratch& scratch, Index slots, Count bins, cudaStream_t stream)
+      : slots_(static_cast<int>(slots)), bins_(bins), stream_(stream), measures_(scratch.data == nullptr) {
+    Carver carver(scratch.data);
+    keys = carver.take<Key>(slots);
+    sorted = carver.take<Key>(slots);
+    numbers = carver.take<Count>(slots);
+    order = carver.take<Count>(slots);
+    bin_of = carver.take<Count>(slots);
+    starts = carver.take<Count>(bins);
+    rest_ = carver.take<std::byte>(256);
+    own_bytes_ = carver.bytes();
+    rest_bytes_ = static_cast<std::size_t>(greater(scratch.bytes - own_bytes_, 0) + 256);
+  }
+
+  Index bytes_needed() const { return own_bytes_ + static_cast<Index>(rest_bytes_); }
+
+  cudaError_t sort(const Key* from, Key* to, Count* to_order, int bits) {
+    return call([&](std::size_t& bytes) {
+      return cub::DeviceRadixSort::SortPairs(rest_, bytes, from, to, numbers, to_order, slots_, 0, bits,
+                                             stream_);
+    });
+  }
+
+  /// Of `bin_of`, leaving out the bin past the last.
+  cudaError_t count(Count* counts) {
+    const cudaError_t status = call([&](std::size_t& bytes) {
+      return cub::DeviceHistogram::HistogramEven(rest_, bytes, bin_of, counts, bins_ + 1, 0, bins_, slots_,
+                                                 stream_);
+    });
+    if (status != cudaSuccess) return status;
+    return call([&](std::size_t& bytes) {
+      return cub::DeviceScan::ExclusiveSum(rest_, bytes, counts, starts, bins_, stream_);
+    });
+  }
+
+ private:
+  template <class Call>
+  cudaError_t call(const Call& cub_call) {
+    std::size_t bytes = rest_bytes_;
+    const cudaError_t status = cub_call(bytes);
+    if (measures_ && bytes > rest_bytes_) rest_bytes_ = bytes;
+    return status;
+  }
+
+  int slots_;
+  Count bins_;
+  cudaStream_t stream_;
+  bool measures_;
+  std::byte* rest_;
+  std::size_t rest_bytes_;
+  Index own_bytes_;
+};
+
+struct NumberSlots {
+  Count* numbers;
+  __device__ void operator()(Index slot, Fault*) const { numbers[slot] = static_cast<Count>(slot); }
+};
+
+template <class Id>
+struct ClearCounts {
+  CountSlots<Id> task;
+  __device__ void operator()(Index bin, Fault*) const {
+    if (bin == 0) *task.first_bad = no_bad_slot;
+    task.counts[bin] = 0;
+  }
+};
+
+/// Dropped and bad slots go to a bin past the last: a signed sort would put -1 first.
+template <class Id>
+struct BinSlots {
+  CountSlots<Id> task;
+  std::uint64_t* keys;
+  Count* bin_of;
+  Count* numbers;
+
+  __device__ void operator()(Index slot, Fault*) const {
+    const Id id = task.ids[slot];
+    const bool valid = id >= 0 && id < task.bins;
+    if (!valid && id != -1) atomicMin(task.first_bad, static_cast<Count>(slot));
+    keys[slot] = bin_of[slot] = valid ? static_cast<Count>(id) : task.bins;
+    numbers[slot] = static_cast<Count>(slot);
+  }
+};
+
+struct TakeTurns {
+  const std::uint64_t* sorted;
+  const Count* order;
+  const Count* starts;
+  Count bins;
+  Count* turns;
+
+  __device__ void operator()(Index position, Fault*) const {
+    const auto bin = static_cast<Count>(sorted[position]);
+    turns[order[position]] = bin == bins ? -1 : static_cast<Count>(position) - starts[bin];
+  }
+};
+
+template <class Id>
+cudaError_t perform(Processor processor, const CountSlots<Id>& task) {
+  const ClearCounts<Id> clear{task};
+  cudaError_t status = perform(processor, EachItem<ClearCounts<Id>>{task.bins, clear});
+  if (status != cudaSuccess || task.slots == 0) return status;
+  SlotSort<std::uint64_t> sort(task.scratch, task.slots, task.bins, processor.stream);
+  const BinSlots<Id> bin{task, sort.keys, sort.bin_of, sort.numbers};
+  const TakeTurns turns{sort.sorted, sort.order, sort.starts, task.bins, task.turns};
+  const auto bits = static_cast<int>(std::bit_width(static_cast<unsigned>(task.bins)));
+  status = perform(processor, EachItem<BinSlots<Id>>{task.slots, bin});
+  if (status == cudaSuccess) status = sort.count(task.counts);
+  if (status == cudaSuccess) status = sort.sort(sort.keys, sort.sorted, sort.order, bits);
+  return status == cudaSuccess ? perform(processor, EachItem<TakeTurns>{task.slots, turns}) : status;
+}
+
+template <class Key>
+cudaError_t perform(Processor processor, const SortSlots<Key>& task) {
+  if (task.slots == 0) return cudaSuccess;
+  SlotSort<Key> sort(task.scratch, task.slots, 0, processor.stream);
+  const NumberSlots number{sort.numbers};
+  const cudaError_t status = perform(processor, EachItem<NumberSlots>{task.slots, number});
+  return status == cudaSuccess ? sort.sort(task.keys, task.sorted, task.order, 8 * sizeof(Key)) : status;
+}
+
+/// Enough for fewer slots or bins too, and for a SortSlots of as many.
+template <class Id>
+cudaError_t measure_scratch(Processor processor, const CountSlots<Id>& task, Index& bytes) {
+  SlotSort<std::uint64_t> sort({}, greater(task.slots, 1), task.bins, processor.stream);
+  cudaError_t status = sort.count(nullptr);
+  if (status == cudaSuccess) status = sort.sort(nullptr, nullptr, nullptr, 64);
+  bytes = sort.bytes_needed();
+  return status;
+}
+
+}  // namespace shardwright::detail::cuda

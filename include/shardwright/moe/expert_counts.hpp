@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: MIT
+// The first half of every routing: each rank counts its slots by expert, and all ranks learn all counts.
+#pragma once
+
+#include <vector>
+
+#include "shardwright/moe/slot_tasks.hpp"
+#include "shardwright/ops/line_gather.hpp"
+
+namespace shardwright::detail::moe {
+
+template <class Id>
+constexpr bool is_id() {
+  constexpr bool valid = std::signed_integral<Id> && (sizeof(Id) == 4 || sizeof(Id) == 8);
+  static_assert(valid, "expert ids are signed integers of 32 or 64 bits, with -1 for a dropped slot.");
+  return valid;
+}
+
+/// Tables of ids, weights and counts are read as flat arrays.
+template <class T, int DimCount>
+void check_flat(const char* call, int rank, const char* name, const View<T, DimCount>& view) {
+  Index dense = 1;
+  for (int dim = DimCount - 1; dim >= 0 && view.size() > 0; dense *= view.extent(dim--))
+    if (view.data() == nullptr || (view.extent(dim) > 1 && view.stride(dim) != dense))
+      fail<UsageError>({call, ", rank ", rank, ": the ", name,
+                        " must be row-major without gaps, and not null. Their strides are ",
+                        buffer_of(view).strides, "."});
+  if (view.size() >= INT32_MAX)
+    fail<LimitError>(
+        {call, ", rank ", rank, ": there are ", view.size(), " ", name, "; the limit is 2^31 - 2."});
+}
+
+/// A back end, and the stream and the deadline of the present call.
+template <class BackendType>
+struct Worker {
+  const BackendType& backend;
+  typename BackendType::Stream stream;
+  std::chrono::milliseconds timeout;
+
+  Resources<typename BackendType::Stream> resources() const { return {{}, stream, timeout}; }
+  template <class Task>
+  void perform(const Task& task) const {
+    backend.perform(task, stream);
+  }
+  template <class Step>
+  void each(Index count, const Step& step) const {
+    const EachItem<Step> task{count, step};
+    if (count > 0) perform(task);
+  }
+  /// Waits for the stream.
+  template <class T>
+  void download(T* to, const T* from, Index count) const {
+    auto* const target = reinterpret_cast<std::byte*>(to);
+    const auto* const source = reinterpret_cast<const std::byte*>(from);
+    const Index bytes = count * Index{sizeof(T)};
+    if constexpr (requires { backend.download(target, source, bytes, stream, timeout); }) {
+      backend.download(target, source, bytes, stream, timeout);
+    } else if (bytes > 0) {
+      backend.download(target, source, bytes);
+    }
+  }
+};
+
+/// The scratch for sorting up to `slots` slots into up to `bins` bins.
+template <class BackendType>
+Index sort_scratch_bytes(const BackendType& backend, Index slots, Index bins) {
+  const CountSlots<Count> largest{nullptr, slots, static_cast<Count>(bins)};
+  if constexpr (requires { backend.scratch_bytes(largest); })
+    return backend.scratch_bytes(largest);
+  else
+    return 0;
+}
+
+/// One line for each rank: its count for each expert, and then these words.
+struct CensusTable {
+  enum Word { tokens, room, bad_slot, bad_id_low, bad_id_high, words };
+
+  Count* data = nullptr;
+  Count experts = 0;
+
+  SHARDWRIGHT_HOST_DEVICE Index line_words() const { return Index{experts} + words; }
+  SHARDWRIGHT_HOST_DEVICE Count* line(Index rank) const { return data + rank * line_words(); }
+  SHARDWRIGHT_HOST_DEVICE Count& word(Index rank, Word which) const { return line(rank)[experts + which]; }
+
+  static constexpr const char* bad_id_message =
+      "slot {} of rank {} has the expert id {}, but ids are from 0 to {}, or -1 for a dropped slot.";
+
+  SHARDWRIGHT_HOST_DEVICE void report_bad_id(Index rank, Fault* fault, const char* message) const {
+    if (word(rank, bad_slot) == no_bad_slot) return;
+    const Index id = Index{word(rank, bad_id_high)} * (Index{1} << 32) +
+                     static_cast<std::uint32_t>(word(rank, bad_id_low));
+    report(fault, message, word(rank, bad_slot), rank, id, experts - 1);
+  }
+};
+
+template <class Id>
+struct FinishLine {
+  CensusTable table;
+  const Id* ids;
+  int me;
+  Count tokens;
+  Count room;
+
+  SHARDWRIGHT_HOST_DEVICE void operator()(Index, Fault*) const {
+    const Count bad = table.word(me, CensusTable::bad_slot);
+    const Index id = bad == no_bad_slot ? 0 : ids[bad];
+    table.word(me, CensusTable::tokens) = tokens;
+    table.word(me, CensusTable::room) = room;
+    table.word(me, CensusTable::bad_id_low) = static_cast<Count>(id);
+    table.word(me, CensusTable::bad_id_high) = static_cast<Count>(id >> 32);
+  }
+};
+
+/// A bad id travels with the counts, so that every rank can raise the same error and none is left waiting.
+template <class Device>
+class Census {
+ public:
+  CensusTable table;
+  Count* turns = nullptr;  ///< each slot's place among this rank's slots for its expert; -1 if it has none
+
+  /// `name` is what the ranks compare.
+  Census(const Device& mesh, const std::string& name, Count experts, Index max_slots)
+      : table{nullptr, experts}, me_(mesh.rank()), gather_(mesh, name, table.line_words()) {
+    const auto carve = [&](Carver carver) {
+      table.data = carver.take<Count>(table.line_words() * mesh.size());
+      turns = carver.take<Count>(max_slots);
+      return carver.bytes();
+    };
+    memory_ = mesh.backend().allocate(carve(Carver()), 256, false);
+    carve(Carver(memory_.data()));
+  }
+
+  /// This rank's line alone.
+  template <class Id>
+  void count(const Worker<typename Device::Backend>& worker, const Id* ids, Index slots,
+             const TaskScratch& scratch, Index tokens = 0, Index room = 0) {
+    const CountSlots<Id> task{
+        ids, slots, table.experts, table.line(me_), turns, &table.word(me_, CensusTable::bad_slot), scratch};
+    worker.perform(task);
+    const FinishLine<Id> finish{table, ids, me_, static_cast<Count>(tokens), static_cast<Count>(room)};
+    worker.each(1, finish);
+  }
+
+  /// Collective.
+  void share(const Worker<typename Device::Backend>& worker) { gather_(table.data, worker.resources()); }
+
+ private:
+  int me_;
+  typename Device::Backend::Memory memory_;
+  LineGather<Count, Device> gather_;
+};
+
+}  // namespace shardwright::detail::moe

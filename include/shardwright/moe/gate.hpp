@@ -1,0 +1,391 @@
+// SPDX-License-Identifier: MIT
+// Paddle's operations on a gate, under its names. A gate is row-major, with an expert id or -1 in each slot.
+// Of W ranks each has E experts, so expert `w * E + e` is expert e of rank w. All arrays are in the back
+// end's memory. As the plain collectives do, these allocate their scratch and are complete on return.
+#pragma once
+
+#include <algorithm>
+#include <numeric>
+
+#include "shardwright/moe/config.hpp"
+#include "shardwright/moe/expert_counts.hpp"
+
+namespace shardwright::detail::moe {
+
+using CountsIn = View<const Index, 1>;
+using CountsOut = View<Index, 1>;
+
+/// What every piece does: check its arrays, and move small ones to and from the host.
+template <class Device>
+class Piece {
+ public:
+  const Worker<typename Device::Backend> worker;
+
+  Piece(const Device& mesh, const char* name)
+      : worker{mesh.backend(), mesh.backend().default_stream(), mesh.options().timeout}, name_(name) {}
+
+  template <class E>
+  [[noreturn]] void refuse(std::initializer_list<Word> words) const {
+    fail<E>({name_, ", rank ", worker.backend.rank(), ": ", text(words)});
+  }
+
+  template <class T, int DimCount>
+  void check(const char* name, const View<T, DimCount>& view, const Dims& shape) const {
+    if (dims_of(view) != shape)
+      refuse<ShapeError>({"the ", name, " have shape ", dims_of(view), ", but must have ", shape, "."});
+    check_flat(name_, worker.backend.rank(), name, view);
+  }
+  template <class T, int DimCount>
+  void check(const char* name, const View<T, DimCount>& view) const {
+    check(name, view, dims_of(view));
+  }
+
+  /// An output of ids may be the very same as the input.
+  template <class In, class Out, int DimCount>
+  void check_pair(const View<In, DimCount>& gate, const View<Out, DimCount>& new_gate) const {
+    check("ids", gate);
+    check("new ids", new_gate, dims_of(gate));
+    if (gate.data() != new_gate.data()) check_apart(gate, new_gate);
+  }
+  template <class In, int InDims, class Out, int OutDims>
+  void check_apart(const View<In, InDims>& in, const View<Out, OutDims>& out) const {
+    if (Footprint(buffer_of(in), sizeof(In)).overlaps(Footprint(buffer_of(out), sizeof(Out))))
+      refuse<UsageError>({"an output overlaps an input. Give it memory of its own."});
+  }
+
+  void check_experts(Index experts, int ranks) const {
+    if (experts < 1 || experts > most_experts || experts % ranks != 0)
+      refuse<ShapeError>({"there are counts for ", experts,
+                          " experts. There must be from 1 to 2^20, and a multiple of ", ranks, "."});
+  }
+
+  template <class T>
+  std::vector<T> read(const T* from, Index count) const {
+    std::vector<T> values(static_cast<std::size_t>(count));
+    worker.download(values.data(), from, count);
+    return values;
+  }
+  std::vector<Index> read_counts(const char* name, CountsIn counts) const {
+    check(name, counts);
+    std::vector<Index> values = read(counts.data(), counts.size());
+    for (const Index value : values)
+      if (value < 0) refuse<UsageError>({"one of the ", name, " is ", value, ", but none may be negative."});
+    return values;
+  }
+  void write(CountsOut to, const std::vector<Index>& values) const {
+    upload_all(worker.backend, to.data(), values);
+  }
+
+  /// Runs a step that needs `values` in the back end's memory, and waits for it.
+  template <class Make>
+  void each_with(Index count, const std::vector<Index>& values, const Make& make) const {
+    const auto memory = worker.backend.allocate((std::ssize(values) + 1) * Index{sizeof(Index)}, 16, true);
+    auto* const table = reinterpret_cast<Index*>(memory.data());
+    upload_all(worker.backend, table, values);
+    worker.each(count, make(table));
+    read(table, 1);
+  }
+
+ private:
+  const char* name_;
+};
+
+template <class Id>
+struct WritePositions {
+  const Id* ids;
+  const Count* turns;
+  const Index* starts;
+  Index* pos;
+
+  SHARDWRIGHT_HOST_DEVICE void operator()(Index slot, Fault*) const {
+    if (turns[slot] >= 0) pos[starts[ids[slot]] + turns[slot]] = slot;
+  }
+};
+
+template <class Id>
+struct PruneSlots {
+  const Id* ids;
+  const Count* turns;
+  const Index* quota;
+  Id* kept;
+
+  SHARDWRIGHT_HOST_DEVICE void operator()(Index slot, Fault*) const {
+    kept[slot] = turns[slot] >= 0 && turns[slot] < quota[ids[slot]] ? ids[slot] : -1;
+  }
+};
+
+template <class Id, class Real>
+struct DropSecondChoices {
+  const Id* ids;
+  const Real* values;
+  const Real* prob;
+  Id* kept;
+
+  SHARDWRIGHT_HOST_DEVICE void operator()(Index slot, Fault*) const {
+    using Wide = Accumulator<Real>;
+    const bool dropped =
+        slot % 2 == 1 && 2 * static_cast<Wide>(values[slot]) < static_cast<Wide>(prob[slot / 2]);
+    kept[slot] = dropped ? -1 : ids[slot];
+  }
+};
+
+/// A gate that has been counted, on this rank alone or on all.
+template <class Device, class Id>
+class CountedGate {
+ public:
+  /// `room` is the number of positions that the rank has room for.
+  CountedGate(const Device& mesh, const Piece<Device>& piece, const char* name, const Id* ids, Index slots,
+              Index experts, bool shared, Index room = INT32_MAX)
+      : piece_(piece),
+        ids_(ids),
+        slots_(slots),
+        me_(mesh.rank()),
+        first_(shared ? 0 : me_),
+        end_(shared ? mesh.size() : me_ + 1),
+        census_(mesh, name, static_cast<Count>(experts), slots) {
+    const Index bytes = sort_scratch_bytes(mesh.backend(), slots, experts);
+    const auto scratch = mesh.backend().allocate(bytes, 256, false);
+    census_.count(piece.worker, ids, slots, TaskScratch{scratch.data(), bytes}, 0, room);
+    if (shared) census_.share(piece.worker);
+    words_ = piece.read(census_.table.line(first_), census_.table.line_words() * (end_ - first_));
+    words_.insert(words_.begin(), static_cast<std::size_t>(census_.table.line_words() * first_), 0);
+    table_ = {words_.data(), static_cast<Count>(experts)};
+  }
+
+  /// Raises the same on all the ranks that were counted.
+  void check_ids_and_room() const {
+    for (int rank = first_; rank < end_; ++rank) {
+      Fault fault;
+      table_.report_bad_id(rank, &fault, CensusTable::bad_id_message);
+      if (fault.message != nullptr) raise_fault(fault, me_);
+      const Index kept = std::accumulate(table_.line(rank), table_.line(rank) + table_.experts, Index{0});
+      if (kept > table_.word(rank, CensusTable::room))
+        piece_.template refuse<ShapeError>({"rank ", rank, " has ", kept,
+                                            " slots that are not dropped, but room for ",
+                                            table_.word(rank, CensusTable::room), " positions."});
+    }
+  }
+
+  std::vector<Index> counts_of(int rank) const {
+    return {table_.line(rank), table_.line(rank) + table_.experts};
+  }
+  /// Sender by sender, as `limit_in_turn` takes them.
+  std::vector<Index> all_counts() const {
+    std::vector<Index> all;
+    for (int rank = first_; rank < end_; ++rank)
+      all.insert(all.end(), table_.line(rank), table_.line(rank) + table_.experts);
+    return all;
+  }
+
+  /// Returns how many there are.
+  Index write_positions(Index* pos) const {
+    std::vector<Index> starts = counts_of(me_);
+    const Index total = std::accumulate(starts.begin(), starts.end(), Index{0});
+    std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), Index{0});
+    piece_.each_with(slots_, starts,
+                     [&](const Index* table) { return WritePositions<Id>{ids_, census_.turns, table, pos}; });
+    return total;
+  }
+
+  void prune(const std::vector<Index>& quota, Id* kept) const {
+    piece_.each_with(slots_, quota,
+                     [&](const Index* table) { return PruneSlots<Id>{ids_, census_.turns, table, kept}; });
+  }
+
+ private:
+  const Piece<Device>& piece_;
+  const Id* ids_;
+  Index slots_;
+  int me_;
+  int first_;
+  int end_;
+  Census<Device> census_;
+  std::vector<Count> words_;
+  CensusTable table_;
+};
+
+/// `counts` has a line for each sender; they draw on the capacities in turn.
+inline std::vector<Index> limit_in_turn(std::vector<Index> counts, std::vector<Index> capacity) {
+  for (std::size_t i = 0; i < counts.size(); ++i) {
+    Index& left = capacity[i % capacity.size()];
+    left -= counts[i] = lesser(counts[i], left);
+  }
+  return counts;
+}
+
+/// From every rank's counts for all experts: what this rank sends, and what its experts get from each rank.
+template <class Device>
+std::vector<Index> write_counts(const Device& mesh, const Piece<Device>& piece, const std::vector<Index>& all,
+                                CountsOut local_count, CountsOut global_count) {
+  const Index experts = local_count.size();
+  const Index own = experts / mesh.size();
+  std::vector<Index> local(all.begin() + mesh.rank() * experts, all.begin() + (mesh.rank() + 1) * experts);
+  std::vector<Index> global;
+  global.reserve(local.size());
+  for (Index i = 0; i < experts; ++i)
+    global.push_back(all[static_cast<std::size_t>(i / own * experts + mesh.rank() * own + i % own)]);
+  piece.write(local_count, local);
+  piece.write(global_count, global);
+  return local;
+}
+
+/// The checks that the two collective pieces share.
+template <class Device, class Id, int DimCount>
+void check_counted(const Device& mesh, const Piece<Device>& piece, View<Id, DimCount> gate,
+                   CountsOut local_count, CountsOut global_count) {
+  is_id<std::remove_const_t<Id>>();
+  piece.check("ids", gate);
+  piece.check("local counts", local_count);
+  piece.check("global counts", global_count, dims_of(local_count));
+  piece.check_experts(local_count.size(), mesh.size());
+  piece.check_apart(local_count, global_count);
+  piece.check_apart(gate, local_count);
+  piece.check_apart(gate, global_count);
+}
+
+template <class Device, class Id, int DimCount>
+Index count_by_gate(const Device& mesh, View<Id, DimCount> gate, CountsOut local_count,
+                    CountsOut global_count, const CountsOut* pos) {
+  const Piece<Device> piece(mesh, "count_by_gate");
+  Refusal refusal(mesh.backend());
+  check_counted(mesh, piece, gate, local_count, global_count);
+  if (pos != nullptr) {
+    piece.check("positions", *pos);
+    piece.check_apart(gate, *pos);
+  }
+  refusal.dismiss();
+  const CountedGate<Device, std::remove_const_t<Id>> counted(mesh, piece, "count_by_gate", gate.data(),
+                                                             gate.size(), local_count.size(), true,
+                                                             pos == nullptr ? INT32_MAX : pos->size());
+  counted.check_ids_and_room();
+  const std::vector<Index> local = write_counts(mesh, piece, counted.all_counts(), local_count, global_count);
+  return pos == nullptr ? std::accumulate(local.begin(), local.end(), Index{0})
+                        : counted.write_positions(pos->data());
+}
+
+}  // namespace shardwright::detail::moe
+
+namespace shardwright::moe {
+
+/// `count[e]` becomes the number of slots with id e. Every other id is ignored. Not collective.
+template <class Device, class Id, int Dims>
+void number_count(const Device& mesh, View<Id, Dims> gate, View<std::int64_t, 1> count) {
+  detail::moe::is_id<std::remove_const_t<Id>>();
+  const detail::moe::Piece<Device> piece(mesh, "number_count");
+  piece.check("ids", gate);
+  piece.check("counts", count);
+  piece.check_experts(count.size(), 1);
+  const detail::moe::CountedGate<Device, std::remove_const_t<Id>> counted(mesh, piece, "", gate.data(),
+                                                                          gate.size(), count.size(), false);
+  piece.write(count, counted.counts_of(mesh.rank()));
+}
+
+/// The start of `pos` becomes the slots that are not dropped, by expert and then in ascending order.
+/// `cum_count` is the inclusive running sum of `number_count`. Returns how many there are. Not collective.
+template <class Device, class Id, int Dims>
+std::int64_t assign_pos(const Device& mesh, View<Id, Dims> gate, View<const std::int64_t, 1> cum_count,
+                        View<std::int64_t, 1> pos) {
+  detail::moe::is_id<std::remove_const_t<Id>>();
+  const detail::moe::Piece<Device> piece(mesh, "assign_pos");
+  piece.check("ids", gate);
+  piece.check("positions", pos);
+  piece.check_apart(gate, pos);
+  piece.check_experts(cum_count.size(), 1);
+  const std::vector<std::int64_t> stated = piece.read_counts("running sums", cum_count);
+  const detail::moe::CountedGate<Device, std::remove_const_t<Id>> counted(
+      mesh, piece, "", gate.data(), gate.size(), cum_count.size(), false, pos.size());
+  counted.check_ids_and_room();
+  std::int64_t sum = 0;
+  std::size_t expert = 0;
+  for (const std::int64_t count : counted.counts_of(mesh.rank())) {
+    sum += count;
+    if (sum != stated[expert])
+      piece.template refuse<UsageError>({"cum_count[", expert, "] is ", stated[expert], ", but ", sum,
+                                         " slots have an id up to ", expert, "."});
+    ++expert;
+  }
+  return counted.write_positions(pos.data());
+}
+
+/// `local_count[w * E + e]` is what this rank sends to that expert, and `global_count[r * E + e]` what its
+/// expert e gets from rank r; `pos` is as from `assign_pos`. Returns the slots that are not dropped.
+/// Collective.
+/// @throws UsageError on every rank if any has a bad id.
+template <class Device, class Id, int Dims>
+std::int64_t count_by_gate(const Device& mesh, View<Id, Dims> gate, View<std::int64_t, 1> local_count,
+                           View<std::int64_t, 1> global_count, View<std::int64_t, 1> pos) {
+  return detail::moe::count_by_gate(mesh, gate, local_count, global_count, &pos);
+}
+template <class Device, class Id, int Dims>
+std::int64_t count_by_gate(const Device& mesh, View<Id, Dims> gate, View<std::int64_t, 1> local_count,
+                           View<std::int64_t, 1> global_count) {
+  return detail::moe::count_by_gate(mesh, gate, local_count, global_count, nullptr);
+}
+
+/// Senders draw on `capacity[E]` in ascending order, each for its line of `count[W * E]`. Not collective.
+template <class Device>
+void limit_by_capacity(const Device& mesh, View<const std::int64_t, 1> count,
+                       View<const std::int64_t, 1> capacity, View<std::int64_t, 1> granted) {
+  const detail::moe::Piece<Device> piece(mesh, "limit_by_capacity");
+  piece.check("granted counts", granted, detail::dims_of(count));
+  if (capacity.size() == 0 || count.size() % capacity.size() != 0)
+    piece.template refuse<ShapeError>(
+        {count.size(), " counts are not whole lines for ", capacity.size(), " experts."});
+  piece.write(granted, detail::moe::limit_in_turn(piece.read_counts("counts", count),
+                                                  piece.read_counts("capacities", capacity)));
+}
+
+/// Each expert takes `capacity` slots over all ranks: the lowest ranks', and then the lowest slots. The
+/// counts are those of `count_by_gate` on the new gate, which may be the old. Collective.
+template <class Device, class Id, int Dims>
+void limit_by_capacity(const Device& mesh, detail::Input<Id, Dims> gate, std::int64_t capacity,
+                       View<std::int64_t, 1> local_count, View<std::int64_t, 1> global_count,
+                       View<Id, Dims> new_gate) {
+  const detail::moe::Piece<Device> piece(mesh, "limit_by_capacity");
+  detail::Refusal refusal(mesh.backend());
+  detail::moe::check_counted(mesh, piece, gate, local_count, global_count);
+  piece.check_pair(gate, new_gate);
+  if (capacity < 0)
+    piece.template refuse<UsageError>({"the capacity is ", capacity, ", but must be 0 or more."});
+  refusal.dismiss();
+  const std::string name = detail::text({"limit_by_capacity to ", capacity});
+  const detail::moe::CountedGate<Device, Id> counted(mesh, piece, name.c_str(), gate.data(), gate.size(),
+                                                     local_count.size(), true);
+  counted.check_ids_and_room();
+  const std::vector<std::int64_t> capacities(static_cast<std::size_t>(local_count.size()), capacity);
+  const std::vector<std::int64_t> granted = detail::moe::limit_in_turn(counted.all_counts(), capacities);
+  counted.prune(detail::moe::write_counts(mesh, piece, granted, local_count, global_count), new_gate.data());
+}
+
+/// Keeps the lowest `quota[G]` slots of each expert G, and drops the rest. `new_gate` may be `gate`. Not
+/// collective.
+template <class Device, class Id, int Dims>
+void prune_gate_by_capacity(const Device& mesh, detail::Input<Id, Dims> gate,
+                            View<const std::int64_t, 1> quota, View<Id, Dims> new_gate) {
+  detail::moe::is_id<Id>();
+  const detail::moe::Piece<Device> piece(mesh, "prune_gate_by_capacity");
+  piece.check_pair(gate, new_gate);
+  piece.check_experts(quota.size(), 1);
+  const detail::moe::CountedGate<Device, Id> counted(mesh, piece, "", gate.data(), gate.size(), quota.size(),
+                                                     false);
+  counted.check_ids_and_room();
+  counted.prune(piece.read_counts("quotas", quota), new_gate.data());
+}
+
+/// For `[T, 2]`: drops token t's second choice if `2 * value(t, 1) < prob(t)`. `new_gate` may be `gate`. Not
+/// collective.
+template <class Device, class Id, class Real>
+void random_routing(const Device& mesh, detail::Input<Id, 2> gate, View<Real, 2> value,
+                    detail::Input<std::remove_const_t<Real>, 1> prob, View<Id, 2> new_gate) {
+  detail::moe::is_id<Id>();
+  const detail::moe::Piece<Device> piece(mesh, "random_routing");
+  piece.check("ids", gate, detail::make_dims(gate.extent(0), 2));
+  piece.check_pair(gate, new_gate);
+  piece.check("values", value, detail::dims_of(gate));
+  piece.check("probabilities", prob, detail::make_dims(gate.extent(0)));
+  const detail::moe::DropSecondChoices<Id, std::remove_const_t<Real>> step{gate.data(), value.data(),
+                                                                           prob.data(), new_gate.data()};
+  piece.each_with(gate.size(), std::vector<std::int64_t>(), [&](const std::int64_t*) { return step; });
+}
+
+}  // namespace shardwright::moe

@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: MIT
+// The second half of a routing: from all ranks' counts to the row that each slot gets. These steps run where
+// the back end's kernels do, so the counts need not leave a GPU. A rank's rows are ordered by expert, then
+// sender, then slot.
+#pragma once
+
+#include "shardwright/moe/config.hpp"
+#include "shardwright/moe/expert_counts.hpp"
+
+namespace shardwright::detail::moe {
+
+/// This rank's slots for one expert.
+struct Share {
+  Count owner;
+  Count granted;
+  Count first_row;       ///< in the owner's rows
+  Count first_position;  ///< among all this rank's slots for that owner
+};
+
+/// What the host is told of a routing. It is one block, with a Fault first.
+struct Summary {
+  Fault* fault = nullptr;
+  Count* offsets = nullptr;  ///< of this rank's experts, and their end
+  Count* counts = nullptr;   ///< likewise, without padding
+  Count* rows = nullptr;     ///< by rank
+  Count* tokens = nullptr;   ///< by rank
+  Count* traffic = nullptr;  ///< see StagedRows
+
+  Index carve(Carver carver, const Geometry& geometry) {
+    fault = carver.take<Fault>(1);
+    offsets = carver.take<Count>(geometry.local_experts() + 1);
+    counts = carver.take<Count>(geometry.local_experts());
+    rows = carver.take<Count>(geometry.ranks);
+    tokens = carver.take<Count>(geometry.ranks);
+    traffic = carver.take<Count>(Index{4} * geometry.ranks);
+    return carver.bytes();
+  }
+};
+
+/// A routing, in the back end's memory. The census's counts become the counts that were granted.
+struct Tables {
+  CensusTable census;
+  Summary summary;
+  const Count* turns = nullptr;
+  const Count* by_owner = nullptr;
+  const Count* owner_start = nullptr;
+  Index* totals = nullptr;  ///< by expert
+  Share* shares = nullptr;  ///< by expert
+  Place* places = nullptr;  ///< by slot
+  Place* padding = nullptr;
+  int me = 0;
+  int ranks = 0;
+  int top_k = 0;
+  int multiple = 1;
+  Index capacity = 0;
+  bool fixed = false;
+  bool drops = false;
+
+  /// In the exact form the host raises faults, on every rank alike; in the fixed form the back end does.
+  SHARDWRIGHT_HOST_DEVICE Fault* faults(Fault* of_backend) const {
+    return fixed ? of_backend : summary.fault;
+  }
+  SHARDWRIGHT_HOST_DEVICE Count own_expert(Index local) const { return by_owner[owner_start[me] + local]; }
+  SHARDWRIGHT_HOST_DEVICE Count local_experts() const { return owner_start[me + 1] - owner_start[me]; }
+};
+
+/// For each expert: senders draw on its capacity in rank order.
+struct GrantRows {
+  Tables at;
+  const char* overflow =
+      "rank {} has {} slots for expert {}, but the fixed capacity is {}. Raise it, or say which slots to "
+      "keep.";
+
+  SHARDWRIGHT_HOST_DEVICE void operator()(Index expert, Fault* fault) const {
+    if (expert == 0) {
+      at.summary.fault->message = nullptr;
+      at.summary.fault->claimed = 0;
+    }
+    Index total = 0;
+    for (int rank = 0; rank < at.ranks; ++rank) {
+      Count& count = at.census.line(rank)[expert];
+      const Index left = at.fixed ? at.capacity : at.capacity - total;
+      if (count > left) {
+        if (!at.drops) report(fault, overflow, rank, count, expert, at.capacity);
+        count = static_cast<Count>(left);
+      }
+      if (rank == at.me) at.shares[expert].first_row = static_cast<Count>(total);
+      total += count;
+    }
+    at.totals[expert] = total;
+  }
+};
+
+/// For each rank: its experts' rows, one after another. If they do not fit, it gets none.
+struct StackRows {
+  Tables at;
+  const char* bad_id = CensusTable::bad_id_message;
+  const char* no_room =
+      "{} rows are routed to rank {}, padding included, but its buffer or Config::max_rows has room for {}.";
+
+  SHARDWRIGHT_HOST_DEVICE Index padded(Index rows) const {
+    return at.multiple == 1 ? rows : ceil_div(rows, at.multiple) * at.multiple;
+  }
+
+  SHARDWRIGHT_HOST_DEVICE void operator()(Index rank, Fault* fault) const {
+    at.census.report_bad_id(rank, at.faults(fault), bad_id);
+    const Count* const experts = at.by_owner + at.owner_start[rank];
+    const Count count = at.owner_start[rank + 1] - at.owner_start[rank];
+    Index needed = 0;
+    for (Count i = 0; i < count; ++i) needed += padded(at.totals[experts[i]]);
+    const Count room = at.census.word(rank, CensusTable::room);
+    if (needed > room) report(at.faults(fault), no_room, needed, rank, room);
+
+    Count row = 0;
+    Count position = 0;
+    for (Count i = 0; i < count; ++i) {
+      const Count expert = experts[i];
+      for (int sender = 0; needed > room && sender < at.ranks; ++sender) at.census.line(sender)[expert] = 0;
+      const Count total = needed > room ? 0 : static_cast<Count>(at.totals[expert]);
+      Share& share = at.shares[expert];
+      share = {static_cast<Count>(rank), at.census.line(at.me)[expert], row + share.first_row, position};
+      if (rank == at.me) {
+        at.summary.offsets[i] = row;
+        at.summary.counts[i] = total;
+      }
+      position += share.granted;
+      row += static_cast<Count>(padded(total));
+    }
+    if (rank == at.me) at.summary.offsets[count] = row;
+    at.summary.rows[rank] = row;
+    at.summary.tokens[rank] = at.census.word(rank, CensusTable::tokens);
+  }
+};
+
+/// For each row that padding could take.
+struct FindPadding {
+  Tables at;
+
+  SHARDWRIGHT_HOST_DEVICE void operator()(Index item, Fault*) const {
+    const Index local = item / (at.multiple - 1);
+    const Index row = Index{at.summary.offsets[local]} + at.summary.counts[local] + item % (at.multiple - 1);
+    at.padding[item] =
+        row < at.summary.offsets[local + 1] ? Place{at.me, static_cast<Count>(row)} : nowhere();
+  }
+};
+
+template <class Id>
+struct PlaceSlots {
+  const Id* ids;
+  const Count* turns;
+  const Share* shares;
+  Place* places;
+
+  SHARDWRIGHT_HOST_DEVICE void operator()(Index slot, Fault*) const {
+    const Count turn = turns[slot];
+    Place place = nowhere();
+    if (turn >= 0) {
+      const Share& share = shares[ids[slot]];
+      if (turn < share.granted) place = {share.owner, share.first_row + turn};
+    }
+    places[slot] = place;
+  }
+};
+
+/// One call's rows. `sources` are this rank's tokens or slots, and `rows` its experts' rows.
+struct Transfer {
+  const char* name;
+  ElementType type;
+  Index columns;
+  RowArray sources;
+  Index slots;
+  int group;  ///< the slots that share a source: top_k, or 1
+  RowArray rows;
+  Index row_count;  ///< in the fixed form, the most that there can be
+
+  Index bytes() const { return columns * type.bytes; }
+  Index source_count() const { return slots / group; }
+
+  /// Allocates nothing if the signature has `signature_bytes` of room.
+  void describe(Signature& signature) const {
+    signature.call = name;
+    signature.call += " of ";
+    append_text(signature.call, type);
+    signature.shape = make_dims(columns);
+  }
+  static constexpr std::size_t signature_bytes = 128;
+};
+
+}  // namespace shardwright::detail::moe
