@@ -286,7 +286,7 @@ TEST_CASE("three parts go in messages of 7 bytes") {
   });
 }
 
-TEST_CASE("elements may be larger than a letter and than a ring's slot") {
+TEST_CASE("elements may be larger than a header and than a ring's slot") {
   using Large = std::array<int, 150'000>;
   on_processes(4, [](MPI_Comm all) {
     const Line mesh = line_of(all);

@@ -11,7 +11,7 @@ namespace testing {
 
 struct Seen {
   long sends = 0;
-  long largest_piece = 0;  ///< of the sends that are shorter than a letter
+  long largest_piece = 0;  ///< of the sends that are shorter than a header
   long broadcasts = 0;
 };
 inline Seen seen;
@@ -56,7 +56,7 @@ int MPI_Isend(const void* data, int count, MPI_Datatype type, int to, int tag, M
               MPI_Request* request) {
   if (testing::sends_fail) return MPI_ERR_INTERN;
   ++testing::seen.sends;
-  if (count < static_cast<int>(sizeof(shardwright::detail::mpi::Letter)))
+  if (count < static_cast<int>(sizeof(shardwright::detail::mpi::Header)))
     testing::seen.largest_piece = std::max<long>(testing::seen.largest_piece, count);
   return PMPI_Isend(data, count, type, to, tag, communicator, request);
 }

@@ -10,9 +10,10 @@
 namespace sw = shardwright;
 using sw::detail::Op;
 
-template <class T, Op... Fold>
+template <class T, Op... Reduction>
 void instantiate() {
-  (sw::detail::cuda::Kernels<sw::detail::Arithmetic<T, Fold, Fold == Op::sum, false, true>>::run({}, nullptr),
+  (sw::detail::cuda::Kernels<sw::detail::Arithmetic<T, Reduction, Reduction == Op::sum, false, true>>::run(
+       {}, nullptr),
    ...);
 }
 

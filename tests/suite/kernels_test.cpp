@@ -84,7 +84,7 @@ TEST_CASE_TEMPLATE("copies, fills and sums write their targets and nothing else"
   });
 }
 
-TEST_CASE("a fold of hundreds of terms") {
+TEST_CASE("a reduction of hundreds of terms") {
   harness::launch(shardwright::Mesh{1}, [](const testing::Line& mesh) {
     Dice dice(11);
     for (const int terms : {100, 900}) check_job<float>(mesh, dice, make_dims(1, 2, 70), terms);

@@ -19,7 +19,7 @@ namespace sw = shardwright;
 using namespace sw::detail;
 using Members = std::vector<int>;
 
-struct Letter {
+struct Header {
   std::vector<std::byte> bytes = {};
   // In a handshake:
   long call = 0;
@@ -32,7 +32,7 @@ struct Post {
   std::shared_ptr<threads::World> world;
   std::mutex mutex;
   std::condition_variable delivered;
-  std::map<std::tuple<Members, int, int>, std::deque<Letter>> boxes;
+  std::map<std::tuple<Members, int, int>, std::deque<Header>> boxes;
 };
 
 /// One rank's work, in the order in which it was given.
@@ -158,7 +158,7 @@ class Backend {
       for (int peer = 0; peer < self.size(); ++peer)
         self.send(peer, {{}, call, own, traffic[static_cast<std::size_t>(peer)]});
       for (int peer = 0; peer < self.size(); ++peer) {
-        const Letter theirs = self.receive(peer, timeout);
+        const Header theirs = self.receive(peer, timeout);
         const Index expected = traffic[static_cast<std::size_t>(peer)].received;
         if (theirs.call != call)
           self.fail(Failure::mismatch, skipped_text(self.rank_, own, theirs.call > call ? peer : self.rank_));
@@ -185,10 +185,10 @@ class Backend {
         self.queue_->bytes_moved.sent += message.bytes;
       }
       for (const Message& message : receives) {
-        const Letter letter = self.receive(message.peer, timeout);
-        if (message.bytes == 0 || static_cast<Index>(letter.bytes.size()) != message.bytes)
+        const Header header = self.receive(message.peer, timeout);
+        if (message.bytes == 0 || static_cast<Index>(header.bytes.size()) != message.bytes)
           throw std::logic_error("the executor's messages do not match");
-        std::memcpy(message.data, letter.bytes.data(), letter.bytes.size());
+        std::memcpy(message.data, header.bytes.data(), header.bytes.size());
         self.queue_->bytes_moved.received += message.bytes;
       }
     });
@@ -212,13 +212,13 @@ class Backend {
     check();
   }
 
-  void send(int peer, Letter letter) const {
+  void send(int peer, Header header) const {
     const std::lock_guard lock(post_->mutex);
-    post_->boxes[{members_, rank_, peer}].push_back(std::move(letter));
+    post_->boxes[{members_, rank_, peer}].push_back(std::move(header));
     post_->delivered.notify_all();
   }
 
-  Letter receive(int peer, std::chrono::milliseconds timeout) const {
+  Header receive(int peer, std::chrono::milliseconds timeout) const {
     const auto deadline = std::chrono::steady_clock::now() + timeout;
     std::unique_lock lock(post_->mutex);
     auto& box = post_->boxes[{members_, peer, rank_}];
@@ -230,9 +230,9 @@ class Backend {
         fail(Failure::timeout, text({"rank ", peer, " has not come."}));
       post_->delivered.wait_for(lock, std::chrono::milliseconds(5));
     }
-    Letter letter = std::move(box.front());
+    Header header = std::move(box.front());
     box.pop_front();
-    return letter;
+    return header;
   }
 
   std::shared_ptr<Post> post_;
@@ -278,10 +278,10 @@ class Backend::Completion {
 
 template <class MeshType, class Body>
 void launch(const MeshType& grid, const Body& body, const sw::Options& options) {
-  threads::Crew crew(grid.size());
+  threads::Launcher launcher(grid.size());
   const auto post = std::make_shared<Post>();
-  post->world = crew.world();
-  crew.run([&](int rank) {
+  post->world = launcher.world();
+  launcher.run([&](int rank) {
     sw::DeviceMesh<Backend, MeshType> mesh(Backend(post, rank), grid, options);
     body(mesh);
   });

@@ -61,7 +61,7 @@ void on_gpus(int ranks, bool blocking, const Body& body) {
     skip(shardwright::detail::text({"this needs ", ranks, " GPUs, and there are ", device_count()}));
   ncclUniqueId id;
   ok(ncclGetUniqueId(&id));
-  shardwright::detail::threads::Crew(ranks).run([&](int rank) {
+  shardwright::detail::threads::Launcher(ranks).run([&](int rank) {
     GpuRank own(rank, rank, ranks, id, blocking);
     body(own);
   });

@@ -22,12 +22,12 @@ std::vector<T> run_move(const Line& mesh, const sw::detail::Move& move, const sw
   const Buffer source{buffer_of(in.local()).data, from, from.dense_strides()};
   const Buffer target{buffer_of(out.local()).data, to, to.dense_strides()};
   const Arguments& arguments = call.check(source, target, {});
-  const auto run = [&]<Op Fold>() {
-    using A = Arithmetic<T, Fold, Fold == Op::sum, true, true>;
+  const auto run = [&]<Op Reduction>() {
+    using A = Arithmetic<T, Reduction, Reduction == Op::sum, true, true>;
     call.execution.template start<A>(call.signature, arguments, mesh.backend().default_stream());
     call.execution.template wait<A>();
   };
-  switch (needs_between(move.from.on, move.to.on, true).fold) {
+  switch (needs_between(move.from.on, move.to.on, true).reduction) {
     case Op::max: run.template operator()<Op::max>(); break;
     case Op::min: run.template operator()<Op::min>(); break;
     case Op::product: run.template operator()<Op::product>(); break;

@@ -100,12 +100,13 @@ Index lacking(const Move& move, const Dims& shape, int rank, Axes shared) {
     const Holding wanted = holding_of(move.to, dim, shape[dim], rank);
     const Axes own = move.from.chain(dim).all & ~shared;
     Runs both;
-    for (const Strand& strand : StrandFinder(move.from, dim, wanted.span(), nullptr).find(shape[dim])) {
+    for (const IndexClass& index_class :
+         IndexClassFinder(move.from, dim, wanted.span(), nullptr).find(shape[dim])) {
       bool near = false;
-      for (const Holder& holder : strand.holders)
+      for (const Holder& holder : index_class.holders)
         near = near || move.grid().offset(holder.offset, own) == move.grid().offset(rank, own);
       if (!near) continue;
-      for (const sw::Run& run : strand.runs)
+      for (const sw::Run& run : index_class.runs)
         for (const sw::HeldRun& other : wanted.runs) intersect(run, other.global, both);
     }
     Index along = 0;

@@ -12,23 +12,23 @@ namespace shardwright::detail {
 /// Neighbouring cache lines are fetched in pairs, so what different ranks write is kept this far apart.
 inline constexpr std::size_t apart = 128;
 
-/// What a rank shows its peers. Its stamp is unique on that rank and changes whenever the rest does, so a
+/// What a rank shows its peers. Its version is unique on that rank and changes whenever the rest does, so a
 /// call that is repeated on the same buffers needs no new comparison and no new binding.
 struct Notice {
   const Signature* signature = nullptr;
   Arguments arguments;
-  std::uint64_t stamp = 0;  ///< 0 after a new schedule
+  std::uint64_t version = 0;  ///< 0 after a new schedule
 
   /// Row ranges change behind their pointer, so a call that has them is always new.
   bool shows(const Arguments& call) const {
-    return stamp != 0 && call.ranges == nullptr && call == arguments;
+    return version != 0 && call.ranges == nullptr && call == arguments;
   }
 };
 
 /// A call in flight. While a rank waits for one call it advances its others, through `advance`.
-struct Flight {
-  bool (*advance)(Flight&) = nullptr;  ///< true once it is complete
-  Flight* next = nullptr;
+struct RequestState {
+  bool (*advance)(RequestState&) = nullptr;  ///< true once it is complete
+  RequestState* next = nullptr;
   void* group = nullptr;  ///< the transport's
   std::uint64_t call = 0;
   int phase = 0;  ///< how far this rank has come; the deadline counts from its last change
@@ -38,12 +38,12 @@ struct Flight {
 };
 
 /// How long a rank has waited with nothing happening.
-class Patience {
+class WaitTimer {
  public:
-  explicit Patience(int phase = 0) : phase_(phase) {}
+  explicit WaitTimer(int phase = 0) : phase_(phase) {}
 
   bool spins(int phase, bool crowded) {
-    if (phase != phase_) *this = Patience(phase);
+    if (phase != phase_) *this = WaitTimer(phase);
     return ++polls_ < (crowded ? 2 : 256);
   }
 
@@ -68,43 +68,43 @@ class Patience {
 };
 
 /// One rank's calls in flight, the latest first.
-struct Flights {
-  Flight* first = nullptr;
+struct RequestList {
+  RequestState* first = nullptr;
 
-  void add(Flight& flight, void* group, std::uint64_t call) {
-    flight.group = group;
-    flight.call = call;
-    flight.phase = 0;
-    flight.active = true;
-    flight.next = std::exchange(first, &flight);
+  void add(RequestState& request, void* group, std::uint64_t call) {
+    request.group = group;
+    request.call = call;
+    request.phase = 0;
+    request.active = true;
+    request.next = std::exchange(first, &request);
   }
 
-  void land(Flight& flight) {
-    Flight** link = &first;
-    while (*link != nullptr && *link != &flight) link = &(*link)->next;
-    if (*link != nullptr) *link = flight.next;
-    flight.active = false;
+  void land(RequestState& request) {
+    RequestState** link = &first;
+    while (*link != nullptr && *link != &request) link = &(*link)->next;
+    if (*link != nullptr) *link = request.next;
+    request.active = false;
   }
 
-  /// Until `poll()`. It spins at first, and then calls `idle(patience)` between polls. `crowded`: ranks
+  /// Until `poll()`. It spins at first, and then calls `idle(timer)` between polls. `crowded`: ranks
   /// outnumber processors, so spinning only keeps a peer from running.
   template <class Poll, class Idle>
-  void await(const Flight& flight, bool crowded, const Poll& poll, const Idle& idle) {
-    Patience patience;
+  void await(const RequestState& request, bool crowded, const Poll& poll, const Idle& idle) {
+    WaitTimer timer;
     while (!poll()) {
-      if (first != &flight || flight.next != nullptr) advance_others(flight);
-      if (patience.spins(flight.phase, crowded)) {
+      if (first != &request || request.next != nullptr) advance_others(request);
+      if (timer.spins(request.phase, crowded)) {
         host::pause();
       } else {
-        idle(patience);
+        idle(timer);
       }
     }
   }
 
  private:
-  [[gnu::noinline]] void advance_others(const Flight& own) const {
-    for (Flight* other = first; other != nullptr;) {
-      Flight* const next = other->next;
+  [[gnu::noinline]] void advance_others(const RequestState& own) const {
+    for (RequestState* other = first; other != nullptr;) {
+      RequestState* const next = other->next;
       if (other != &own) other->advance(*other);
       other = next;
     }
@@ -137,21 +137,21 @@ enum class Failure { mismatch, usage, peer, timeout, engine };
   raise(PeerError(cause));
 }
 
-inline std::string waiting_text(const Flight& flight, int rank, int peer) {
-  return text({to_text(*flight.notice->signature), ": rank ", rank, " waits for rank ", peer});
+inline std::string waiting_text(const RequestState& request, int rank, int peer) {
+  return text({to_text(*request.notice->signature), ": rank ", rank, " waits for rank ", peer});
 }
 
-inline std::string left_text(const Flight& flight, int rank, int peer) {
-  return text({waiting_text(flight, rank, peer), ", which has left.", same_calls});
+inline std::string left_text(const RequestState& request, int rank, int peer) {
+  return text({waiting_text(request, rank, peer), ", which has left.", same_calls});
 }
 
-inline std::string overdue_text(const Flight& flight, int rank, int peer) {
-  return text({waiting_text(flight, rank, peer), ", which has not come in ", flight.timeout.count(),
+inline std::string overdue_text(const RequestState& request, int rank, int peer) {
+  return text({waiting_text(request, rank, peer), ", which has not come in ", request.timeout.count(),
                " ms. If it is only slow, raise Options::timeout."});
 }
 
-inline std::string threw_text(const Flight& flight, int rank) {
-  return text({"rank ", rank, " threw while it was in ", to_text(*flight.notice->signature), "."});
+inline std::string threw_text(const RequestState& request, int rank) {
+  return text({"rank ", rank, " threw while it was in ", to_text(*request.notice->signature), "."});
 }
 
 /// To follow a message that names ranks of `members`; nothing if those are all `ranks` ranks in order.

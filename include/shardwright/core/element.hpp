@@ -20,7 +20,7 @@ SHARDWRIGHT_HOST_DEVICE constexpr To bits_as(From from) {
 // `Real` a float, or both are vectors of those. Floats in [0.5, 1) are 2^-24 apart, as subnormal halves are.
 
 template <class Real, class Word>
-SHARDWRIGHT_HOST_DEVICE constexpr Real widen_half(Word bits) {
+SHARDWRIGHT_HOST_DEVICE constexpr Real half_to_float(Word bits) {
   const Word size = bits & 0x7fffU;
   const Word normal = size >= 0x7c00U ? (size << 13) + (224U << 23) : (size << 13) + (112U << 23);
   const auto subnormal = bits_as<Word>(bits_as<Real>(size | 0x3f000000U) - 0.5F);
@@ -28,7 +28,7 @@ SHARDWRIGHT_HOST_DEVICE constexpr Real widen_half(Word bits) {
 }
 
 template <class Word, class Real>
-SHARDWRIGHT_HOST_DEVICE constexpr Word narrow_to_half(Real value) {
+SHARDWRIGHT_HOST_DEVICE constexpr Word float_to_half(Real value) {
   const auto wide = bits_as<Word>(value);
   const Word size = wide & 0x7fffffffU;
   const Word subnormal = bits_as<Word>(bits_as<Real>(size < 113U << 23 ? size : Word{}) + 0.5F) & 0x7ffU;
@@ -38,12 +38,12 @@ SHARDWRIGHT_HOST_DEVICE constexpr Word narrow_to_half(Real value) {
 }
 
 template <class Real, class Word>
-SHARDWRIGHT_HOST_DEVICE constexpr Real widen_bfloat(Word bits) {
+SHARDWRIGHT_HOST_DEVICE constexpr Real bfloat_to_float(Word bits) {
   return bits_as<Real>(bits << 16);
 }
 
 template <class Word, class Real>
-SHARDWRIGHT_HOST_DEVICE constexpr Word narrow_to_bfloat(Real value) {
+SHARDWRIGHT_HOST_DEVICE constexpr Word float_to_bfloat(Real value) {
   const auto wide = bits_as<Word>(value);
   return ((wide & 0x7fffffffU) > 0x7f800000U ? wide | 0x400000U : wide + 0x7fffU + (wide >> 16 & 1U)) >> 16;
 }
@@ -56,9 +56,9 @@ struct Half {
 
   Half() = default;
   SHARDWRIGHT_HOST_DEVICE constexpr explicit Half(float value)
-      : bits(static_cast<std::uint16_t>(detail::narrow_to_half<std::uint32_t>(value))) {}
+      : bits(static_cast<std::uint16_t>(detail::float_to_half<std::uint32_t>(value))) {}
   SHARDWRIGHT_HOST_DEVICE constexpr operator float() const {
-    return detail::widen_half<float, std::uint32_t>(bits);
+    return detail::half_to_float<float, std::uint32_t>(bits);
   }
 };
 
@@ -68,9 +68,9 @@ struct BFloat16 {
 
   BFloat16() = default;
   SHARDWRIGHT_HOST_DEVICE constexpr explicit BFloat16(float value)
-      : bits(static_cast<std::uint16_t>(detail::narrow_to_bfloat<std::uint32_t>(value))) {}
+      : bits(static_cast<std::uint16_t>(detail::float_to_bfloat<std::uint32_t>(value))) {}
   SHARDWRIGHT_HOST_DEVICE constexpr operator float() const {
-    return detail::widen_bfloat<float, std::uint32_t>(bits);
+    return detail::bfloat_to_float<float, std::uint32_t>(bits);
   }
 };
 
@@ -86,11 +86,11 @@ concept ComplexLike =
 
 /// The family of a float narrower than `float`; opaque for every other type.
 template <class T>
-inline constexpr Family narrow_float = Family::opaque;
+inline constexpr Family small_float = Family::opaque;
 template <>
-inline constexpr Family narrow_float<Half> = Family::ieee;
+inline constexpr Family small_float<Half> = Family::ieee;
 template <>
-inline constexpr Family narrow_float<BFloat16> = Family::bfloat;
+inline constexpr Family small_float<BFloat16> = Family::bfloat;
 
 template <class T>
 inline constexpr Family family_of = std::same_as<T, bool>       ? Family::opaque
@@ -98,11 +98,11 @@ inline constexpr Family family_of = std::same_as<T, bool>       ? Family::opaque
                                     : std::unsigned_integral<T> ? Family::unsigned_integer
                                     : std::floating_point<T>    ? Family::ieee
                                     : ComplexLike<T>            ? Family::complex
-                                                                : narrow_float<T>;
+                                                                : small_float<T>;
 
-/// The type in which terms are folded.
+/// The type in which terms are reduced.
 template <class T>
-using Accumulator = std::conditional_t<narrow_float<T> != Family::opaque, float, T>;
+using Accumulator = std::conditional_t<small_float<T> != Family::opaque, float, T>;
 
 /// What ranks compare of their element types. Types without arithmetic are told apart only by size.
 struct ElementType {

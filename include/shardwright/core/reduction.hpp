@@ -24,8 +24,8 @@ inline constexpr Op op_of = std::same_as<Reduction, Sum>       ? Op::sum
                             : std::same_as<Reduction, Product> ? Op::product
                                                                : Op::none;
 
-/// The op that folds the terms. Two reductions commute if they share it.
-constexpr Op folding_op(Op op) { return op == Op::avg ? Op::sum : op; }
+/// The op that reduces the terms. Two reductions commute if they share it.
+constexpr Op combining_op(Op op) { return op == Op::avg ? Op::sum : op; }
 
 /// Whether a value becomes terms of `op` by one rank keeping it and the others holding the identity.
 constexpr bool has_one_keeper(Op op) { return op == Op::sum || op == Op::product; }
@@ -36,17 +36,17 @@ constexpr bool can_reduce(Family family, Op op) {
 }
 
 /// `A` may also be a vector; of unsigned lanes, if it is to wrap.
-template <Op Fold, class A>
-SHARDWRIGHT_HOST_DEVICE constexpr A fold(A total, A term) {
-  if constexpr (Fold == Op::max || Fold == Op::min) {
-    const A winner = (Fold == Op::max ? total < term : term < total) ? term : total;
+template <Op Reduction, class A>
+SHARDWRIGHT_HOST_DEVICE constexpr A reduce_pair(A total, A term) {
+  if constexpr (Reduction == Op::max || Reduction == Op::min) {
+    const A winner = (Reduction == Op::max ? total < term : term < total) ? term : total;
     return term != term ? term : winner;  // NOLINT(misc-redundant-expression): true of NaN
   } else if constexpr (std::integral<A>) {
     using Wrapping = std::common_type_t<std::make_unsigned_t<A>, unsigned>;
     const Wrapping a = static_cast<std::make_unsigned_t<A>>(total);
     const Wrapping b = static_cast<std::make_unsigned_t<A>>(term);
-    return static_cast<A>(Fold == Op::sum ? a + b : a * b);
-  } else if constexpr (Fold == Op::sum) {
+    return static_cast<A>(Reduction == Op::sum ? a + b : a * b);
+  } else if constexpr (Reduction == Op::sum) {
     return total + term;
   } else {
     return total * term;
@@ -66,12 +66,12 @@ SHARDWRIGHT_HOST_DEVICE constexpr A divide(A total, int divisor) {
 
 /// The arithmetic that a plan can ask for. Kernels are instantiated from this and from nothing else.
 struct Needs {
-  Op fold = Op::none;     ///< never avg: that is a sum that averages
-  bool averages = false;  ///< a fold may end in a division
-  bool splits = false;    ///< a value may be divided into equal terms
-  bool ones = false;      ///< a region may be filled with ones
+  Op reduction = Op::none;  ///< never avg: that is a sum that averages
+  bool averages = false;    ///< a reduction may end in a division
+  bool splits = false;      ///< a value may be divided into equal terms
+  bool ones = false;        ///< a region may be filled with ones
 
-  constexpr bool any() const { return fold != Op::none || splits || ones; }
+  constexpr bool any() const { return reduction != Op::none || splits || ones; }
 };
 
 template <std::size_t Width>
@@ -117,28 +117,28 @@ struct Complex {
 /// The type that stands for all those with the same bits and arithmetic.
 template <class T>
 struct Standing {
-  using Type = std::conditional_t<narrow_float<T> == Family::ieee, Half,
-                                  std::conditional_t<narrow_float<T> == Family::bfloat, BFloat16, T>>;
+  using Type = std::conditional_t<small_float<T> == Family::ieee, Half,
+                                  std::conditional_t<small_float<T> == Family::bfloat, BFloat16, T>>;
 };
 template <ComplexLike T>
 struct Standing<T> {
   using Type = Complex<typename T::value_type>;
 };
 
-template <class T, Op Fold, bool Averages, bool Splits, bool Ones>
+template <class T, Op Reduction, bool Averages, bool Splits, bool Ones>
 struct ArithmeticOf {
   using Element = T;
-  static constexpr Op fold = Fold;
+  static constexpr Op reduction = Reduction;
   static constexpr bool averages = Averages;
   static constexpr bool splits = Splits;
   static constexpr bool ones = Ones;
 };
 
 /// Calls that only move elements share their kernels with all other types of that width.
-template <class T, Op Fold = Op::none, bool Averages = false, bool Splits = false, bool Ones = false>
+template <class T, Op Reduction = Op::none, bool Averages = false, bool Splits = false, bool Ones = false>
 using Arithmetic = ArithmeticOf<
-    std::conditional_t<Fold != Op::none || Splits || Ones, typename Standing<T>::Type, Bytes<sizeof(T)>>,
-    Fold, Averages, Splits, Ones>;
+    std::conditional_t<Reduction != Op::none || Splits || Ones, typename Standing<T>::Type, Bytes<sizeof(T)>>,
+    Reduction, Averages, Splits, Ones>;
 
 }  // namespace detail
 }  // namespace shardwright

@@ -64,7 +64,7 @@ struct MoveRows {
 };
 
 /// Row t of `to` becomes 0 plus, in order, `weights[i]` times the row of item i, for those of items
-/// [t * terms, (t + 1) * terms) that have one. Each product and each sum is rounded, and the total narrowed
+/// [t * terms, (t + 1) * terms) that have one. Each product and each sum is rounded, and the total converted
 /// once, so the bits are the same on every processor.
 template <class T>
 struct SumRows {

@@ -37,7 +37,7 @@ struct Region {
 /// How the sources of a receive become its value.
 enum class Combine {
   copy,    ///< one source
-  reduce,  ///< folded in order, then divided by the round's divisor
+  reduce,  ///< reduced in order, then divided by the round's divisor
   split,   ///< one source, divided by the round's divisor
   zero,    ///< no source
   one,     ///< no source

@@ -11,9 +11,9 @@ struct Holder {
   Holding holding;
 };
 
-/// Indices of one dimension that all have the same holders. A cell is a product of strands, one per
-/// dimension. A strand has several holders only under a repeated cut.
-struct Strand {
+/// Indices of one dimension that all have the same holders. A cell is a product of index classes, one per
+/// dimension. An index class has several holders only under a repeated cut.
+struct IndexClass {
   Runs runs;
   List<Holder> holders;
 
@@ -24,16 +24,16 @@ struct Strand {
   }
 };
 
-/// Walks down the cuts of one dimension. Strands come whole and in an order that does not depend on the
-/// window, so any two ranks see the strands that concern them both alike.
-class StrandFinder {
+/// Walks down the cuts of one dimension. Index classes come whole and in an order that does not depend on the
+/// window, so any two ranks see the index classes that concern them both alike.
+class IndexClassFinder {
  public:
-  constexpr StrandFinder(const Layout& layout, int dim, const Run& window, Arena* arena)
+  constexpr IndexClassFinder(const Layout& layout, int dim, const Run& window, Arena* arena)
       : layout_(layout), cuts_(layout.chain(dim)), window_(window), arena_(arena) {}
 
-  /// At least the strands that reach into the window.
-  constexpr List<Strand> find(Index extent) const {
-    List<Strand> found(arena_);
+  /// At least the index classes that reach into the window.
+  constexpr List<IndexClass> find(Index extent) const {
+    List<IndexClass> found(arena_);
     if (window_.length == 0) return found;
     Runs all(arena_);
     all.push_back(interval(0, extent));
@@ -42,16 +42,18 @@ class StrandFinder {
   }
 
   /// Those of them that `rank` holds.
-  constexpr List<Strand> find_held_by(Index extent, int rank) const {
-    List<Strand> held(arena_);
-    for (Strand& strand : find(extent))
-      if (strand.find(layout_.grid.offset(rank, cuts_.all)) != nullptr) held.push_back(std::move(strand));
+  constexpr List<IndexClass> find_held_by(Index extent, int rank) const {
+    List<IndexClass> held(arena_);
+    for (IndexClass& index_class : find(extent))
+      if (index_class.find(layout_.grid.offset(rank, cuts_.all)) != nullptr)
+        held.push_back(std::move(index_class));
     return held;
   }
 
  private:
-  /// Appends the strands of `within`, a part of `held`, which the ranks at `offset` hold after `level` cuts.
-  constexpr void descend(int level, Holding held, Runs within, int offset, List<Strand>& out) const {
+  /// Appends the index classes of `within`, a part of `held`, which the ranks at `offset` hold after `level`
+  /// cuts.
+  constexpr void descend(int level, Holding held, Runs within, int offset, List<IndexClass>& out) const {
     if (level == cuts_.levels) {
       out.push_back({std::move(within), List<Holder>(arena_)}).holders.push_back({offset, std::move(held)});
       return;
@@ -87,7 +89,7 @@ class StrandFinder {
   }
 
   constexpr void visit(int level, const Holding& held, const Runs& within, int offset, const Share& share,
-                       Index base, List<Strand>& out) const {
+                       Index base, List<IndexClass>& out) const {
     Runs part(arena_);
     Holding shared(arena_);
     shared.append(held, share.main, base);
@@ -103,10 +105,11 @@ class StrandFinder {
       return descend(level + 1, std::move(shared), std::move(part), offset + share.first_holder * stride,
                      out);
 
-    // Later axes may cut each holder's copy differently, so a strand is what all their cuts keep together.
-    List<Strand> common(arena_);
+    // Later axes may cut each holder's copy differently, so an index class is what all their cuts keep
+    // together.
+    List<IndexClass> common(arena_);
     for (int c = share.first_holder; c < share.first_holder + share.holders; ++c) {
-      List<Strand> own(arena_);
+      List<IndexClass> own(arena_);
       descend(level + 1, held.cut_by(cut, layout_.grid.extent[axis], c), part, offset + c * stride, own);
       if (c == share.first_holder) {
         common = std::move(own);
@@ -114,25 +117,25 @@ class StrandFinder {
         refine(common, own);
       }
     }
-    for (Strand& strand : common) out.push_back(std::move(strand));
+    for (IndexClass& index_class : common) out.push_back(std::move(index_class));
   }
 
-  constexpr void refine(List<Strand>& strands, const List<Strand>& others) const {
-    List<Strand> finer(arena_);
-    for (Strand& strand : strands) {
-      for (const Strand& other : others) {
-        Runs shared = intersection(strand.runs, other.runs);
+  constexpr void refine(List<IndexClass>& classes, const List<IndexClass>& others) const {
+    List<IndexClass> finer(arena_);
+    for (IndexClass& index_class : classes) {
+      for (const IndexClass& other : others) {
+        Runs shared = intersection(index_class.runs, other.runs);
         if (shared.empty()) continue;
-        Strand& both = finer.push_back({std::move(shared), {}});
+        IndexClass& both = finer.push_back({std::move(shared), {}});
         if (&other == &others.back()) {
-          both.holders = std::move(strand.holders);
+          both.holders = std::move(index_class.holders);
         } else {
-          both.holders = strand.holders;
+          both.holders = index_class.holders;
         }
         for (const Holder& holder : other.holders) both.holders.push_back(holder);
       }
     }
-    strands = std::move(finer);
+    classes = std::move(finer);
   }
 
   const Layout& layout_;

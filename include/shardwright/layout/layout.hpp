@@ -127,13 +127,13 @@ constexpr int common_cuts(const Layout& a, const Layout& b, int dim, bool with_t
   return level;
 }
 
-/// Whether all Partial axes fold with the same op, so that their order does not matter.
+/// Whether all Partial axes reduce with the same op, so that their order does not matter.
 constexpr bool partials_commute(const auto& roles) {
   Op seen = Op::none;
   for (const Role& role : roles) {
     if (role.kind != Kind::partial) continue;
-    if (seen != Op::none && seen != folding_op(role.op)) return false;
-    seen = folding_op(role.op);
+    if (seen != Op::none && seen != combining_op(role.op)) return false;
+    seen = combining_op(role.op);
   }
   return true;
 }

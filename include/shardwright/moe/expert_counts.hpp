@@ -72,7 +72,7 @@ Index sort_scratch_bytes(const BackendType& backend, Index slots, Index bins) {
 }
 
 /// One line for each rank: its count for each expert, and then these words.
-struct CensusTable {
+struct CountTable {
   enum Word { tokens, room, bad_slot, bad_id_low, bad_id_high, words };
 
   Count* data = nullptr;
@@ -95,39 +95,39 @@ struct CensusTable {
 
 template <class Id>
 struct FinishLine {
-  CensusTable table;
+  CountTable table;
   const Id* ids;
   int me;
   Count tokens;
   Count room;
 
   SHARDWRIGHT_HOST_DEVICE void operator()(Index, Fault*) const {
-    const Count bad = table.word(me, CensusTable::bad_slot);
+    const Count bad = table.word(me, CountTable::bad_slot);
     const Index id = bad == no_bad_slot ? 0 : ids[bad];
-    table.word(me, CensusTable::tokens) = tokens;
-    table.word(me, CensusTable::room) = room;
-    table.word(me, CensusTable::bad_id_low) = static_cast<Count>(id);
-    table.word(me, CensusTable::bad_id_high) = static_cast<Count>(id >> 32);
+    table.word(me, CountTable::tokens) = tokens;
+    table.word(me, CountTable::room) = room;
+    table.word(me, CountTable::bad_id_low) = static_cast<Count>(id);
+    table.word(me, CountTable::bad_id_high) = static_cast<Count>(id >> 32);
   }
 };
 
 /// A bad id travels with the counts, so that every rank can raise the same error and none is left waiting.
 template <class Device>
-class Census {
+class ExpertCounts {
  public:
-  CensusTable table;
+  CountTable table;
   Count* turns = nullptr;  ///< each slot's place among this rank's slots for its expert; -1 if it has none
 
   /// `name` is what the ranks compare.
-  Census(const Device& mesh, const std::string& name, Count experts, Index max_slots)
+  ExpertCounts(const Device& mesh, const std::string& name, Count experts, Index max_slots)
       : table{nullptr, experts}, me_(mesh.rank()), gather_(mesh, name, table.line_words()) {
-    const auto carve = [&](Carver carver) {
-      table.data = carver.take<Count>(table.line_words() * mesh.size());
-      turns = carver.take<Count>(max_slots);
-      return carver.bytes();
+    const auto lay_out = [&](BumpAllocator allocator) {
+      table.data = allocator.take<Count>(table.line_words() * mesh.size());
+      turns = allocator.take<Count>(max_slots);
+      return allocator.bytes();
     };
-    memory_ = mesh.backend().allocate(carve(Carver()), 256, false);
-    carve(Carver(memory_.data()));
+    memory_ = mesh.backend().allocate(lay_out(BumpAllocator()), 256, false);
+    lay_out(BumpAllocator(memory_.data()));
   }
 
   /// This rank's line alone.
@@ -135,7 +135,7 @@ class Census {
   void count(const Worker<typename Device::Backend>& worker, const Id* ids, Index slots,
              const TaskScratch& scratch, Index tokens = 0, Index room = 0) {
     const CountSlots<Id> task{
-        ids, slots, table.experts, table.line(me_), turns, &table.word(me_, CensusTable::bad_slot), scratch};
+        ids, slots, table.experts, table.line(me_), turns, &table.word(me_, CountTable::bad_slot), scratch};
     worker.perform(task);
     const FinishLine<Id> finish{table, ids, me_, static_cast<Count>(tokens), static_cast<Count>(room)};
     worker.each(1, finish);

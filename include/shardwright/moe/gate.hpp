@@ -142,13 +142,14 @@ class CountedGate {
         me_(mesh.rank()),
         first_(shared ? 0 : me_),
         end_(shared ? mesh.size() : me_ + 1),
-        census_(mesh, name, static_cast<Count>(experts), slots) {
+        expert_counts_(mesh, name, static_cast<Count>(experts), slots) {
     const Index bytes = sort_scratch_bytes(mesh.backend(), slots, experts);
     const auto scratch = mesh.backend().allocate(bytes, 256, false);
-    census_.count(piece.worker, ids, slots, TaskScratch{scratch.data(), bytes}, 0, room);
-    if (shared) census_.share(piece.worker);
-    words_ = piece.read(census_.table.line(first_), census_.table.line_words() * (end_ - first_));
-    words_.insert(words_.begin(), static_cast<std::size_t>(census_.table.line_words() * first_), 0);
+    expert_counts_.count(piece.worker, ids, slots, TaskScratch{scratch.data(), bytes}, 0, room);
+    if (shared) expert_counts_.share(piece.worker);
+    words_ =
+        piece.read(expert_counts_.table.line(first_), expert_counts_.table.line_words() * (end_ - first_));
+    words_.insert(words_.begin(), static_cast<std::size_t>(expert_counts_.table.line_words() * first_), 0);
     table_ = {words_.data(), static_cast<Count>(experts)};
   }
 
@@ -156,13 +157,13 @@ class CountedGate {
   void check_ids_and_room() const {
     for (int rank = first_; rank < end_; ++rank) {
       Fault fault;
-      table_.report_bad_id(rank, &fault, CensusTable::bad_id_message);
+      table_.report_bad_id(rank, &fault, CountTable::bad_id_message);
       if (fault.message != nullptr) raise_fault(fault, me_);
       const Index kept = std::accumulate(table_.line(rank), table_.line(rank) + table_.experts, Index{0});
-      if (kept > table_.word(rank, CensusTable::room))
+      if (kept > table_.word(rank, CountTable::room))
         piece_.template refuse<ShapeError>({"rank ", rank, " has ", kept,
                                             " slots that are not dropped, but room for ",
-                                            table_.word(rank, CensusTable::room), " positions."});
+                                            table_.word(rank, CountTable::room), " positions."});
     }
   }
 
@@ -182,14 +183,16 @@ class CountedGate {
     std::vector<Index> starts = counts_of(me_);
     const Index total = std::accumulate(starts.begin(), starts.end(), Index{0});
     std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), Index{0});
-    piece_.each_with(slots_, starts,
-                     [&](const Index* table) { return WritePositions<Id>{ids_, census_.turns, table, pos}; });
+    piece_.each_with(slots_, starts, [&](const Index* table) {
+      return WritePositions<Id>{ids_, expert_counts_.turns, table, pos};
+    });
     return total;
   }
 
   void prune(const std::vector<Index>& quota, Id* kept) const {
-    piece_.each_with(slots_, quota,
-                     [&](const Index* table) { return PruneSlots<Id>{ids_, census_.turns, table, kept}; });
+    piece_.each_with(slots_, quota, [&](const Index* table) {
+      return PruneSlots<Id>{ids_, expert_counts_.turns, table, kept};
+    });
   }
 
  private:
@@ -199,9 +202,9 @@ class CountedGate {
   int me_;
   int first_;
   int end_;
-  Census<Device> census_;
+  ExpertCounts<Device> expert_counts_;
   std::vector<Count> words_;
-  CensusTable table_;
+  CountTable table_;
 };
 
 /// `counts` has a line for each sender; they draw on the capacities in turn.

@@ -83,14 +83,15 @@ class HeaviestSlots {
                                               drop_.line);
   }
 
-  void carve(Carver& workspace) {
+  void lay_out(BumpAllocator& workspace) {
     drop_.lines = lines_ = workspace.take<WeightKey>(drop_.line * drop_.count);
     keys_ = workspace.take<WeightKey>(drop_.line);
     drop_.order = order_ = workspace.take<Count>(drop_.line);
     drop_.kept_ids = workspace.take<Index>(drop_.line);
   }
 
-  /// The ids, with -1 for the slots that are dropped. Bad ids stay, for the census to report. Collective.
+  /// The ids, with -1 for the slots that are dropped. Bad ids stay, for the expert counts to report.
+  /// Collective.
   template <class Id, class Weight>
   const Index* prune(const Worker<typename Device::Backend>& worker, const Id* ids, const Weight* weights,
                      Index slots, const TaskScratch& scratch) {

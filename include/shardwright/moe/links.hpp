@@ -56,7 +56,7 @@ struct MeasureMessages {
     Count position = 0;
     for (Count local = 0; local < at.local_experts(); ++local) {
       links.block_positions[Index{local} * at.ranks + peer] = position;
-      position += at.census.line(peer)[at.own_expert(local)];
+      position += at.expert_counts.line(peer)[at.own_expert(local)];
     }
     if (at.fixed) return;
     Count sent = 0;
@@ -78,8 +78,8 @@ struct FindStarts {
     Count next = local < 0 ? 0 : at.summary.offsets[local];
     for (int rank = 0; rank < at.ranks; ++rank) {
       starts[rank] = next;
-      next +=
-          local < 0 ? at.summary.traffic[item * at.ranks + rank] : at.census.line(rank)[at.own_expert(local)];
+      next += local < 0 ? at.summary.traffic[item * at.ranks + rank]
+                        : at.expert_counts.line(rank)[at.own_expert(local)];
     }
   }
 };
@@ -116,7 +116,7 @@ struct LinkRows {
         count_below(links.block_rows, Index{at.local_experts()} * at.ranks, static_cast<Count>(row + 1)) - 1;
     const auto sender = static_cast<Count>(block % at.ranks);
     const Count turn = static_cast<Count>(row) - links.block_rows[block];
-    if (sender == at.me || turn >= at.census.line(sender)[at.own_expert(block / at.ranks)]) return;
+    if (sender == at.me || turn >= at.expert_counts.line(sender)[at.own_expert(block / at.ranks)]) return;
     const Count position = links.starts[slots_in * at.ranks + sender] + links.block_positions[block] + turn;
     links.row_slots[row] = {sender, position};
     links.row_tokens[row] = {sender,

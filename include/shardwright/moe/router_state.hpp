@@ -29,7 +29,8 @@ class RouterState {
       : backend(mesh.backend()),
         geometry(config, mesh.rank(), mesh.size()),
         timeout_(mesh.options().timeout),
-        census_(mesh, "moe route (" + geometry.description() + ")", geometry.experts, geometry.max_slots) {
+        expert_counts_(mesh, "moe route (" + geometry.description() + ")", geometry.experts,
+                       geometry.max_slots) {
     agree(mesh);
     allocate_tables();
     if (geometry.keep == Keep::heaviest) heaviest_ = std::make_unique<HeaviestSlots<Device>>(mesh, geometry);
@@ -48,7 +49,7 @@ class RouterState {
     }
     scratch_.bytes =
         sort_scratch_bytes(backend, geometry.max_slots, greater(geometry.experts, geometry.ranks));
-    workspace_bytes = carve_workspace(nullptr);
+    workspace_bytes = lay_out_workspace(nullptr);
     if (mesh.options().own_workspace) workspace_ = backend.allocate(workspace_bytes, 256, false);
   }
 
@@ -62,7 +63,7 @@ class RouterState {
     std::byte* const block =
         pick_workspace(with.workspace, workspace_.data(), workspace_bytes,
                        [&](const std::string& words) { refuse<UsageError>(call, {words}); });
-    if (block != workspace_in_use) carve_workspace(workspace_in_use = block);
+    if (block != workspace_in_use) lay_out_workspace(workspace_in_use = block);
     if (with.timeout && with.timeout->count() <= 0)
       refuse<UsageError>(call, {"a call's timeout must be above 0."});
     return {backend, with.stream.value_or(backend.default_stream()), with.timeout.value_or(timeout_)};
@@ -118,28 +119,28 @@ class RouterState {
   }
 
   void allocate_tables() {
-    summary_bytes_ = on_host.carve(Carver(), geometry);
+    summary_bytes_ = on_host.lay_out(BumpAllocator(), geometry);
     host_summary_.resize(static_cast<std::size_t>(summary_bytes_));
-    on_host.carve(Carver(host_summary_.data()), geometry);
+    on_host.lay_out(BumpAllocator(host_summary_.data()), geometry);
     Count* by_owner = nullptr;
     Count* owner_start = nullptr;
-    const auto carve = [&](Carver carver) {
-      tables.summary.carve(Carver(carver.take<std::byte>(summary_bytes_)), geometry);
-      tables.by_owner = by_owner = carver.take<Count>(geometry.experts);
-      tables.owner_start = owner_start = carver.take<Count>(geometry.ranks + 1);
-      tables.totals = carver.take<Index>(geometry.experts);
-      tables.shares = carver.take<Share>(geometry.experts);
-      tables.padding = carver.take<Place>(geometry.most_padding());
-      row_numbers[0] = carver.take<std::byte>(2 * number_bytes());
-      return carver.bytes();
+    const auto lay_out = [&](BumpAllocator allocator) {
+      tables.summary.lay_out(BumpAllocator(allocator.take<std::byte>(summary_bytes_)), geometry);
+      tables.by_owner = by_owner = allocator.take<Count>(geometry.experts);
+      tables.owner_start = owner_start = allocator.take<Count>(geometry.ranks + 1);
+      tables.totals = allocator.take<Index>(geometry.experts);
+      tables.shares = allocator.take<Share>(geometry.experts);
+      tables.padding = allocator.take<Place>(geometry.most_padding());
+      row_numbers[0] = allocator.take<std::byte>(2 * number_bytes());
+      return allocator.bytes();
     };
-    memory_ = backend.allocate(carve(Carver()), 256, true);
-    carve(Carver(memory_.data()));
+    memory_ = backend.allocate(lay_out(BumpAllocator()), 256, true);
+    lay_out(BumpAllocator(memory_.data()));
     row_numbers[1] = row_numbers[0] + number_bytes();
     upload_all(backend, by_owner, geometry.by_owner);
     upload_all(backend, owner_start, geometry.owner_start);
-    tables.census = census_.table;
-    tables.turns = census_.turns;
+    tables.expert_counts = expert_counts_.table;
+    tables.turns = expert_counts_.turns;
     tables.me = geometry.me;
     tables.ranks = geometry.ranks;
     tables.top_k = geometry.top_k;
@@ -149,20 +150,20 @@ class RouterState {
     tables.drops = geometry.keep != Keep::all;
   }
 
-  Index carve_workspace(std::byte* block) {
-    Carver carver(block);
-    scratch_.data = carver.take<std::byte>(scratch_.bytes);
-    if (heaviest_) heaviest_->carve(carver);
+  Index lay_out_workspace(std::byte* block) {
+    BumpAllocator allocator(block);
+    scratch_.data = allocator.take<std::byte>(scratch_.bytes);
+    if (heaviest_) heaviest_->lay_out(allocator);
     if constexpr (!AlwaysReaches<Backend>)
-      if (staged_) staged_->carve(carver);
-    return carver.bytes();
+      if (staged_) staged_->lay_out(allocator);
+    return allocator.bytes();
   }
 
   template <class Id>
   void place(const Worker<Backend>& worker, const Id* ids, Index token_count, Index room) {
     const Index slots = token_count * geometry.top_k;
-    census_.count(worker, ids, slots, scratch_, token_count, room);
-    census_.share(worker);
+    expert_counts_.count(worker, ids, slots, scratch_, token_count, room);
+    expert_counts_.share(worker);
     worker.each(geometry.experts, GrantRows{tables});
     worker.each(geometry.ranks, StackRows{tables});
     worker.each(geometry.most_padding(), FindPadding{tables});
@@ -187,7 +188,7 @@ class RouterState {
   TaskScratch scratch_;
   typename Backend::Memory memory_;
   typename Backend::Memory workspace_;
-  Census<Device> census_;
+  ExpertCounts<Device> expert_counts_;
   std::unique_ptr<HeaviestSlots<Device>> heaviest_;
   std::unique_ptr<std::conditional_t<CanReach<Backend>, ReachedRows<Backend>, Unused>> reached_;
   std::unique_ptr<std::conditional_t<AlwaysReaches<Backend>, Unused, StagedRows<Backend>>> staged_;

@@ -26,20 +26,20 @@ struct Summary {
   Count* tokens = nullptr;   ///< by rank
   Count* traffic = nullptr;  ///< see StagedRows
 
-  Index carve(Carver carver, const Geometry& geometry) {
-    fault = carver.take<Fault>(1);
-    offsets = carver.take<Count>(geometry.local_experts() + 1);
-    counts = carver.take<Count>(geometry.local_experts());
-    rows = carver.take<Count>(geometry.ranks);
-    tokens = carver.take<Count>(geometry.ranks);
-    traffic = carver.take<Count>(Index{4} * geometry.ranks);
-    return carver.bytes();
+  Index lay_out(BumpAllocator allocator, const Geometry& geometry) {
+    fault = allocator.take<Fault>(1);
+    offsets = allocator.take<Count>(geometry.local_experts() + 1);
+    counts = allocator.take<Count>(geometry.local_experts());
+    rows = allocator.take<Count>(geometry.ranks);
+    tokens = allocator.take<Count>(geometry.ranks);
+    traffic = allocator.take<Count>(Index{4} * geometry.ranks);
+    return allocator.bytes();
   }
 };
 
-/// A routing, in the back end's memory. The census's counts become the counts that were granted.
+/// A routing, in the back end's memory. The experts' counts become the counts that were granted.
 struct Tables {
-  CensusTable census;
+  CountTable expert_counts;
   Summary summary;
   const Count* turns = nullptr;
   const Count* by_owner = nullptr;
@@ -78,7 +78,7 @@ struct GrantRows {
     }
     Index total = 0;
     for (int rank = 0; rank < at.ranks; ++rank) {
-      Count& count = at.census.line(rank)[expert];
+      Count& count = at.expert_counts.line(rank)[expert];
       const Index left = at.fixed ? at.capacity : at.capacity - total;
       if (count > left) {
         if (!at.drops) report(fault, overflow, rank, count, expert, at.capacity);
@@ -94,7 +94,7 @@ struct GrantRows {
 /// For each rank: its experts' rows, one after another. If they do not fit, it gets none.
 struct StackRows {
   Tables at;
-  const char* bad_id = CensusTable::bad_id_message;
+  const char* bad_id = CountTable::bad_id_message;
   const char* no_room =
       "{} rows are routed to rank {}, padding included, but its buffer or Config::max_rows has room for {}.";
 
@@ -103,22 +103,24 @@ struct StackRows {
   }
 
   SHARDWRIGHT_HOST_DEVICE void operator()(Index rank, Fault* fault) const {
-    at.census.report_bad_id(rank, at.faults(fault), bad_id);
+    at.expert_counts.report_bad_id(rank, at.faults(fault), bad_id);
     const Count* const experts = at.by_owner + at.owner_start[rank];
     const Count count = at.owner_start[rank + 1] - at.owner_start[rank];
     Index needed = 0;
     for (Count i = 0; i < count; ++i) needed += padded(at.totals[experts[i]]);
-    const Count room = at.census.word(rank, CensusTable::room);
+    const Count room = at.expert_counts.word(rank, CountTable::room);
     if (needed > room) report(at.faults(fault), no_room, needed, rank, room);
 
     Count row = 0;
     Count position = 0;
     for (Count i = 0; i < count; ++i) {
       const Count expert = experts[i];
-      for (int sender = 0; needed > room && sender < at.ranks; ++sender) at.census.line(sender)[expert] = 0;
+      for (int sender = 0; needed > room && sender < at.ranks; ++sender)
+        at.expert_counts.line(sender)[expert] = 0;
       const Count total = needed > room ? 0 : static_cast<Count>(at.totals[expert]);
       Share& share = at.shares[expert];
-      share = {static_cast<Count>(rank), at.census.line(at.me)[expert], row + share.first_row, position};
+      share = {static_cast<Count>(rank), at.expert_counts.line(at.me)[expert], row + share.first_row,
+               position};
       if (rank == at.me) {
         at.summary.offsets[i] = row;
         at.summary.counts[i] = total;
@@ -128,7 +130,7 @@ struct StackRows {
     }
     if (rank == at.me) at.summary.offsets[count] = row;
     at.summary.rows[rank] = row;
-    at.summary.tokens[rank] = at.census.word(rank, CensusTable::tokens);
+    at.summary.tokens[rank] = at.expert_counts.word(rank, CountTable::tokens);
   }
 };
 

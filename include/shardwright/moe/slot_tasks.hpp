@@ -62,9 +62,9 @@ SHARDWRIGHT_HOST_DEVICE Index count_below(const T* values, Index count, T limit)
 }
 
 /// Cuts arrays from one block of memory. Without a block it only measures.
-class Carver {
+class BumpAllocator {
  public:
-  explicit Carver(std::byte* block = nullptr) : block_(block) {}
+  explicit BumpAllocator(std::byte* block = nullptr) : block_(block) {}
 
   template <class T>
   T* take(Index count) {

@@ -25,25 +25,25 @@ class StagedRows {
                                                    make_dims(greater(geometry.max_slots, 1) * row_bytes_),
                                                    element_type<std::byte>, false);
     call_->signature.call.reserve(Transfer::signature_bytes);
-    const auto carve = [&](Carver carver) {
-      links_.starts = carver.take<Count>(std::ssize(traffic_));
+    const auto lay_out = [&](BumpAllocator allocator) {
+      links_.starts = allocator.take<Count>(std::ssize(traffic_));
       for (Count** blocks : {&links_.block_rows, &links_.block_positions})
-        *blocks = carver.take<Count>(geometry.local_experts() * geometry.ranks);
+        *blocks = allocator.take<Count>(geometry.local_experts() * geometry.ranks);
       for (Place** by_slot : {&places_, &links_.token_targets, &links_.slot_ends})
-        *by_slot = carver.take<Place>(geometry.max_slots);
+        *by_slot = allocator.take<Place>(geometry.max_slots);
       for (Place** by_row : {&links_.row_tokens, &links_.row_slots})
-        *by_row = carver.take<Place>(geometry.max_rows);
-      return carver.bytes();
+        *by_row = allocator.take<Place>(geometry.max_rows);
+      return allocator.bytes();
     };
-    memory_ = backend.allocate(carve(Carver()), 256, false);
-    carve(Carver(memory_.data()));
+    memory_ = backend.allocate(lay_out(BumpAllocator()), 256, false);
+    lay_out(BumpAllocator(memory_.data()));
   }
 
   Place* places() const { return places_; }
   /// In the fixed form it never changes.
   const std::vector<Count>& traffic() const { return traffic_; }
 
-  void carve(Carver& workspace) {
+  void lay_out(BumpAllocator& workspace) {
     links_.carriers = workspace.take<Count>(geometry_.max_slots);
     links_.token_turns = workspace.take<Count>(geometry_.max_slots);
     token_counts_ = workspace.take<Count>(geometry_.ranks + 1);

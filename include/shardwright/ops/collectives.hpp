@@ -14,7 +14,7 @@ struct ReductionArithmetic {
   static_assert(op_of<Reduction> != Op::none || std::is_void_v<Reduction>,
                 "the reduction is Sum, Avg, Max, Min or Product.");
   static constexpr Op op = is_reducible<T, op_of<Reduction>>() ? op_of<Reduction> : Op::none;
-  using Type = Arithmetic<T, folding_op(op), op == Op::avg>;
+  using Type = Arithmetic<T, combining_op(op), op == Op::avg>;
 };
 
 }  // namespace detail

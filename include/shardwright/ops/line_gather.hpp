@@ -43,7 +43,7 @@ class LineGather {
 
 /// FNV-1a.
 inline std::uint64_t digest_of(const std::string& words, std::uint64_t digest = 0xcbf29ce484222325U) {
-  for (const char letter : words) digest = (digest ^ static_cast<unsigned char>(letter)) * 0x100000001b3U;
+  for (const char byte : words) digest = (digest ^ static_cast<unsigned char>(byte)) * 0x100000001b3U;
   return digest;
 }
 

@@ -28,7 +28,7 @@ class MoveCall : public Call<BackendType> {
         recipe_(std::move(recipe)),
         width_(type.bytes),
         reads_input_(recipe_.move.from.holds_anything(group.rank())),
-        largest_owners_(this->schedule.only_relays_scratch ? Owners::holders : Owners::wanters) {
+        largest_owners_(this->schedule.only_relays_scratch ? Owners::holders : Owners::receivers) {
     if (recipe_.resizable) this->arena.reserve(planning_bytes(recipe_.move, recipe_.largest));
   }
 
@@ -48,7 +48,7 @@ class MoveCall : public Call<BackendType> {
     this->schedule = {};
     this->arena.reset();
     // Holders need scratch, which was sized for the largest shape alone.
-    recipe_.move.owners = shape == recipe_.largest ? largest_owners_ : Owners::wanters;
+    recipe_.move.owners = shape == recipe_.largest ? largest_owners_ : Owners::receivers;
     this->schedule = schedule_of<Planner>(recipe_.move, shape, this->backend.rank(), &this->arena);
     this->signature.shape = shape;
     this->execution.load(this->schedule);

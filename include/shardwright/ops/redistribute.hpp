@@ -14,12 +14,12 @@ namespace detail {
 template <class T, class From, class To, class Planner>
 struct MoveArithmetic {
   static constexpr Needs most = needs_between(roles_of<From>.on, roles_of<To>.on, true);
-  static constexpr Op hardest = most.fold == Op::none && most.any() ? Op::sum : most.fold;
+  static constexpr Op hardest = most.reduction == Op::none && most.any() ? Op::sum : most.reduction;
   static constexpr bool valid = is_reducible<T, hardest>();
   static constexpr Needs needs =
       valid ? needs_between(roles_of<From>.on, roles_of<To>.on, is_stepwise<Planner>&& divides_evenly<T>)
             : Needs{};
-  using Type = Arithmetic<T, needs.fold, needs.averages, needs.splits, needs.ones>;
+  using Type = Arithmetic<T, needs.reduction, needs.averages, needs.splits, needs.ones>;
 };
 
 }  // namespace detail

@@ -37,7 +37,7 @@ class DirectPlanner {
             {rank, move.from.local_dims(shape, rank), move.to.local_dims(shape, rank), 0, routing_.local},
             arena),
         boxes_(arena),
-        wanters_(arena),
+        receivers_(arena),
         owners_(arena),
         shared_sends_(arena),
         shared_receives_(arena),
@@ -49,7 +49,7 @@ class DirectPlanner {
       by_holders ? take_sums(wanted) : receive(wanted);
     if (!routing_.local && move.from.holds_anything(me_))
       for (Overlaps held(move, shape, me_, true, arena); held.next();)
-        by_holders ? fold_terms(held) : send(held);
+        by_holders ? reduce_terms(held) : send(held);
     schedule_.end_round(routing_.local ? 0 : grid_.size - 1).divisor = routing_.divisor;
     if (routing_.spreads || by_holders) add_round(shared_sends_, shared_receives_).relays = true;
     if (routing_.spreads && by_holders) add_round(late_sends_, late_receives_);
@@ -68,9 +68,10 @@ class DirectPlanner {
     const Chain* cuts = buffer == input_buffer ? routing_.from_cuts : routing_.to_cuts;
     const Region region{buffer, schedule_.runs.size()};
     for (int dim = 0; dim < box.dims; ++dim) {
-      const Strand& strand = *cell.strand[dim];
-      const Holder* holder = strand.holders.size() == 1 ? strand.holders.begin()
-                                                        : strand.find(grid_.offset(rank, cuts[dim].all));
+      const IndexClass& index_class = *cell.classes[dim];
+      const Holder* holder = index_class.holders.size() == 1
+                                 ? index_class.holders.begin()
+                                 : index_class.find(grid_.offset(rank, cuts[dim].all));
       schedule_.runs.push_back(holder->holding.locate(box.at[dim]));
     }
     return region;
@@ -134,8 +135,8 @@ class DirectPlanner {
 
   /// Passes on the slice that was just received.
   constexpr void share(const Overlaps& overlap, const Box& slice, const Region& from) {
-    if (routing_.terms > 1) routing_.list_wanters(overlap.source, overlap.target, me_, wanters_);
-    for (const int peer : routing_.terms > 1 ? wanters_ : owners_)
+    if (routing_.terms > 1) routing_.list_receivers(overlap.source, overlap.target, me_, receivers_);
+    for (const int peer : routing_.terms > 1 ? receivers_ : owners_)
       if (peer != me_)
         shared_sends_.push_back({peer, slice.size(), from, relocate(from, overlap.target, slice, peer), false,
                                  schedule_.all_receives.size() - 1});
@@ -146,7 +147,7 @@ class DirectPlanner {
     if (routing_.spreads) {
       routing_.list_owners(overlap.source, overlap.target, me_, owners_);
     } else {
-      routing_.list_wanters(overlap.source, overlap.target, me_, owners_);
+      routing_.list_receivers(overlap.source, overlap.target, me_, owners_);
     }
     const int first_term = me_ - grid_.offset(me_, routing_.reduced);
     const bool pulled = routing_.spreads || routing_.terms > 1;
@@ -174,57 +175,58 @@ class DirectPlanner {
     }
   }
 
-  // When holders own a sum, each holder of a term folds a slice and hands it to one wanter, who shares it in
-  // a third round. Slices rotate with the first wanter, so that no holder always gets the longer ones.
+  // When holders own a sum, each holder of a term reduces a slice and hands it to one receiver, who shares it
+  // in a third round. Slices rotate with the first receiver, so that no holder always gets the longer ones.
 
   struct Handover {
     Box slice;
     int owner;
-    int wanter;
+    int receiver;
   };
   constexpr Handover handover(const Box& box, int supplier, int term) const {
-    return {box.slice((term + wanters_[0]) % routing_.terms, routing_.terms),
-            supplier + grid_.nth_offset(term, routing_.reduced), wanters_[term % wanters_.size()]};
+    return {box.slice((term + receivers_[0]) % routing_.terms, routing_.terms),
+            supplier + grid_.nth_offset(term, routing_.reduced), receivers_[term % receivers_.size()]};
   }
 
-  /// Lists the overlap's boxes and wanters, and returns the rank whose first term is used.
+  /// Lists the overlap's boxes and receivers, and returns the rank whose first term is used.
   constexpr int open_sum(const Overlaps& overlap) {
     overlap.list_boxes(boxes_);
-    routing_.list_wanters(overlap.source, overlap.target, me_, wanters_);
-    return routing_.supplier(overlap.source, wanters_[0]);
+    routing_.list_receivers(overlap.source, overlap.target, me_, receivers_);
+    return routing_.supplier(overlap.source, receivers_[0]);
   }
 
   [[gnu::noinline]] constexpr void take_sums(const Overlaps& overlap) {
     const int supplier = open_sum(overlap);
     for (const Box& box : boxes_) {
       for (int term = 0; term < routing_.terms; ++term) {
-        const auto [slice, owner, wanter] = handover(box, supplier, term);
+        const auto [slice, owner, receiver] = handover(box, supplier, term);
         if (slice.size() == 0) continue;
         const Region own = locate(output_buffer, overlap.target, slice, me_);
-        if (wanter != me_) {
-          receive_later(late_receives_, slice, own, {wanter, relocate(own, overlap.target, slice, wanter)});
+        if (receiver != me_) {
+          receive_later(late_receives_, slice, own,
+                        {receiver, relocate(own, overlap.target, slice, receiver)});
           continue;
         }
         if (owner != me_)
           receive_later(shared_receives_, slice, own,
                         {owner, schedule_.add_region(first_scratch_buffer, slice.packed())});
-        for (const int peer : wanters_)
+        for (const int peer : receivers_)
           if (peer != me_)
             late_sends_.push_back({peer, slice.size(), own, relocate(own, overlap.target, slice, peer)});
       }
     }
   }
 
-  [[gnu::noinline]] constexpr void fold_terms(const Overlaps& overlap) {
+  [[gnu::noinline]] constexpr void reduce_terms(const Overlaps& overlap) {
     const int supplier = open_sum(overlap);
     if (supplier != me_ - grid_.offset(me_, routing_.reduced)) return;
     for (const Box& box : boxes_) {
       for (int term = 0; term < routing_.terms; ++term) {
-        const auto [slice, owner, wanter] = handover(box, supplier, term);
+        const auto [slice, owner, receiver] = handover(box, supplier, term);
         if (slice.size() == 0) continue;
-        const Region output = locate(output_buffer, overlap.target, slice, wanter);
+        const Region output = locate(output_buffer, overlap.target, slice, receiver);
         const Region total =
-            owner == wanter
+            owner == receiver
                 ? output
                 : schedule_.add_region(owner == me_ ? schedule_.add_scratch_for(slice) : first_scratch_buffer,
                                        slice.packed());
@@ -234,9 +236,9 @@ class DirectPlanner {
           continue;
         }
         gather(overlap, slice, supplier, true, total);
-        if (wanter != me_)
+        if (receiver != me_)
           shared_sends_.push_back(
-              {wanter, slice.size(), total, output, false, schedule_.all_receives.size() - 1});
+              {receiver, slice.size(), total, output, false, schedule_.all_receives.size() - 1});
       }
     }
   }
@@ -246,7 +248,7 @@ class DirectPlanner {
   int me_;
   Schedule schedule_;
   List<Box> boxes_;
-  List<int> wanters_;
+  List<int> receivers_;
   List<int> owners_;
   List<Send> shared_sends_;  // the second round, which is found along with the first
   List<Receive> shared_receives_;

@@ -6,9 +6,9 @@
 
 namespace shardwright::detail {
 
-/// Who folds a sum under Direct: the ranks that want it, those that hold its terms, or whichever leaves rank
-/// 0 the lighter load.
-enum class Owners { wanters, holders, lighter };
+/// Who reduces a sum under Direct: the ranks that want it, those that hold its terms, or whichever leaves
+/// rank 0 the lighter load.
+enum class Owners { receivers, holders, lighter };
 
 struct Move {
   Layout from;
@@ -39,7 +39,7 @@ constexpr Needs needs_between(const auto& from, const auto& to, bool splits_sums
   Needs needs;
   for (int axis = 0; axis < max_axes; ++axis) {
     if (reduces_terms(from[axis], to[axis])) {
-      needs.fold = folding_op(from[axis].op);
+      needs.reduction = combining_op(from[axis].op);
       needs.averages = needs.averages || from[axis].op == Op::avg;
     }
     if (makes_terms(from[axis], to[axis])) {
@@ -84,7 +84,7 @@ inline std::size_t planning_bytes(const Move& move, const Dims& largest) {
 
   double received = 1;
   double sent = 1;
-  double strands = 0;
+  double classes = 0;
   double copies = move.grid().size;
   for (int dim = 0; dim < largest.count; ++dim) {
     const Side from = measure(move.from, dim);
@@ -95,14 +95,14 @@ inline std::size_t planning_bytes(const Move& move, const Dims& largest) {
     const double runs = from.runs * to.runs * crossings;
     received *= at_most(from.parts * runs, greater(largest[dim], 1));
     sent *= at_most(to.parts * runs, greater(largest[dim], 1));
-    strands += (from.parts + to.parts) * at_most(runs, greater(largest[dim], 1));
+    classes += (from.parts + to.parts) * at_most(runs, greater(largest[dim], 1));
     if (!move.to.repeats(move.to.chain(dim))) copies /= to.parts;
   }
   const double terms = move.grid().count(move.from.axes_of(Kind::partial));
   double line_ranks = 0;
   for (int axis = 0; axis < move.grid().axes; ++axis) line_ranks += move.grid().extent[axis];
   const double entries = received * (terms + 2 * copies) + sent * (copies + 2 * terms) +
-                         8 * (strands + line_ranks + move.grid().size);
+                         8 * (classes + line_ranks + move.grid().size);
   return static_cast<std::size_t>(at_most(16384 + entries * (1024 + 512 * largest.count), Index{256} << 20));
 }
 

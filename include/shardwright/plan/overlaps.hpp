@@ -20,9 +20,10 @@ class Overlaps {
     const Layout& other = own_is_source ? move.to : move.from;
     for (int dim = 0; dim < shape.count; ++dim) {
       const Run window = holding_of(own, dim, shape[dim], rank, arena).span();
-      List<Strand>& mine = (own_is_source ? sources_ : targets_)[dim];
-      mine = StrandFinder(own, dim, window, arena).find_held_by(shape[dim], rank);
-      (own_is_source ? targets_ : sources_)[dim] = StrandFinder(other, dim, window, arena).find(shape[dim]);
+      List<IndexClass>& mine = (own_is_source ? sources_ : targets_)[dim];
+      mine = IndexClassFinder(own, dim, window, arena).find_held_by(shape[dim], rank);
+      (own_is_source ? targets_ : sources_)[dim] =
+          IndexClassFinder(other, dim, window, arena).find(shape[dim]);
       link(dim, arena);
     }
   }
@@ -32,11 +33,11 @@ class Overlaps {
                      const Dims& offset)
       : source{shape.count}, target{shape.count}, link_{shape.count}, links_in_{shape.count} {
     for (int dim = 0; dim < shape.count; ++dim) {
-      sources_[dim] = StrandFinder(from, dim, interval(0, shape[dim]), nullptr).find(shape[dim]);
-      for (Strand& strand : sources_[dim])
-        for (Run& run : strand.runs) run.start += offset[dim];
+      sources_[dim] = IndexClassFinder(from, dim, interval(0, shape[dim]), nullptr).find(shape[dim]);
+      for (IndexClass& index_class : sources_[dim])
+        for (Run& run : index_class.runs) run.start += offset[dim];
       targets_[dim] =
-          StrandFinder(to, dim, interval(offset[dim], shape[dim]), nullptr).find(target_shape[dim]);
+          IndexClassFinder(to, dim, interval(offset[dim], shape[dim]), nullptr).find(target_shape[dim]);
       link(dim, nullptr);
     }
   }
@@ -46,8 +47,8 @@ class Overlaps {
     if (started_ ? !next_position(link_, links_in_) : links_in_.product() == 0) return false;
     started_ = true;
     for (int dim = 0; dim < link_.count; ++dim) {
-      source.strand[dim] = current(dim).source;
-      target.strand[dim] = current(dim).target;
+      source.classes[dim] = current(dim).source;
+      target.classes[dim] = current(dim).target;
     }
     return true;
   }
@@ -67,8 +68,8 @@ class Overlaps {
 
  private:
   struct Link {
-    const Strand* source;
-    const Strand* target;
+    const IndexClass* source;
+    const IndexClass* target;
     int first_run;
     int run_count;
   };
@@ -78,8 +79,8 @@ class Overlaps {
   constexpr void link(int dim, Arena* arena) {
     links_[dim] = List<Link>(arena);
     Runs& runs = runs_[dim] = Runs(arena);
-    for (const Strand& from : sources_[dim]) {
-      for (const Strand& to : targets_[dim]) {
+    for (const IndexClass& from : sources_[dim]) {
+      for (const IndexClass& to : targets_[dim]) {
         const int first = runs.size();
         for (const Run& held : from.runs)
           for (const Run& wanted : to.runs) intersect(held, wanted, runs);
@@ -89,8 +90,8 @@ class Overlaps {
     links_in_[dim] = links_[dim].size();
   }
 
-  Several<List<Strand>, max_dims> sources_;
-  Several<List<Strand>, max_dims> targets_;
+  Several<List<IndexClass>, max_dims> sources_;
+  Several<List<IndexClass>, max_dims> targets_;
   Several<List<Link>, max_dims> links_;
   Several<Runs, max_dims> runs_;
   Dims link_;

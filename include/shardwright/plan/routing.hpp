@@ -9,21 +9,21 @@
 
 namespace shardwright::detail {
 
-/// A product of strands, one per dimension.
+/// A product of index classes, one per dimension.
 struct Cell {
   int dims = 0;
-  const Strand* strand[max_dims] = {};
+  const IndexClass* classes[max_dims] = {};
 
   /// How many combinations of holders it has; more than one only under repeated cuts.
   constexpr int holder_count() const {
     int total = 1;
-    for (int dim = 0; dim < dims; ++dim) total *= strand[dim]->holders.size();
+    for (int dim = 0; dim < dims; ++dim) total *= classes[dim]->holders.size();
     return total;
   }
   constexpr int holder_offset(int index) const {
     int total = 0;
     for (int dim = dims - 1; dim >= 0; --dim) {
-      const List<Holder>& holders = strand[dim]->holders;
+      const List<Holder>& holders = classes[dim]->holders;
       total += holders[index % holders.size()].offset;
       index /= holders.size();
     }
@@ -33,13 +33,13 @@ struct Cell {
 
 class Routing {
  public:
-  Axes reduced = 0;       ///< Partial in the source, and folded
+  Axes reduced = 0;       ///< Partial in the source, and reduced
   Axes kept = 0;          ///< Partial on both sides: each coordinate is a problem of its own
   Axes keepers = 0;       ///< newly Partial, and one coordinate keeps each value
   Axes copies = 0;        ///< every coordinate wants the same
   Axes roots = 0;         ///< one coordinate holds the source
   int terms = 1;          ///< of each element
-  int divisor = 1;        ///< of each fold
+  int divisor = 1;        ///< of each reduction
   Combine identity = {};  ///< for the coordinates that are not keepers
   bool local = true;      ///< every rank holds all that it wants, whatever the shape
   bool spreads = false;   ///< overlaps go in slices to owners, who share them in a second round
@@ -97,7 +97,7 @@ class Routing {
 
   constexpr bool holds(int rank, const Cell& source) const {
     for (int dim = 0; dim < dims_; ++dim)
-      if (source.strand[dim]->find(grid_.offset(rank, from_cuts[dim].all)) == nullptr) return false;
+      if (source.classes[dim]->find(grid_.offset(rank, from_cuts[dim].all)) == nullptr) return false;
     return grid_.offset(rank, roots) == root_offset_;
   }
 
@@ -108,10 +108,10 @@ class Routing {
     int rank = root_offset_ + grid_.offset(receiver, kept | aligned_) + grid_.nth_offset(turn, pooled_);
     turn /= grid_.count(pooled_);
     for (int dim = 0; dim < dims_; ++dim) {
-      const List<Holder>& holders = source.strand[dim]->holders;
+      const List<Holder>& holders = source.classes[dim]->holders;
       const Holder* holder = holders.size() == 1
                                  ? holders.begin()
-                                 : source.strand[dim]->find(grid_.offset(receiver, from_cuts[dim].all));
+                                 : source.classes[dim]->find(grid_.offset(receiver, from_cuts[dim].all));
       if (holder == nullptr) {
         holder = &holders[static_cast<int>(turn % holders.size())];
         turn /= holders.size();
@@ -122,23 +122,23 @@ class Routing {
   }
 
   /// The ranks that want the overlap, among those that keep the same terms as `rank`.
-  constexpr void list_wanters(const Cell& source, const Cell& target, int rank, List<int>& out) const {
+  constexpr void list_receivers(const Cell& source, const Cell& target, int rank, List<int>& out) const {
     list(source, target, rank, 0, out);
   }
 
-  /// Of a sum, the wanters nearest to its terms; of a copy, the wanters that lack it.
+  /// Of a sum, the receivers nearest to its terms; of a copy, the receivers that lack it.
   constexpr void list_owners(const Cell& source, const Cell& target, int rank, List<int>& out) const {
     list(source, target, rank, terms > 1 ? pinned_ : 0, out);
     if (terms > 1) return;
     int lacking = 0;
-    for (const int wanter : out)
-      if (!holds(wanter, source)) out[lacking++] = wanter;
+    for (const int receiver : out)
+      if (!holds(receiver, source)) out[lacking++] = receiver;
     out.shrink_to(lacking);
   }
 
  private:
   static constexpr Index most_lopsided_cells =
-      16;                                   // a rank's schedule has about this many entries per wanter
+      16;                                   // a rank's schedule has about this many entries per receiver
   static constexpr Index least_slice = 64;  // in elements; below it a second round costs more than it saves
 
   static constexpr Index most_slices = 1 << 14;  // in one rank's schedule, for a gain of a few percent
@@ -206,7 +206,7 @@ class Routing {
     return turn;
   }
 
-  /// The wanters that have the source cell's coordinates on `pinned`.
+  /// The receivers that have the source cell's coordinates on `pinned`.
   constexpr void list(const Cell& source, const Cell& target, int rank, Axes pinned, List<int>& out) const {
     out.clear();
     const int base = grid_.offset(rank, kept) + grid_.offset(source.holder_offset(0), keepers | pinned);
@@ -219,7 +219,7 @@ class Routing {
   int root_offset_;
   Axes aligned_ = 0;  // Replicate in the source, where a receiver's own coordinate already spreads the load
   Axes pooled_ = 0;   // Replicate in the source, where it does not, so holders take turns
-  Axes spare_ = 0;    // the wanters of a source cell span all of these
+  Axes spare_ = 0;    // the receivers of a source cell span all of these
   Axes pinned_ = 0;  // copies along which the source cells of one target cell differ: each has its own owners
   Axes crossing_[max_dims] = {};  // target cuts of a dimension that the source cuts otherwise
   int targets_per_source_[max_dims] = {};

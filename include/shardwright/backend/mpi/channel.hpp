@@ -2,8 +2,8 @@
 // The library's own communicator, and every message on it. Nothing here waits or raises.
 //
 // A communicator that is freed while messages are on their way hands them to whichever later one gets its
-// number. So each rank ends with a last word to every other, which says why it stops and how many messages it
-// has sent; a wire is freed once it has heard them all, and has taken in that many.
+// number. So each rank ends with a close message to every other, which says why it stops and how many
+// messages it has sent; a channel is freed once it has heard them all, and has taken in that many.
 #pragma once
 
 // The C++ bindings are gone from the standard, and would need a library of their own.
@@ -39,12 +39,12 @@ struct Transfer {
   Index bytes = 0;
   int peer = 0;
   bool incoming = false;
-  bool borrows = false;  ///< its memory is not the wire's
+  bool borrows = false;  ///< its memory is not the channel's
 };
 
-class Wire {
+class Channel {
  public:
-  static constexpr int last_word_tag = 0;
+  static constexpr int close_message_tag = 0;
   static constexpr int setup_tag = 1;
   static constexpr int first_free_tag = 2;
   static constexpr int largest_tag = 32767;  ///< that every MPI has
@@ -53,15 +53,15 @@ class Wire {
   bool is_orphan = false;                   ///< its meshes are gone
 
   /// Begins to duplicate `borrowed`.
-  Wire(MPI_Comm borrowed, std::chrono::milliseconds deadline) : timeout(deadline) {
+  Channel(MPI_Comm borrowed, std::chrono::milliseconds deadline) : timeout(deadline) {
     int size = 0;
     MPI_Comm_rank(borrowed, &rank_);
     MPI_Comm_size(borrowed, &size);
     peers_.resize(static_cast<std::size_t>(size));
     succeeds(MPI_Comm_idup(borrowed, &communicator_, &opening_), "MPI_Comm_idup");
   }
-  Wire(const Wire&) = delete;
-  Wire& operator=(const Wire&) = delete;
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(peers_.size()); }
@@ -79,7 +79,7 @@ class Wire {
     return succeeds(MPI_Comm_set_errhandler(communicator_, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
   }
 
-  // Both last as long as the wire, and so as long as MPI may use them.
+  // Both last as long as the channel, and so as long as MPI may use them.
   Transfer& add_transfer(int peer, bool incoming, bool borrows = false) {
     return transfers_.emplace_back(Transfer{MPI_REQUEST_NULL, nullptr, 0, peer, incoming, borrows});
   }
@@ -110,33 +110,33 @@ class Wire {
   /// After an error of MPI's nothing is done, so the caller waits, and finds the trouble.
   bool is_done(Transfer& transfer) { return has_ended(transfer) && !broken_; }
 
-  /// Takes in the last words that have come.
-  void listen() { take_in(last_word_tag); }
+  /// Takes in the close messages that have come.
+  void listen() { take_in(close_message_tag); }
   /// Whether `rank` has stopped, and all that it sent has been received.
-  bool has_left(int rank) { return peer(rank).received >= peer(rank).last_word.sent; }
-  bool has_thrown(int rank) { return peer(rank).last_word.threw; }
+  bool has_left(int rank) { return peer(rank).received >= peer(rank).close_message.sent; }
+  bool has_thrown(int rank) { return peer(rank).close_message.threw; }
 
-  /// Says the last word, once, and takes back the receives that nothing has matched yet.
+  /// Says the close message, once, and takes back the receives that nothing has matched yet.
   void stop(const Cause* cause, bool threw = false) {
     failed_ = failed_ || cause != nullptr;
     if (!open_ || std::exchange(stopped_, true)) return;
     for (Transfer& transfer : transfers_)
       if (transfer.incoming && transfer.request != MPI_REQUEST_NULL) MPI_Cancel(&transfer.request);
     const std::string words = cause != nullptr ? cause->words.substr(0, longest_words) : "";
-    const auto bytes = static_cast<Index>(sizeof(LastWord) + words.size());
+    const auto bytes = static_cast<Index>(sizeof(CloseMessage) + words.size());
     std::byte* message = add_buffer(bytes * size());
     for (int rank = 0; rank < size(); ++rank, message += bytes) {
       if (rank == rank_) continue;
-      LastWord word{peer(rank).sent + 1, broadcasts_, threw};
+      CloseMessage word{peer(rank).sent + 1, broadcasts_, threw};
       if (cause != nullptr) word = {word.sent, broadcasts_, threw, true, cause->kind, cause->code};
       std::memcpy(message, &word, sizeof(word));
       words.copy(reinterpret_cast<char*>(message) + sizeof(word), words.size());
-      begin(add_transfer(rank, false), message, bytes, last_word_tag);
+      begin(add_transfer(rank, false), message, bytes, close_message_tag);
     }
   }
 
-  /// After `stop`: receives whatever has come, so that its senders get their memory back. True once the wire
-  /// is freed.
+  /// After `stop`: receives whatever has come, so that its senders get their memory back. True once the
+  /// channel is freed.
   bool drain() {
     if (freed_ || finalized_ || !try_to_open()) return freed_;
     stop(nullptr);  // if it has only now opened
@@ -144,12 +144,13 @@ class Wire {
     bool over = true;
     for (Transfer& transfer : transfers_) over = has_ended(transfer) && over;
     for (int rank = 0; rank < size(); ++rank)
-      over = over && (rank == rank_ || (has_left(rank) && peer(rank).last_word.broadcasts == broadcasts_));
+      over =
+          over && (rank == rank_ || (has_left(rank) && peer(rank).close_message.broadcasts == broadcasts_));
     if (over) MPI_Comm_free(&communicator_);
     return freed_ = over;
   }
 
-  /// A transfer that MPI has not let go of, in memory that is not the wire's and overlaps the given.
+  /// A transfer that MPI has not let go of, in memory that is not the channel's and overlaps the given.
   const Transfer* holder_of(const std::byte* data = nullptr, Index bytes = INT64_MAX) const {
     const auto start = static_cast<Index>(reinterpret_cast<std::uintptr_t>(data));
     for (const Transfer& transfer : transfers_) {
@@ -175,7 +176,7 @@ class Wire {
   static constexpr std::size_t longest_words = 3000;
 
   /// The cause's words follow it.
-  struct LastWord {
+  struct CloseMessage {
     Index sent = 0;  ///< to this peer, itself included
     Index broadcasts = 0;
     bool threw = false;
@@ -187,7 +188,7 @@ class Wire {
   struct Peer {
     Index sent = 0;
     Index received = 0;
-    LastWord last_word{INT64_MAX};
+    CloseMessage close_message{INT64_MAX};
   };
 
   Peer& peer(int rank) { return peers_[static_cast<std::size_t>(rank)]; }
@@ -225,23 +226,23 @@ class Wire {
            found != 0) {
       int bytes = 0;
       MPI_Get_count(&status, MPI_BYTE, &bytes);
-      if (status.MPI_TAG != last_word_tag) {
+      if (status.MPI_TAG != close_message_tag) {
         begin(add_transfer(status.MPI_SOURCE, true), add_buffer(bytes), bytes, status.MPI_TAG);
-      } else if (!hear_last_word(status.MPI_SOURCE, bytes)) {
+      } else if (!hear_close_message(status.MPI_SOURCE, bytes)) {
         return;
       }
     }
   }
 
-  bool hear_last_word(int rank, int bytes) {
-    char message[sizeof(LastWord) + longest_words];
-    if (!succeeds(MPI_Recv(message, sizeof(message), MPI_BYTE, rank, last_word_tag, communicator_,
+  bool hear_close_message(int rank, int bytes) {
+    char message[sizeof(CloseMessage) + longest_words];
+    if (!succeeds(MPI_Recv(message, sizeof(message), MPI_BYTE, rank, close_message_tag, communicator_,
                            MPI_STATUS_IGNORE),
                   "MPI_Recv"))
       return false;
-    LastWord word;
+    CloseMessage word;
     std::memcpy(&word, message, sizeof(word));
-    peer(rank).last_word = word;
+    peer(rank).close_message = word;
     ++peer(rank).received;
     if (word.failed && !trouble_)
       trouble_ = {word.kind, {message + sizeof(word), message + bytes}, word.code};

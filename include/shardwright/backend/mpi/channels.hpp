@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-// The process's wires. One outlives its meshes until every peer has left too, and none outlives MPI_Finalize.
+// The process's channels. One outlives its meshes until every peer has left too, and none outlives
+// MPI_Finalize.
 #pragma once
 
 #include <algorithm>
@@ -22,9 +23,9 @@ inline void rest(std::chrono::microseconds waited) {
 /// Whether `done()` came true in time.
 template <class Done>
 bool poll_for(std::chrono::milliseconds timeout, const Done& done) {
-  for (Patience patience; !done();) {
-    const std::chrono::microseconds waited = patience.waited();
-    if (Patience::is_past(waited, timeout)) return false;
+  for (WaitTimer timer; !done();) {
+    const std::chrono::microseconds waited = timer.waited();
+    if (WaitTimer::is_past(waited, timeout)) return false;
     rest(waited);
   }
   return true;
@@ -35,9 +36,9 @@ inline std::chrono::milliseconds grace(std::chrono::milliseconds timeout) {
   return std::min(timeout / 4, std::chrono::milliseconds(1000));
 }
 
-class Wires {
+class Channels {
  public:
-  static std::shared_ptr<Wire> open(MPI_Comm borrowed, std::chrono::milliseconds timeout) {
+  static std::shared_ptr<Channel> open(MPI_Comm borrowed, std::chrono::milliseconds timeout) {
     int initialized = 0;
     int finalized = 0;
     int between_groups = 0;
@@ -51,31 +52,31 @@ class Wires {
       fail<UsageError>(
           {"mpi::make_mesh: this is an intercommunicator. Join its groups with MPI_Intercomm_merge."});
 
-    Wires& all = get();
+    Channels& all = get();
     const std::lock_guard lock(all.mutex_);
     all.watch_for_finalize();
     all.sweep();
-    return all.wires_.emplace_back(std::make_shared<Wire>(borrowed, timeout));
+    return all.channels_.emplace_back(std::make_shared<Channel>(borrowed, timeout));
   }
 
   /// It does not wait for peers.
-  static void close(Wire& wire, bool threw) {
-    Wires& all = get();
+  static void close(Channel& channel, bool threw) {
+    Channels& all = get();
     const std::lock_guard lock(all.mutex_);
-    wire.stop(nullptr, threw);
-    wire.is_orphan = true;
+    channel.stop(nullptr, threw);
+    channel.is_orphan = true;
     all.sweep();
   }
 
  private:
   /// Never destroyed: MPI_Finalize may be called at exit.
-  static Wires& get() {
-    static auto* const all = new Wires;
+  static Channels& get() {
+    static auto* const all = new Channels;
     return *all;
   }
 
   void sweep() {
-    std::erase_if(wires_, [](const auto& wire) { return wire->is_orphan && wire->drain(); });
+    std::erase_if(channels_, [](const auto& channel) { return channel->is_orphan && channel->drain(); });
   }
 
   /// MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, while all of MPI still works.
@@ -88,25 +89,27 @@ class Wires {
   }
 
   static int finalize(MPI_Comm, int, void*, void*) {
-    Wires& all = get();
-    std::vector<std::vector<std::shared_ptr<void>>> kept;  // freeing it closes wires, so it outlives the lock
+    Channels& all = get();
+    std::vector<std::vector<std::shared_ptr<void>>>
+        kept;  // freeing it closes channels, so it outlives the lock
     const std::lock_guard lock(all.mutex_);
-    for (const auto& wire : all.wires_) wire->stop(nullptr);
-    const auto is_freed = [](const auto& wire) { return wire->drain(); };
-    Patience patience;
-    const auto is_pending = [&](const auto& wire) {
-      return !is_freed(wire) &&
-             !Patience::is_past(patience.waited(), wire->has_failed() ? grace(wire->timeout) : wire->timeout);
+    for (const auto& channel : all.channels_) channel->stop(nullptr);
+    const auto is_freed = [](const auto& channel) { return channel->drain(); };
+    WaitTimer timer;
+    const auto is_pending = [&](const auto& channel) {
+      return !is_freed(channel) &&
+             !WaitTimer::is_past(timer.waited(),
+                                 channel->has_failed() ? grace(channel->timeout) : channel->timeout);
     };
-    while (std::ranges::count_if(all.wires_, is_pending) > 0) rest(patience.waited());
-    kept.reserve(all.wires_.size());
-    for (const auto& wire : all.wires_) kept.push_back(wire->finalize());
-    std::erase_if(all.wires_, is_freed);
+    while (std::ranges::count_if(all.channels_, is_pending) > 0) rest(timer.waited());
+    kept.reserve(all.channels_.size());
+    for (const auto& channel : all.channels_) kept.push_back(channel->finalize());
+    std::erase_if(all.channels_, is_freed);
     return MPI_SUCCESS;
   }
 
   std::mutex mutex_;
-  std::vector<std::shared_ptr<Wire>> wires_;
+  std::vector<std::shared_ptr<Channel>> channels_;
   bool watching_ = false;
 };
 

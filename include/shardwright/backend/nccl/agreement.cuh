@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-// The checked mode: before a call, every rank sends every other a letter that says what it is about to do.
+// The checked mode: before a call, every rank sends every other a header that says what it is about to do.
 #pragma once
 
 #include <cstring>
@@ -9,14 +9,14 @@
 
 namespace shardwright::detail::nccl {
 
-struct Letter {
+struct Header {
   std::uint64_t call = 0;  ///< 0 until it has arrived
   Traffic traffic;
   std::uint64_t overflow = 0;  ///< a hash of the part of the description that did not fit
   char description[992] = {};
 
-  Letter() = default;
-  Letter(std::uint64_t number, const std::string& words) : call(number) {
+  Header() = default;
+  Header(std::uint64_t number, const std::string& words) : call(number) {
     const std::size_t fitting = words.copy(description, sizeof(description) - 1);
     overflow = std::hash<std::string_view>()(std::string_view(words).substr(fitting));
   }
@@ -24,15 +24,15 @@ struct Letter {
 
 class Agreement {
  public:
-  /// A communicator's letters: those that go out, and then those that come in.
-  static std::size_t bytes_for(int ranks) { return 2 * static_cast<std::size_t>(ranks) * sizeof(Letter); }
+  /// A communicator's headers: those that go out, and then those that come in.
+  static std::size_t bytes_for(int ranks) { return 2 * static_cast<std::size_t>(ranks) * sizeof(Header); }
 
   Agreement(Connection& connection, const Communicator& group, cudaStream_t stream, Timeout timeout)
       : connection_(connection),
         group_(group),
         stream_(stream),
         timeout_(timeout),
-        letters_(2 * static_cast<std::size_t>(group.size)) {}
+        headers_(2 * static_cast<std::size_t>(group.size)) {}
 
   /// `exchange(sends, receives)` enqueues messages on the stream.
   template <class Exchange>
@@ -40,20 +40,20 @@ class Agreement {
     std::vector<Message> sends;
     std::vector<Message> receives;
     for (int peer = 0; peer < group_.size; ++peer) {
-      (sent(peer) = Letter(group_.calls, description)).traffic = traffic[static_cast<std::size_t>(peer)];
+      (sent(peer) = Header(group_.calls, description)).traffic = traffic[static_cast<std::size_t>(peer)];
       if (peer == group_.rank) continue;
-      sends.push_back({peer, group_.letters + peer * sizeof(Letter), sizeof(Letter)});
-      receives.push_back({peer, group_.letters + (group_.size + peer) * sizeof(Letter), sizeof(Letter)});
+      sends.push_back({peer, group_.headers + peer * sizeof(Header), sizeof(Header)});
+      receives.push_back({peer, group_.headers + (group_.size + peer) * sizeof(Header), sizeof(Header)});
     }
     connection_.ensure(
-        connection_.await_stream(stream_, timeout_));  // the last call's letters may still be on their way
-    connection_.ensure(copy(group_.letters, letters_.data(), cudaMemcpyHostToDevice));
+        connection_.await_stream(stream_, timeout_));  // the last call's headers may still be on their way
+    connection_.ensure(copy(group_.headers, headers_.data(), cudaMemcpyHostToDevice));
     exchange(sends, receives);
     const bool arrived = connection_.await(
         [&] { return cudaStreamQuery(stream_); }, timeout_,
         [&] { return text({description, " waited for its peers and did not hear from all"}); });
     const bool read = (arrived || connection_.has_timed_out()) &&
-                      copy(letters_.data(), group_.letters, cudaMemcpyDeviceToHost);
+                      copy(headers_.data(), group_.headers, cudaMemcpyDeviceToHost);
     for (int peer = 0; read && peer < group_.size; ++peer) {
       if (peer == group_.rank) continue;
       if (arrived) connection_.ensure(matches(peer));
@@ -63,8 +63,8 @@ class Agreement {
   }
 
  private:
-  Letter& sent(int peer) { return letters_[static_cast<std::size_t>(peer)]; }
-  Letter& received(int peer) { return letters_[static_cast<std::size_t>(group_.size + peer)]; }
+  Header& sent(int peer) { return headers_[static_cast<std::size_t>(peer)]; }
+  Header& received(int peer) { return headers_[static_cast<std::size_t>(group_.size + peer)]; }
 
   bool copy(void* to, const void* from, cudaMemcpyKind kind) {
     return connection_.succeeds(
@@ -75,8 +75,8 @@ class Agreement {
 
   bool matches(int peer) {
     const int me = group_.rank;
-    const Letter& own = sent(peer);
-    const Letter& theirs = received(peer);
+    const Header& own = sent(peer);
+    const Header& theirs = received(peer);
     if (theirs.call != own.call)
       return connection_.disagree(skipped_text(me, own.description, theirs.call > own.call ? peer : me));
     if (std::strcmp(theirs.description, own.description) != 0 || theirs.overflow != own.overflow)
@@ -94,7 +94,7 @@ class Agreement {
   const Communicator& group_;
   cudaStream_t stream_;
   Timeout timeout_;
-  std::vector<Letter> letters_;
+  std::vector<Header> headers_;
 };
 
 }  // namespace shardwright::detail::nccl

@@ -21,7 +21,7 @@ class Backend {
   /// Collective over `borrowed`.
   Backend(ncclComm_t borrowed, const shardwright::nccl::Config& config, Timeout timeout)
       : connection_(std::make_shared<Connection>(config, timeout)),
-        group_(&with_letters(connection_->open(borrowed))) {}
+        group_(&with_headers(connection_->open(borrowed))) {}
 
   const std::shared_ptr<Connection>& connection() const { return connection_; }
   ncclComm_t communicator() const { return group_->handle; }
@@ -36,7 +36,7 @@ class Backend {
     Backend part = *this;
     part.group_ = find(members);
     if (part.group_ == nullptr)
-      part.group_ = &with_letters(connection_->add(*group_, members, options.timeout));
+      part.group_ = &with_headers(connection_->add(*group_, members, options.timeout));
     return part;
   }
 
@@ -119,7 +119,7 @@ class Backend {
   template <class A>
   bool has_collective(NativeKind kind, std::span<const int> members) const {
     if (kind == NativeKind::all_reduce || kind == NativeKind::reduce_scatter)
-      if (connection_->config.ordered_reductions || !nccl_can_fold<A>(connection_->compute_major))
+      if (connection_->config.ordered_reductions || !nccl_can_reduce<A>(connection_->compute_major))
         return false;
     return find(members) != nullptr;
   }
@@ -145,10 +145,10 @@ class Backend {
         return finish(ncclBroadcast(send, receive, bytes, ncclUint8, native.root, handle, stream),
                       "ncclBroadcast");
       case NativeKind::all_reduce:
-        return finish(ncclAllReduce(send, receive, count, type, nccl_op(A::fold), handle, stream),
+        return finish(ncclAllReduce(send, receive, count, type, nccl_op(A::reduction), handle, stream),
                       "ncclAllReduce");
       default:
-        return finish(ncclReduceScatter(send, receive, count, type, nccl_op(A::fold), handle, stream),
+        return finish(ncclReduceScatter(send, receive, count, type, nccl_op(A::reduction), handle, stream),
                       "ncclReduceScatter");
     }
   }
@@ -159,10 +159,10 @@ class Backend {
     return connection_->find(*group_, members);
   }
 
-  Communicator& with_letters(Communicator& group) const {
+  Communicator& with_headers(Communicator& group) const {
     const OnDevice current(connection_->device);
     if (connection_->config.checked && group.size > 1)
-      require(cudaMalloc(&group.letters, Agreement::bytes_for(group.size)), "cudaMalloc");
+      require(cudaMalloc(&group.headers, Agreement::bytes_for(group.size)), "cudaMalloc");
     return group;
   }
 

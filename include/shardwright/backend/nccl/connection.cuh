@@ -24,7 +24,7 @@ namespace shardwright::nccl {
 struct Config {
   /// For calls that name no stream. It must outlive the mesh.
   cudaStream_t stream = nullptr;
-  /// Fold terms in rank order and narrow once, as on threads, in place of NCCL's own reductions.
+  /// Reduce terms in rank order and convert once, as on threads, in place of NCCL's own reductions.
   bool ordered_reductions = false;
   /// Ranks compare each call before anything is written. That waits on the host, except during graph capture.
   bool checked = false;
@@ -78,7 +78,7 @@ struct Communicator {
   const Communicator* parent = nullptr;
   std::vector<int> members = {};  ///< as ranks of the parent
   std::uint64_t calls = 0;        ///< begun or skipped
-  std::byte* letters = nullptr;   ///< device memory for the checked mode
+  std::byte* headers = nullptr;   ///< device memory for the checked mode
 };
 
 /// It works on communicators of its own, split from the caller's, so that it may abort them: that is the only
@@ -104,7 +104,7 @@ class Connection {
       if (own->handle != nullptr &&
           finish(ncclCommFinalize(own->handle), own->handle, "ncclCommFinalize", timeout))
         ncclCommDestroy(std::exchange(own->handle, nullptr));
-      cudaFree(own->letters);
+      cudaFree(own->headers);
     }
     if (side_stream_ != nullptr) cudaStreamDestroy(side_stream_);
     if (fault != nullptr) cudaFreeHost(fault);
@@ -155,7 +155,7 @@ class Connection {
 
   void check() { ensure(is_healthy()); }
   /// Raises, once, the bad data that a kernel has met. Collective calls never do: a rank that left one out
-  /// for that would strand its peers.
+  /// for that would leave its peers waiting.
   void check_data() {
     if (*static_cast<const char* volatile*>(&fault->message) == nullptr) return;
     std::atomic_thread_fence(std::memory_order_acquire);

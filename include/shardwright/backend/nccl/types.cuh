@@ -12,13 +12,13 @@
 namespace shardwright::detail {
 
 template <>
-inline constexpr Family narrow_float<__half> = Family::ieee;
+inline constexpr Family small_float<__half> = Family::ieee;
 template <>
-inline constexpr Family narrow_float<__nv_bfloat16> = Family::bfloat;
+inline constexpr Family small_float<__nv_bfloat16> = Family::bfloat;
 template <>
-inline constexpr Family narrow_float<__nv_fp8_e4m3> = Family::e4m3;
+inline constexpr Family small_float<__nv_fp8_e4m3> = Family::e4m3;
 template <>
-inline constexpr Family narrow_float<__nv_fp8_e5m2> = Family::e5m2;
+inline constexpr Family small_float<__nv_fp8_e5m2> = Family::e5m2;
 
 }  // namespace shardwright::detail
 
@@ -47,19 +47,22 @@ constexpr ncclDataType_t nccl_type(ElementType type) {
 
 /// An average is NCCL's sum and then our division: ncclAvg rounds each term, and drops a tail on one rank
 /// in 2.28.
-constexpr ncclRedOp_t nccl_op(Op fold) {
-  return fold == Op::max ? ncclMax : fold == Op::min ? ncclMin : fold == Op::product ? ncclProd : ncclSum;
+constexpr ncclRedOp_t nccl_op(Op reduction) {
+  return reduction == Op::max       ? ncclMax
+         : reduction == Op::min     ? ncclMin
+         : reduction == Op::product ? ncclProd
+                                    : ncclSum;
 }
 
 /// Whether NCCL's result differs from ours by rounding at most. It does not promise to keep a NaN in Max and
 /// Min, and the sum behind an average could overflow a narrow float.
 template <class A>
-constexpr bool nccl_can_fold(int compute_major) {
+constexpr bool nccl_can_reduce(int compute_major) {
   using T = typename A::Element;
   constexpr bool is_fp8 = family_of<T> == Family::e4m3 || family_of<T> == Family::e5m2;
   return nccl_type(element_type<T>) != ncclNumTypes &&
-         (std::integral<T> || A::fold == Op::sum || A::fold == Op::product) &&
-         !(A::averages && narrow_float<T> != Family::opaque) && (!is_fp8 || compute_major >= 9);
+         (std::integral<T> || A::reduction == Op::sum || A::reduction == Op::product) &&
+         !(A::averages && small_float<T> != Family::opaque) && (!is_fp8 || compute_major >= 9);
 }
 
 }  // namespace shardwright::detail::nccl

@@ -18,32 +18,32 @@ class Backend {
   /// Collective over `borrowed`.
   Backend(MPI_Comm borrowed, const Config& config, std::chrono::milliseconds timeout)
       : world_(std::make_shared<World>(borrowed, checked(config), timeout)),
-        circle_(&world_->circles.emplace_back(world_->connection, world_->connection.open(), "mpi::make_mesh",
-                                              timeout)) {}
+        communicator_(&world_->communicators.emplace_back(world_->connection, world_->connection.open(),
+                                                          "mpi::make_mesh", timeout)) {}
 
-  Circle& circle() const { return *circle_; }
+  Communicator& communicator() const { return *communicator_; }
 
-  int rank() const { return circle_->rank; }
-  int size() const { return circle_->size(); }
+  int rank() const { return communicator_->rank; }
+  int size() const { return communicator_->size(); }
 
-  /// Meshes with the same members in the same order share one Circle, and so one order of calls.
+  /// Meshes with the same members in the same order share one Communicator, and so one order of calls.
   Backend subset(std::span<const int> members, const Options& options) const {
     Party party;
     for (const int member : members) {
       if (member == rank()) party.rank = party.size();
-      party.members.push_back(circle_->member(member));
+      party.members.push_back(communicator_->member(member));
     }
     Backend part = *this;
-    const auto known = std::ranges::find(world_->circles, party.members, &Circle::members);
-    part.circle_ =
-        known != world_->circles.end()
-            ? &*known
-            : &world_->circles.emplace_back(world_->connection, std::move(party), "submesh", options.timeout);
+    const auto known = std::ranges::find(world_->communicators, party.members, &Communicator::members);
+    part.communicator_ = known != world_->communicators.end()
+                             ? &*known
+                             : &world_->communicators.emplace_back(world_->connection, std::move(party),
+                                                                   "submesh", options.timeout);
     return part;
   }
 
   void check() const { world_->connection.check(); }
-  void skip_call() const noexcept { ++circle_->calls; }
+  void skip_call() const noexcept { ++communicator_->calls; }
 
   Memory allocate(Index bytes, Index alignment, bool zeroed, bool shared = true) const {
     return {{world_, &world_->connection}, bytes, alignment, zeroed, shared};
@@ -56,7 +56,7 @@ class Backend {
 
   template <class A>
   void launch(const Batch& batch, Stream) const {
-    Circle::launch<A>(batch);
+    Communicator::launch<A>(batch);
   }
   template <class Task>
   void perform(const Task& task, Stream) const {
@@ -64,13 +64,13 @@ class Backend {
   }
 
   Index piece_bytes(const Options& options) const {
-    return lesser(options.staging_bytes, circle_->is_shared() ? Tuning::exchange_within_host_bytes
-                                                              : Tuning::exchange_between_hosts_bytes);
+    return lesser(options.staging_bytes, communicator_->is_shared() ? Tuning::exchange_within_host_bytes
+                                                                    : Tuning::exchange_between_hosts_bytes);
   }
 
   /// For each rank, a number that those who share memory have in common.
   std::vector<int> hosts() const {
-    std::vector<int> found = circle_->members;
+    std::vector<int> found = communicator_->members;
     for (int& member : found) member = world_->connection.host.host_of(member);
     return found;
   }
@@ -81,7 +81,7 @@ class Backend {
         : connection(borrowed, config, timeout) {}
 
     Connection connection;
-    std::list<Circle> circles;
+    std::list<Communicator> communicators;
   };
 
   static Config checked(const Config& config) {
@@ -93,7 +93,7 @@ class Backend {
   }
 
   std::shared_ptr<World> world_;
-  Circle* circle_;
+  Communicator* communicator_;
 };
 
 }  // namespace shardwright::detail::mpi

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 // The one collective of MPI's that wins. A plan scatters a broadcast and then gathers it, which takes a
 // message between every two ranks; for a small tensor, MPI's tree is faster. It goes through memory of the
-// wire's, since a collective cannot be cancelled.
+// channel's, since a collective cannot be cancelled.
 #pragma once
 
 #include "shardwright/backend/processes/communicator.hpp"
@@ -10,8 +10,10 @@ namespace shardwright::detail::mpi {
 
 class Broadcast {
  public:
-  Broadcast(Circle& circle, const Options& options, Index width)
-      : circle_(circle), width_(width), wanted_(options.native_collectives && circle.has_broadcast()) {
+  Broadcast(Communicator& communicator, const Options& options, Index width)
+      : communicator_(communicator),
+        width_(width),
+        wanted_(options.native_collectives && communicator.has_broadcast()) {
     if (wanted_) jobs_ = JobList(1, 2, nullptr);
   }
 
@@ -21,8 +23,8 @@ class Broadcast {
     if (!wanted_ || schedule.rounds() < 2) return;
     const Native& native = schedule.all_rounds[0].native;
     if (native.kind == NativeKind::broadcast && native.rounds == schedule.rounds() &&
-        native.member_count == circle_.size() && schedule.output.product() > 0 &&
-        schedule.output.product() <= lesser(Tuning::broadcast_bytes, circle_.piece_bytes()) / width_)
+        native.member_count == communicator_.size() && schedule.output.product() > 0 &&
+        schedule.output.product() <= lesser(Tuning::broadcast_bytes, communicator_.piece_bytes()) / width_)
       schedule_ = &schedule;
   }
   bool takes_it() const { return schedule_ != nullptr; }
@@ -30,14 +32,14 @@ class Broadcast {
 
   template <class A>
   void start(const Arguments& arguments) {
-    if (circle_.rank == root()) copy<A>(native().from, arguments);
-    circle_.begin_broadcast(schedule_->output.product() * width_, root());
+    if (communicator_.rank == root()) copy<A>(native().from, arguments);
+    communicator_.begin_broadcast(schedule_->output.product() * width_, root());
   }
 
   /// True once the call is complete.
   template <class A>
   bool poll(const Arguments& arguments) {
-    if (!circle_.is_broadcast_done(root()) || !circle_.all_sent()) return false;
+    if (!communicator_.is_broadcast_done(root()) || !communicator_.all_sent()) return false;
     copy<A>(native().into, arguments);
     return true;
   }
@@ -50,16 +52,16 @@ class Broadcast {
   void copy(const Region& region, const Arguments& arguments) {
     const Job loops = job_of(schedule_->box(region), Combine::copy);
     const Operand own = operand_in(*schedule_, region, arguments, width_);
-    const Operand packed = packed_operand(loops, circle_.broadcast_buffer(), width_);
+    const Operand packed = packed_operand(loops, communicator_.broadcast_buffer(), width_);
     jobs_.clear();
     jobs_.open(loops);
     jobs_.add_source(region.buffer == input_buffer ? own : packed);
     jobs_.add_target(region.buffer == input_buffer ? packed : own);
     jobs_.close();
-    Circle::launch<A>(jobs_.batch(0, 1));
+    Communicator::launch<A>(jobs_.batch(0, 1));
   }
 
-  Circle& circle_;
+  Communicator& communicator_;
   Index width_;
   bool wanted_;
   const Schedule* schedule_ = nullptr;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 // A mesh or a sub-mesh as one rank sees it: a link to each peer, which is a ring if they share memory and
-// otherwise the wire. Links keep order, so a circle's calls take them one at a time.
+// otherwise the channel. Links keep order, so a communicator's calls take them one at a time.
 #pragma once
 
 #include "shardwright/backend/processes/connection.hpp"
@@ -13,12 +13,12 @@ namespace shardwright::detail::mpi {
 struct Tuning {
   /// Within a host, a ring stays in cache. Between hosts, slots are as large as messages.
   static constexpr Index slot_bytes = 256 << 10;
-  /// Slots shrink, down to `least_slot_bytes`, to keep one rank's rings in a circle within this.
+  /// Slots shrink, down to `least_slot_bytes`, to keep one rank's rings in a communicator within this.
   static constexpr Index rings_bytes = 4 << 20;
   static constexpr Index least_slot_bytes = 8 << 10;
-  /// Up to here, copying a piece in and out of a letter on the wire costs less than a message of its own.
-  static constexpr Index enclosure_bytes = 256 << 10;
-  static constexpr Index all_enclosures_bytes = 1 << 20;
+  /// Up to here, copying a piece in and out of a header on the channel costs less than a message of its own.
+  static constexpr Index inline_bytes = 256 << 10;
+  static constexpr Index all_inline_bytes = 1 << 20;
   /// Up to here MPI_Ibcast takes about 0.75 of the time of our two rounds. Above it, either can win.
   static constexpr Index broadcast_bytes = 16 << 10;
   /// What ops that bundle their data should move in one exchange.
@@ -26,7 +26,7 @@ struct Tuning {
   static constexpr Index exchange_between_hosts_bytes = 4 << 20;
 };
 
-class Circle : public Party {
+class Communicator : public Party {
  public:
   static constexpr Index depth = Ring::depth;
   static constexpr Index prefetch_bytes = 4096;
@@ -37,33 +37,34 @@ class Circle : public Party {
   std::uint64_t ended = 0;
 
   /// Collective over `party`.
-  Circle(Connection& shared, Party party, const char* call, std::chrono::milliseconds timeout)
-      : Party(std::move(party)), connection(shared), wire_(shared.wire()), links_(members.size()) {
-    const Seating seating(connection.host, *this);
-    const Index payload =
-        std::clamp(Tuning::rings_bytes / depth / greater(seating.most_neighbours, 1) / 4096 * 4096,
-                   Tuning::least_slot_bytes, seating.one_host ? Tuning::slot_bytes : Config{}.message_bytes);
+  Communicator(Connection& shared, Party party, const char* call, std::chrono::milliseconds timeout)
+      : Party(std::move(party)), connection(shared), channel_(shared.channel()), links_(members.size()) {
+    const HostPlacement placement(connection.host, *this);
+    const Index payload = std::clamp(
+        Tuning::rings_bytes / depth / greater(placement.most_neighbours, 1) / 4096 * 4096,
+        Tuning::least_slot_bytes, placement.one_host ? Tuning::slot_bytes : Config{}.message_bytes);
     head_bytes_ = round_up(
-        Ring::mark_bytes + Index{sizeof(Letter)} + (seating.one_host ? Whereabouts::bytes_for(size()) : 0),
+        Ring::mark_bytes + Index{sizeof(Header)} + (placement.one_host ? Whereabouts::bytes_for(size()) : 0),
         apart);
     Heap& heap = connection.host.heap;
     const Heap::Block rings =
-        seating.neighbours > 0 ? heap.take_pages(seating.neighbours * Ring::bytes_for(head_bytes_ + payload))
-                               : Heap::Block{};
+        placement.neighbours > 0
+            ? heap.take_pages(placement.neighbours * Ring::bytes_for(head_bytes_ + payload))
+            : Heap::Block{};
     const std::vector<Introduction> all =
         introduce(rings.data != nullptr ? heap.offset_of(rings.data) : 0,
-                  seating.neighbours > 0 && rings.data == nullptr, call, timeout);
+                  placement.neighbours > 0 && rings.data == nullptr, call, timeout);
 
-    if (seating.most_neighbours > 0 && std::ranges::none_of(all, &Introduction::is_short)) {
+    if (placement.most_neighbours > 0 && std::ranges::none_of(all, &Introduction::is_short)) {
       slot_bytes_ = payload;
       piece_bytes_ = lesser(piece_bytes_, payload);
-      add_rings(seating, all);
+      add_rings(placement, all);
     } else if (rings.data != nullptr) {
       heap.give(rings);
     }
-    is_shared_ = size() == 1 || (slot_bytes_ > 0 && seating.one_host);
-    add_wires();
-    connect_all(seating);
+    is_shared_ = size() == 1 || (slot_bytes_ > 0 && placement.one_host);
+    add_channels();
+    connect_all(placement);
   }
 
   /// Whether every link is a ring.
@@ -74,19 +75,19 @@ class Circle : public Party {
   /// other.
   bool always_compares_with(int peer) { return link(peer).always_compares; }
 
-  // Letters. One is null if it has not come, or if there is no room for it yet.
+  // Headers. One is null if it has not come, or if there is no room for it yet.
 
-  Letter* blank_letter(int peer) {
+  Header* blank_header(int peer) {
     Link& to = link(peer);
-    return to.ring ? in_slot(to.ring.back(), peer, false) : to.out.letter;
+    return to.ring ? in_slot(to.ring.back(), peer, false) : to.out.header;
   }
-  void send_letter(int peer, Index enclosed_bytes) {
+  void send_header(int peer, Index payload_bytes) {
     Link& to = link(peer);
     if (to.ring) return to.ring.push();
-    wire_.begin(*to.in.post, reinterpret_cast<std::byte*>(to.in.letter), letter_bytes + enclosure_bytes_,
-                tag_);
-    wire_.begin(*to.out.post, reinterpret_cast<std::byte*>(to.out.letter), letter_bytes + enclosed_bytes,
-                to.tag);
+    channel_.begin(*to.in.post, reinterpret_cast<std::byte*>(to.in.header), header_bytes + inline_bytes_,
+                   tag_);
+    channel_.begin(*to.out.post, reinterpret_cast<std::byte*>(to.out.header), header_bytes + payload_bytes,
+                   to.tag);
     is_sending_ = true;
   }
   /// Takes the start of the next slot back from the peer's cache, while there is nothing else to do.
@@ -96,31 +97,31 @@ class Circle : public Party {
       __builtin_prefetch(slot + head_bytes_ + at, 1);
   }
   /// @pre This rank has sent its own.
-  Letter* letter_from(int peer) {
+  Header* header_from(int peer) {
     Link& from = link(peer);
     if (from.ring) return in_slot(from.ring.front(), peer, true);
-    return unless_waiting(wire_.is_done(*from.in.post), peer, true) ? from.in.letter : nullptr;
+    return unless_waiting(channel_.is_done(*from.in.post), peer, true) ? from.in.header : nullptr;
   }
-  std::byte* enclosure_of(int peer, Letter* letter) {
-    return reinterpret_cast<std::byte*>(letter) +
-           (link(peer).ring ? head_bytes_ - Ring::mark_bytes : letter_bytes);
+  std::byte* inline_payload_of(int peer, Header* header) {
+    return reinterpret_cast<std::byte*>(header) +
+           (link(peer).ring ? head_bytes_ - Ring::mark_bytes : header_bytes);
   }
   /// @pre is_shared()
-  static Whereabouts& whereabouts_of(Letter* letter) { return *reinterpret_cast<Whereabouts*>(letter + 1); }
+  static Whereabouts& whereabouts_of(Header* header) { return *reinterpret_cast<Whereabouts*>(header + 1); }
 
   // MPI's broadcast. Only the whole mesh has a communicator for it.
 
   bool has_broadcast() const { return broadcast_ != nullptr; }
   std::byte* broadcast_buffer() const { return broadcast_buffer_; }
   void begin_broadcast(Index bytes, int root) {
-    wire_.begin_broadcast(*broadcast_, broadcast_buffer_, bytes, root);
+    channel_.begin_broadcast(*broadcast_, broadcast_buffer_, bytes, root);
   }
   bool is_broadcast_done(int root) { return is_done(broadcast_, root != rank ? root : (root + 1) % size()); }
 
   // As the staged executor's Links.
 
   Index piece_bytes() const { return piece_bytes_; }
-  Index enclosure_bytes(int peer) { return link(peer).ring ? slot_bytes_ : enclosure_bytes_; }
+  Index inline_bytes(int peer) { return link(peer).ring ? slot_bytes_ : inline_bytes_; }
   template <class A>
   static void launch(const Batch& batch) {
     host::Kernels<A>::run(batch);
@@ -135,18 +136,18 @@ class Circle : public Party {
   std::byte* free_slot(int peer) { return payload_of(link(peer).ring.back(), peer); }
   void send_slot(int peer) { link(peer).ring.push(); }
   std::byte* full_slot(int peer) { return payload_of(link(peer).ring.front(), peer); }
-  /// The oldest slot, or a letter.
+  /// The oldest slot, or a header.
   void release(int peer) {
     if (link(peer).ring) link(peer).ring.pop();
   }
 
   bool may_send(int peer, Index step) { return is_done(link(peer).out.pieces[step % depth], peer); }
   void send(int peer, Index step, std::byte* data, Index bytes) {
-    wire_.begin(*link(peer).out.pieces[step % depth], data, bytes, link(peer).tag);
+    channel_.begin(*link(peer).out.pieces[step % depth], data, bytes, link(peer).tag);
     is_sending_ = true;
   }
   void expect(int peer, Index step, std::byte* data, Index bytes) {
-    wire_.begin(*link(peer).in.pieces[step % depth], data, bytes, tag_);
+    channel_.begin(*link(peer).in.pieces[step % depth], data, bytes, tag_);
   }
   bool has_come(int peer, Index step) { return is_done(link(peer).in.pieces[step % depth], peer); }
   bool all_sent() {
@@ -161,7 +162,7 @@ class Circle : public Party {
   }
 
  private:
-  static constexpr Index letter_bytes = round_up(sizeof(Letter), host::line_bytes);
+  static constexpr Index header_bytes = round_up(sizeof(Header), host::line_bytes);
 
   struct Introduction {
     std::uint64_t members;
@@ -172,26 +173,26 @@ class Circle : public Party {
   };
 
   /// How the members lie on hosts.
-  struct Seating {
-    std::vector<int> seats;  ///< each member's number among those of its host
+  struct HostPlacement {
+    std::vector<int> local_ranks;  ///< each member's number among those of its host
     Index neighbours;
     Index most_neighbours;  ///< of any member
     bool one_host;
 
-    Seating(const Host& host, const Party& party) {
+    HostPlacement(const Host& host, const Party& party) {
       std::map<int, int> on_host;
-      seats.reserve(party.members.size());
-      for (const int member : party.members) seats.push_back(on_host[host.host_of(member)]++);
+      local_ranks.reserve(party.members.size());
+      for (const int member : party.members) local_ranks.push_back(on_host[host.host_of(member)]++);
       neighbours = on_host[host.host_of(party.member(party.rank))] - 1;
-      most_neighbours = *std::ranges::max_element(seats);
+      most_neighbours = *std::ranges::max_element(local_ranks);
       one_host = on_host.size() == 1;
     }
 
-    int of(int rank) const { return seats[static_cast<std::size_t>(rank)]; }
+    int of(int rank) const { return local_ranks[static_cast<std::size_t>(rank)]; }
   };
 
   struct Direction {
-    Letter* letter = nullptr;
+    Header* header = nullptr;
     Transfer* post = nullptr;
     Transfer* pieces[depth] = {};
   };
@@ -224,9 +225,9 @@ class Circle : public Party {
     return all;
   }
 
-  void add_rings(const Seating& seating, const std::vector<Introduction>& all) {
+  void add_rings(const HostPlacement& placement, const std::vector<Introduction>& all) {
     const auto ring = [&](int from, int to) {
-      const int number = seating.of(to) - (to > from ? 1 : 0);
+      const int number = placement.of(to) - (to > from ? 1 : 0);
       return connection.host.segment_of(member(from)) + all[static_cast<std::size_t>(from)].rings +
              number * Ring::bytes_for(head_bytes_ + slot_bytes_);
     };
@@ -236,45 +237,45 @@ class Circle : public Party {
   }
 
   /// Beside rings too, for elements that are larger than their slots.
-  void add_wires() {
-    enclosure_bytes_ =
-        lesser(piece_bytes_, lesser(Tuning::all_enclosures_bytes / size(), Tuning::enclosure_bytes));
+  void add_channels() {
+    inline_bytes_ = lesser(piece_bytes_, lesser(Tuning::all_inline_bytes / size(), Tuning::inline_bytes));
     for (int peer = 0; peer < size(); ++peer) {
       if (peer == rank) continue;
       for (const bool incoming : {false, true}) {
         Direction& direction = incoming ? link(peer).in : link(peer).out;
         if (!link(peer).ring)
-          direction.letter = ::new (wire_.add_buffer(letter_bytes + enclosure_bytes_)) Letter;
-        direction.post = &wire_.add_transfer(member(peer), incoming);
-        for (Transfer*& piece : direction.pieces) piece = &wire_.add_transfer(member(peer), incoming, true);
+          direction.header = ::new (channel_.add_buffer(header_bytes + inline_bytes_)) Header;
+        direction.post = &channel_.add_transfer(member(peer), incoming);
+        for (Transfer*& piece : direction.pieces)
+          piece = &channel_.add_transfer(member(peer), incoming, true);
       }
     }
-    if (is_shared_ || size() < wire_.size() || !std::ranges::is_sorted(members)) return;
-    broadcast_ = &wire_.add_transfer(rank, false);
-    broadcast_buffer_ = wire_.add_buffer(Tuning::broadcast_bytes);
+    if (is_shared_ || size() < channel_.size() || !std::ranges::is_sorted(members)) return;
+    broadcast_ = &channel_.add_transfer(rank, false);
+    broadcast_buffer_ = channel_.add_buffer(Tuning::broadcast_bytes);
   }
 
-  void connect_all(const Seating& seating) {
+  void connect_all(const HostPlacement& placement) {
     for (int peer = 0; peer < size(); ++peer)
       link(peer).always_compares = connection.host.is_near(member(peer));
     for (int peer = 1, before = 0; peer < size(); ++peer) {
-      if (seating.of(peer) > 0) continue;
+      if (placement.of(peer) > 0) continue;
       if (peer == rank || before == rank) link(peer == rank ? before : peer).always_compares = true;
       before = peer;
     }
   }
 
-  bool is_done(Transfer* transfer, int peer) { return unless_waiting(wire_.is_done(*transfer), peer); }
-  Letter* in_slot(std::byte* slot, int peer, bool to_begin) {
+  bool is_done(Transfer* transfer, int peer) { return unless_waiting(channel_.is_done(*transfer), peer); }
+  Header* in_slot(std::byte* slot, int peer, bool to_begin) {
     return unless_waiting(slot != nullptr, peer, to_begin)
-               ? reinterpret_cast<Letter*>(slot + Ring::mark_bytes)
+               ? reinterpret_cast<Header*>(slot + Ring::mark_bytes)
                : nullptr;
   }
   std::byte* payload_of(std::byte* slot, int peer) {
     return unless_waiting(slot != nullptr, peer) ? slot + head_bytes_ : nullptr;
   }
 
-  Wire& wire_;
+  Channel& channel_;
   std::vector<Link> links_;
   SlotFiller filler_;
   Transfer* broadcast_ = nullptr;
@@ -285,7 +286,7 @@ class Circle : public Party {
   Index head_bytes_ = 0;  // of a slot, before its payload
   Index slot_bytes_ = 0;  // of its payload
   Index piece_bytes_ = INT64_MAX;
-  Index enclosure_bytes_ = 0;  // on the wire
+  Index inline_bytes_ = 0;  // on the channel
 };
 
 }  // namespace shardwright::detail::mpi

@@ -27,7 +27,7 @@ using shardwright::mpi::Config;
 
 /// Ranks that make calls together, and which of them holds this one up.
 struct Party {
-  std::vector<int> members;  ///< as ranks of the wire
+  std::vector<int> members;  ///< as ranks of the channel
   int rank = 0;
   int awaited = 0;       ///< set by each poll that finds nothing
   bool unheard = false;  ///< it has not begun the call, as far as this rank knows
@@ -46,39 +46,39 @@ struct Party {
 };
 
 class Connection {
-  const std::shared_ptr<Wire> wire_;
+  const std::shared_ptr<Channel> channel_;
 
  public:
   const Config config;
   Host host;
-  Flights flights;  ///< each has its Party as its group
-  std::uint64_t stamps = 0;
+  RequestList requests;  ///< each has its Party as its group
+  std::uint64_t versions = 0;
 
   Connection(MPI_Comm borrowed, const Config& settings, std::chrono::milliseconds timeout)
-      : wire_(Wires::open(borrowed, timeout)),
+      : channel_(Channels::open(borrowed, timeout)),
         config(settings),
-        host(wire_->rank(), wire_->size(), settings.shared_bytes) {}
+        host(channel_->rank(), channel_->size(), settings.shared_bytes) {}
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
-  ~Connection() { Wires::close(*wire_, std::uncaught_exceptions() > exceptions_); }
+  ~Connection() { Channels::close(*channel_, std::uncaught_exceptions() > exceptions_); }
 
-  Wire& wire() const { return *wire_; }
+  Channel& channel() const { return *channel_; }
 
   /// Collective. Returns every rank.
   Party open() {
-    if (!poll_for(wire_->timeout, [&] { return wire_->try_to_open() || wire_->trouble(); }))
-      fail({Failure::timeout, text({"mpi::make_mesh, rank ", wire_->rank(), " of ", wire_->size(),
-                                    ": not every rank has come in ", wire_->timeout.count(),
+    if (!poll_for(channel_->timeout, [&] { return channel_->try_to_open() || channel_->trouble(); }))
+      fail({Failure::timeout, text({"mpi::make_mesh, rank ", channel_->rank(), " of ", channel_->size(),
+                                    ": not every rank has come in ", channel_->timeout.count(),
                                     " ms. If one is only slow, raise Options::timeout."})});
-    heed_wire();
-    Party all{std::vector<int>(static_cast<std::size_t>(wire_->size())), wire_->rank()};
+    heed_channel();
+    Party all{std::vector<int>(static_cast<std::size_t>(channel_->size())), channel_->rank()};
     std::iota(all.members.begin(), all.members.end(), 0);
     for (const int peer : all.members)
-      for (const bool incoming : {false, true}) setup_.push_back(&wire_->add_transfer(peer, incoming));
-    setup_buffer_ = wire_->add_buffer(Index{all.size()} * most_setup_bytes);
+      for (const bool incoming : {false, true}) setup_.push_back(&channel_->add_transfer(peer, incoming));
+    setup_buffer_ = channel_->add_buffer(Index{all.size()} * most_setup_bytes);
 
-    const auto names = gather(all, host.name(), "mpi::make_mesh", wire_->timeout);
-    host.settle(names, gather(all, host.map(names) ? 1 : 0, "mpi::make_mesh", wire_->timeout));
+    const auto names = gather(all, host.name(), "mpi::make_mesh", channel_->timeout);
+    host.settle(names, gather(all, host.map(names) ? 1 : 0, "mpi::make_mesh", channel_->timeout));
     return all;
   }
 
@@ -94,16 +94,17 @@ class Connection {
     std::memcpy(place(party.rank), &own, sizeof(T));
     for (int peer = 0; peer < party.size(); ++peer) {
       if (peer == party.rank) continue;
-      wire_->begin(transfer(peer, true), place(peer), sizeof(T), Wire::setup_tag);
-      wire_->begin(transfer(peer, false), place(party.rank), sizeof(T), Wire::setup_tag);
+      channel_->begin(transfer(peer, true), place(peer), sizeof(T), Channel::setup_tag);
+      channel_->begin(transfer(peer, false), place(party.rank), sizeof(T), Channel::setup_tag);
     }
     const Signature signature{call, make_dims(party.size())};
     const Notice notice{&signature};
-    const Flight flight{.group = &party, .notice = &notice, .timeout = timeout};
-    wait(flight, [&] {
+    const RequestState request{.group = &party, .notice = &notice, .timeout = timeout};
+    wait(request, [&] {
       for (const bool incoming : {true, false})
         for (int peer = 0; peer < party.size(); ++peer)
-          if (!party.unless_waiting(wire_->is_done(transfer(peer, incoming)), peer, incoming)) return false;
+          if (!party.unless_waiting(channel_->is_done(transfer(peer, incoming)), peer, incoming))
+            return false;
       return true;
     });
     std::vector<T> all(party.members.size());
@@ -112,21 +113,21 @@ class Connection {
   }
 
   int new_tag() {
-    if (tags_ > Wire::largest_tag)
-      detail::fail<LimitError>(
-          {"a mesh on MPI has at most ", Wire::largest_tag - Wire::first_free_tag, " different sub-meshes."});
+    if (tags_ > Channel::largest_tag)
+      detail::fail<LimitError>({"a mesh on MPI has at most ", Channel::largest_tag - Channel::first_free_tag,
+                                " different sub-meshes."});
     return tags_++;
   }
 
   bool has_failed() const { return failure_.has_value(); }
   void check() {
-    if (failure_ || host.has_failed() || wire_->is_finalized()) raise_why();
+    if (failure_ || host.has_failed() || channel_->is_finalized()) raise_why();
   }
 
   template <class Poll>
-  void wait(const Flight& flight, const Poll& poll) {
+  void wait(const RequestState& request, const Poll& poll) {
     int gone = -1;
-    flights.await(flight, host.is_crowded(), poll, [&](Patience& patience) { idle(flight, patience, gone); });
+    requests.await(request, host.is_crowded(), poll, [&](WaitTimer& timer) { idle(request, timer, gone); });
   }
 
   /// Keeps the first cause and tells every rank. On return no peer touches this rank's buffers, and MPI holds
@@ -135,25 +136,25 @@ class Connection {
     if (failure_) return;
     Cause& kept = failure_.emplace(host.has_failed() ? host.cause() : cause);
     host.tell(kept);
-    wire_->stop(&kept);
+    channel_->stop(&kept);
     const auto peers_have_stopped = [&] {
-      wire_->drain();
-      for (const Flight* flight = flights.first; flight != nullptr; flight = flight->next)
-        for (const int peer : static_cast<const Party*>(flight->group)->members)
-          if (peer != wire_->rank() && !host.is_near(peer) && !wire_->has_left(peer)) return false;
+      channel_->drain();
+      for (const RequestState* request = requests.first; request != nullptr; request = request->next)
+        for (const int peer : static_cast<const Party*>(request->group)->members)
+          if (peer != channel_->rank() && !host.is_near(peer) && !channel_->has_left(peer)) return false;
       return true;
     };
     const auto buffers_are_back = [&] {
-      wire_->drain();
-      return wire_->holder_of() == nullptr && host.busy_neighbour() < 0;
+      channel_->drain();
+      return channel_->holder_of() == nullptr && host.busy_neighbour() < 0;
     };
     const std::chrono::milliseconds timeout =
-        flights.first != nullptr ? flights.first->timeout : wire_->timeout;
-    if (!wire_->is_finalized()) poll_for(grace(timeout), peers_have_stopped);
-    if (flights.first != nullptr &&
+        requests.first != nullptr ? requests.first->timeout : channel_->timeout;
+    if (!channel_->is_finalized()) poll_for(grace(timeout), peers_have_stopped);
+    if (requests.first != nullptr &&
         !poll_for(kept.kind == Failure::timeout ? grace(timeout) : timeout, buffers_are_back))
       kept.words += held_text();
-    flights = {};
+    requests = {};
   }
 
   [[noreturn]] void fail(const Cause& cause) {
@@ -161,7 +162,7 @@ class Connection {
     raise_why();
   }
   [[noreturn]] void fail(const Party& party, Failure kind, const std::string& words) {
-    fail({kind, words + submesh_text(party.members, wire_->size())});
+    fail({kind, words + submesh_text(party.members, channel_->size())});
   }
 
  private:
@@ -176,46 +177,46 @@ class Connection {
     raise_failure(cause.kind, cause.words, cause.code);
   }
 
-  void heed_wire() {
-    if (const std::optional<Cause>& trouble = wire_->trouble()) fail(*trouble);
+  void heed_channel() {
+    if (const std::optional<Cause>& trouble = channel_->trouble()) fail(*trouble);
   }
 
   std::string held_text() const {
     std::string words;
     if (const int peer = host.busy_neighbour(); peer >= 0)
-      words = text({" Rank ", peer, " has stalled in mid-copy, and may yet write to rank ", wire_->rank(),
+      words = text({" Rank ", peer, " has stalled in mid-copy, and may yet write to rank ", channel_->rank(),
                     "'s output."});
-    if (const Transfer* held = wire_->holder_of()) {
+    if (const Transfer* held = channel_->holder_of()) {
       char address[32];
       std::snprintf(address, sizeof(address), "%p", static_cast<const void*>(held->data));
-      words +=
-          text({" MPI cannot cancel rank ", wire_->rank(), "'s ", held->incoming ? "receive from" : "send to",
-                " rank ", held->peer, ", and still holds ", held->bytes, " bytes at ", address,
-                ". Keep the buffers that you gave this call until MPI_Finalize; the library keeps its own."});
+      words += text(
+          {" MPI cannot cancel rank ", channel_->rank(), "'s ", held->incoming ? "receive from" : "send to",
+           " rank ", held->peer, ", and still holds ", held->bytes, " bytes at ", address,
+           ". Keep the buffers that you gave this call until MPI_Finalize; the library keeps its own."});
     }
     return words;
   }
 
   /// `gone` is a peer that had left before the last poll.
-  [[gnu::noinline]] void idle(const Flight& flight, Patience& patience, int& gone) {
+  [[gnu::noinline]] void idle(const RequestState& request, WaitTimer& timer, int& gone) {
     check();
-    const std::chrono::microseconds waited = patience.waited();
+    const std::chrono::microseconds waited = timer.waited();
     if (waited >= yield_for) {
-      wire_->listen();
-      heed_wire();
-      const Party& party = *static_cast<const Party*>(flight.group);
+      channel_->listen();
+      heed_channel();
+      const Party& party = *static_cast<const Party*>(request.group);
       const int peer = party.awaited;
       const int member = party.member(peer);
-      const auto blame = [&](const char* deed) { return waiting_text(flight, party.rank, peer) + deed; };
+      const auto blame = [&](const char* deed) { return waiting_text(request, party.rank, peer) + deed; };
       if (party.unheard && gone == peer)
         fail(party, Failure::peer,
-             wire_->has_thrown(member) ? blame(", which threw and has left.")
-                                       : left_text(flight, party.rank, peer));
+             channel_->has_thrown(member) ? blame(", which threw and has left.")
+                                          : left_text(request, party.rank, peer));
       if (waited >= look_for_deaths_after && host.has_died(member))
         fail(party, Failure::peer, blame(", whose process has ended."));
-      if (Patience::is_past(waited, flight.timeout))
-        fail(party, Failure::timeout, overdue_text(flight, party.rank, peer));
-      gone = wire_->has_left(member) ? peer : -1;
+      if (WaitTimer::is_past(waited, request.timeout))
+        fail(party, Failure::timeout, overdue_text(request, party.rank, peer));
+      gone = channel_->has_left(member) ? peer : -1;
     }
     rest(waited);
   }
@@ -223,7 +224,7 @@ class Connection {
   std::optional<Cause> failure_;
   std::vector<Transfer*> setup_;  // to each rank, and from it
   std::byte* setup_buffer_ = nullptr;
-  int tags_ = Wire::first_free_tag;
+  int tags_ = Channel::first_free_tag;
   int exceptions_ = std::uncaught_exceptions();
 };
 

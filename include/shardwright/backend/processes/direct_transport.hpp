@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-// The direct executor's transport between the processes of one host. The letters are its notices, and an
+// The direct executor's transport between the processes of one host. The headers are its notices, and an
 // empty slot in each ring says that a phase is done.
 #pragma once
 
@@ -10,14 +10,14 @@ namespace shardwright::detail::mpi {
 
 struct Stream {};
 
-/// A call reaches the executor with its letters read, but not yet released.
+/// A call reaches the executor with its headers read, but not yet released.
 class DirectTransport {
  public:
   using Stream = mpi::Stream;
 
   class Access {
    public:
-    explicit Access(const DirectTransport& transport) : host_(transport.circle_->connection.host) {
+    explicit Access(const DirectTransport& transport) : host_(transport.communicator_->connection.host) {
       host_.set_busy(true);
       transport.check();
     }
@@ -29,24 +29,27 @@ class DirectTransport {
     const Host& host_;
   };
 
-  explicit DirectTransport(Handshake& handshake) : handshake_(&handshake), circle_(&handshake.circle) {}
+  explicit DirectTransport(Handshake& handshake)
+      : handshake_(&handshake), communicator_(&handshake.communicator) {}
 
-  int rank() const { return circle_->rank; }
-  int size() const { return circle_->size(); }
-  void check() const { circle_->connection.check(); }
-  void skip_call() const { ++circle_->calls; }
+  int rank() const { return communicator_->rank; }
+  int size() const { return communicator_->size(); }
+  void check() const { communicator_->connection.check(); }
+  void skip_call() const { ++communicator_->calls; }
   template <class A>
   void launch(const Batch& batch, Stream) const {
-    Circle::launch<A>(batch);
+    Communicator::launch<A>(batch);
   }
 
-  std::uint64_t new_stamp() const { return ++circle_->connection.stamps; }
-  static void post(Flight& flight) { flight.phase = 0; }
+  std::uint64_t new_version() const { return ++communicator_->connection.versions; }
+  static void post(RequestState& request) { request.phase = 0; }
 
-  const Notice& notice_of(int peer, const Flight& flight) const {
-    return peer == rank() ? *flight.notice : handshake_->notice_of(peer);
+  const Notice& notice_of(int peer, const RequestState& request) const {
+    return peer == rank() ? *request.notice : handshake_->notice_of(peer);
   }
-  std::uint64_t stamp_of(int peer, const Flight& flight) const { return notice_of(peer, flight).stamp; }
+  std::uint64_t version_of(int peer, const RequestState& request) const {
+    return notice_of(peer, request).version;
+  }
   Reachable reachable() const {
     const unsigned ways = handshake_->agreed_ways();
     return (ways & all_buffers) != 0    ? Reachable::all
@@ -54,38 +57,38 @@ class DirectTransport {
                                         : Reachable::inputs;
   }
 
-  bool all_reached(const Flight&) const {
+  bool all_reached(const RequestState&) const {
     for (int peer = 0; peer < size(); ++peer)
-      if (peer != rank() && circle_->full_slot(peer) == nullptr) return false;
+      if (peer != rank() && communicator_->full_slot(peer) == nullptr) return false;
     return true;
   }
 
   /// No rank is more than a phase ahead of another, so there is always a free slot.
-  void publish(const Flight&) const {
+  void publish(const RequestState&) const {
     ++handshake_->phase;
     for (int peer = 0; peer < size(); ++peer) {
       if (peer == rank()) continue;
-      circle_->release(peer);
-      circle_->send_slot(peer);
+      communicator_->release(peer);
+      communicator_->send_slot(peer);
     }
   }
 
-  void land(Flight&) const {
-    for (int peer = 0; peer < size(); ++peer) circle_->release(peer);
+  void land(RequestState&) const {
+    for (int peer = 0; peer < size(); ++peer) communicator_->release(peer);
   }
 
   template <class Poll>
-  void wait(Flight&, const Poll& poll) const {
+  void wait(RequestState&, const Poll& poll) const {
     handshake_->await(poll);
   }
 
   [[noreturn]] void fail(Failure kind, const std::string& cause) const {
-    circle_->connection.fail(*circle_, kind, cause);
+    communicator_->connection.fail(*communicator_, kind, cause);
   }
 
  private:
   Handshake* handshake_;
-  Circle* circle_;
+  Communicator* communicator_;
 };
 
 }  // namespace shardwright::detail::mpi

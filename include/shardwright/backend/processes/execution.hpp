@@ -13,15 +13,15 @@ class Execution : Handshake {
   /// It lives no longer than `backend`'s connection.
   template <class Backend>
   Execution(const Backend& backend, const Options& options, const Capacity& capacity)
-      : Handshake(backend.circle(), options),
+      : Handshake(backend.communicator(), options),
         direct_(DirectTransport(*this), options, capacity),
-        staged_(circle, options, capacity),
-        broadcast_(circle, options, capacity.width) {}
+        staged_(communicator, options, capacity),
+        broadcast_(communicator, options, capacity.width) {}
 
   void load(const Schedule& schedule) {
     schedule_ = &schedule;
-    notice_.stamp = 0;
-    if (circle.is_shared() || schedule.local) direct_.load(schedule);
+    notice_.version = 0;
+    if (communicator.is_shared() || schedule.local) direct_.load(schedule);
     staged_.load(schedule);
     broadcast_.load(schedule);
   }
@@ -32,9 +32,9 @@ class Execution : Handshake {
   template <class A>
   void start(const Signature& signature, const Arguments& arguments, Stream stream) {
     if (schedule_->local) return direct_.start<A>(signature, arguments, stream);
-    circle.connection.check();
+    communicator.connection.check();
     if (!notice_.shows(arguments)) renew(signature, arguments, ways_for(arguments));
-    advance = [](Flight& flight) { return static_cast<Execution&>(flight).poll<A>(); };
+    advance = [](RequestState& request) { return static_cast<Execution&>(request).poll<A>(); };
     stage_ = Stage::queued;
     take_off();
     try_to_post<A>();
@@ -54,18 +54,18 @@ class Execution : Handshake {
   /// See DirectExecution. Outputs can be reached if they are all in the shared memory of one host.
   template <class Visit>
   bool reach(const Signature& signature, const Arguments& arguments, const Visit& visit) {
-    circle.connection.check();
-    if (!circle.is_shared()) return false;
+    communicator.connection.check();
+    if (!communicator.is_shared()) return false;
     if (!notice_.shows(arguments))
       renew(signature, arguments, is_shared(arguments.buffer[output_buffer]) ? outputs_only : 0U);
-    advance = [](Flight&) { return false; };  // it is never left in flight
+    advance = [](RequestState&) { return false; };  // it is never left in flight
     take_off();
     const Unwinding guard{*this};
     await([this] { return has_paper(); });
-    send_letters([](int) { return Index{0}; });
-    await([this] { return read_letters(); });
+    send_headers([](int) { return Index{0}; });
+    await([this] { return read_headers(); });
     const bool reached = agreed_ways() != 0 && direct_.reach(signature, arguments, visit);
-    for (int peer = 0; !reached && peer < circle.size(); ++peer) circle.release(peer);
+    for (int peer = 0; !reached && peer < communicator.size(); ++peer) communicator.release(peer);
     land();
     return reached;
   }
@@ -86,11 +86,12 @@ class Execution : Handshake {
 
   void abandon() noexcept {
     if (!std::exchange(active, false)) return;
-    circle.connection.give_up({Failure::peer, threw_text(*this, circle.connection.wire().rank())});
+    communicator.connection.give_up(
+        {Failure::peer, threw_text(*this, communicator.connection.channel().rank())});
   }
 
   bool is_shared(const void* data) const {
-    return circle.size() == 1 || circle.connection.host.heap.holds(data);
+    return communicator.size() == 1 || communicator.connection.host.heap.holds(data);
   }
   bool is_shared(const Buffer& buffer) const {
     return is_shared(buffer.data) || buffer.extents.product() == 0;
@@ -111,8 +112,9 @@ class Execution : Handshake {
   }
 
   [[gnu::noinline]] unsigned ways_for(const Arguments& arguments) const {
-    if (circle.size() == 1) return all_buffers;
-    if (!circle.is_shared() || is_barrier() || ranges_in_use() > Whereabouts::most_ranges(circle.size()))
+    if (communicator.size() == 1) return all_buffers;
+    if (!communicator.is_shared() || is_barrier() ||
+        ranges_in_use() > Whereabouts::most_ranges(communicator.size()))
       return 0;
     const auto shows = [&](int i) {
       return is_shared(arguments.buffer[i]) && (arguments.rows[i] == nullptr || is_shared(arguments.rows[i]));
@@ -130,23 +132,23 @@ class Execution : Handshake {
     staged_.bind(arguments);
     const std::span<const Traffic> traffic = staged_.count_traffic();
     Handshake::renew(signature, arguments, ways, traffic, ranges_in_use(), [&](int peer) {
-      if (broadcast_.takes_it()) return peer == broadcast_.root() || circle.rank == broadcast_.root();
+      if (broadcast_.takes_it()) return peer == broadcast_.root() || communicator.rank == broadcast_.root();
       const Traffic between = traffic[static_cast<std::size_t>(peer)];
       // Where each call states its counts, even a count of 0 must be compared.
       return arguments.ranges != nullptr || between.sent > 0 || between.received > 0;
     });
   }
 
-  /// A rank that offers no other way knows that the call is staged, so its first pieces go with its letters.
+  /// A rank that offers no other way knows that the call is staged, so its first pieces go with its headers.
   template <class A>
   bool try_to_post() {
     if (!has_paper()) return false;
     const bool encloses = offered_ways() == 0 && !is_barrier() && !broadcast_.takes_it();
     if (encloses) {
       staged_.start();
-      staged_.enclose<A>([this](int peer) { return enclosure(peer); });
+      staged_.enclose<A>([this](int peer) { return inline_payload(peer); });
     }
-    send_letters([&](int peer) { return encloses ? staged_.enclosed_bytes(peer) : 0; });
+    send_headers([&](int peer) { return encloses ? staged_.payload_bytes(peer) : 0; });
     stage_ = Stage::posted;
     ++phase;
     return true;
@@ -154,7 +156,7 @@ class Execution : Handshake {
 
   template <class A>
   bool try_to_agree() {
-    if (!read_letters()) return false;
+    if (!read_headers()) return false;
     ++phase;
     if (agreed_ways() != 0) {
       stage_ = Stage::direct;
@@ -164,8 +166,8 @@ class Execution : Handshake {
     stage_ = broadcast_.takes_it() ? Stage::broadcast : Stage::staged;
     if (broadcast_.takes_it()) broadcast_.start<A>(notice_.arguments);
     if (offered_ways() != 0) staged_.start();
-    for (const int peer : addressees())
-      has_enclosure(peer) ? staged_.accept(peer, enclosure(peer)) : circle.release(peer);
+    for (const int peer : receivers())
+      has_inline_payload(peer) ? staged_.accept(peer, inline_payload(peer)) : communicator.release(peer);
     return true;
   }
 
@@ -175,7 +177,7 @@ class Execution : Handshake {
     if (stage_ == Stage::posted && !try_to_agree<A>()) return false;
     const bool complete = stage_ == Stage::direct      ? direct_.poll<A>()
                           : stage_ == Stage::broadcast ? broadcast_.poll<A>(notice_.arguments)
-                          : is_barrier()               ? circle.all_sent()
+                          : is_barrier()               ? communicator.all_sent()
                                                        : staged_.poll<A>(phase);
     if (complete) land();
     return complete;
@@ -183,7 +185,7 @@ class Execution : Handshake {
 
   const Schedule* schedule_ = nullptr;
   DirectExecution<DirectTransport> direct_;
-  StagedPipeline<Circle> staged_;
+  StagedPipeline<Communicator> staged_;
   Broadcast broadcast_;
   Stage stage_ = Stage::queued;
 };

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-// How a call begins: it waits for its turn on the circle's links, ranks send one another letters, and
+// How a call begins: it waits for its turn on the communicator's links, ranks send one another headers, and
 // each checks those that it gets. Nothing is written before that.
 #pragma once
 
@@ -7,33 +7,33 @@
 
 namespace shardwright::detail::mpi {
 
-class Handshake : public Flight {
+class Handshake : public RequestState {
  public:
-  Circle& circle;
+  Communicator& communicator;
 
-  Handshake(Circle& ranks, const Options& options)
-      : circle(ranks), options_(options), peers_(ranks.members.size()) {
+  Handshake(Communicator& ranks, const Options& options)
+      : communicator(ranks), options_(options), peers_(ranks.members.size()) {
     timeout = options.timeout;
     notice = &notice_;
-    addressees_.reserve(peers_.size());
-    if (circle.is_shared()) notices_.resize(peers_.size());
+    receivers_.reserve(peers_.size());
+    if (communicator.is_shared()) notices_.resize(peers_.size());
   }
   Handshake(const Handshake&) = delete;
   Handshake& operator=(const Handshake&) = delete;
 
-  /// The ways that every rank offers, once all letters are read.
+  /// The ways that every rank offers, once all headers are read.
   unsigned agreed_ways() const { return agreed_; }
   /// With the peer's buffers as this rank addresses them. @pre A direct way is agreed.
   const Notice& notice_of(int peer) const { return notices_[static_cast<std::size_t>(peer)]; }
 
-  /// Until `poll()`, after the circle's earlier calls.
+  /// Until `poll()`, after the communicator's earlier calls.
   template <class Poll>
   void await(const Poll& poll) {
-    Connection& connection = circle.connection;
+    Connection& connection = communicator.connection;
     connection.check();
     while (!has_turn()) {
-      Flight* oldest = this;
-      for (Flight* other = next; other != nullptr; other = other->next)
+      RequestState* oldest = this;
+      for (RequestState* other = next; other != nullptr; other = other->next)
         if (other->group == group) oldest = other;
       connection.wait(*oldest, [oldest] { return oldest->advance(*oldest); });
     }
@@ -43,70 +43,70 @@ class Handshake : public Flight {
  protected:
   Notice notice_;
 
-  /// `traffic` is per peer, and lasts until the next renewal. `ranges` of the arguments' are in use. Letters
-  /// go to the peers that the circle calls for, and to those that the call `concerns`.
+  /// `traffic` is per peer, and lasts until the next renewal. `ranges` of the arguments' are in use. Headers
+  /// go to the peers that the communicator calls for, and to those that the call `concerns`.
   template <class Concerns>
   void renew(const Signature& signature, const Arguments& arguments, unsigned ways,
              std::span<const Traffic> traffic, int ranges, const Concerns& concerns) {
-    notice_ = {&signature, arguments, ++circle.connection.stamps};
+    notice_ = {&signature, arguments, ++communicator.connection.versions};
     offered_ = ways;
     traffic_ = traffic;
     ranges_ = ranges;
-    addressees_.clear();
-    for (int peer = 0; peer < circle.size(); ++peer) {
-      of(peer).stamp = 0;
-      if (peer != circle.rank && (circle.always_compares_with(peer) || concerns(peer)))
-        addressees_.push_back(peer);
+    receivers_.clear();
+    for (int peer = 0; peer < communicator.size(); ++peer) {
+      of(peer).version = 0;
+      if (peer != communicator.rank && (communicator.always_compares_with(peer) || concerns(peer)))
+        receivers_.push_back(peer);
     }
   }
-  std::span<const int> addressees() const { return addressees_; }
+  std::span<const int> receivers() const { return receivers_; }
   unsigned offered_ways() const { return offered_; }
 
   void take_off() {
-    circle.connection.flights.add(*this, static_cast<Party*>(&circle), ++circle.calls);
-    turn_ = circle.begun++;
+    communicator.connection.requests.add(*this, static_cast<Party*>(&communicator), ++communicator.calls);
+    turn_ = communicator.begun++;
     agreed_ = offered_;
     read_ = 0;
   }
   void land() {
-    ++circle.ended;
-    circle.connection.flights.land(*this);
+    ++communicator.ended;
+    communicator.connection.requests.land(*this);
   }
 
-  /// Whether the letters can be written now.
+  /// Whether the headers can be written now.
   bool has_paper() {
     if (!has_turn()) return false;
-    for (const int peer : addressees_) {
-      of(peer).letter = circle.blank_letter(peer);
-      if (of(peer).letter == nullptr) return false;
+    for (const int peer : receivers_) {
+      of(peer).header = communicator.blank_header(peer);
+      if (of(peer).header == nullptr) return false;
     }
     return true;
   }
 
-  /// Of the letter to `peer` until it is sent, and then of the one from it.
-  std::byte* enclosure(int peer) { return circle.enclosure_of(peer, of(peer).letter); }
-  bool has_enclosure(int peer) { return of(peer).letter->envelope.encloses; }
+  /// Of the header to `peer` until it is sent, and then of the one from it.
+  std::byte* inline_payload(int peer) { return communicator.inline_payload_of(peer, of(peer).header); }
+  bool has_inline_payload(int peer) { return of(peer).header->envelope.encloses; }
 
-  template <class EnclosedBytes>
-  void send_letters(const EnclosedBytes& enclosed_bytes) {
-    for (const int peer : addressees_) {
-      Letter& letter = *of(peer).letter;
-      if (letter.written_for != notice_.stamp) write(peer, letter);
-      const Index bytes = enclosed_bytes(peer);
-      letter.envelope = {call, notice_.stamp, offered_, bytes > 0};
-      circle.send_letter(peer, bytes);
+  template <class PayloadBytes>
+  void send_headers(const PayloadBytes& payload_bytes) {
+    for (const int peer : receivers_) {
+      Header& header = *of(peer).header;
+      if (header.written_for != notice_.version) write(peer, header);
+      const Index bytes = payload_bytes(peer);
+      header.envelope = {call, notice_.version, offered_, bytes > 0};
+      communicator.send_header(peer, bytes);
     }
-    for (const int peer : addressees_) circle.warm(peer, enclosed_bytes(peer));
+    for (const int peer : receivers_) communicator.warm(peer, payload_bytes(peer));
   }
 
   /// True once all have come. @throws MismatchError
-  bool read_letters() {
-    for (; read_ < addressees_.size(); ++read_) {
-      const int peer = addressees_[read_];
-      Letter* const letter = of(peer).letter = circle.letter_from(peer);
-      if (letter == nullptr) return false;
-      const Letter::Envelope& envelope = letter->envelope;
-      if (envelope.call != call || envelope.stamp != of(peer).stamp) read(peer, *letter);
+  bool read_headers() {
+    for (; read_ < receivers_.size(); ++read_) {
+      const int peer = receivers_[read_];
+      Header* const header = of(peer).header = communicator.header_from(peer);
+      if (header == nullptr) return false;
+      const Header::Envelope& envelope = header->envelope;
+      if (envelope.call != call || envelope.version != of(peer).version) read(peer, *header);
       agreed_ &= envelope.ways;
     }
     return true;
@@ -114,25 +114,25 @@ class Handshake : public Flight {
 
  private:
   struct Peer {
-    Letter* letter = nullptr;
-    std::uint64_t stamp = 0;  ///< of its last letter that agreed with this rank's notice
+    Header* header = nullptr;
+    std::uint64_t version = 0;  ///< of its last header that agreed with this rank's notice
   };
 
   Peer& of(int peer) { return peers_[static_cast<std::size_t>(peer)]; }
   Traffic traffic_with(int peer) const { return traffic_[static_cast<std::size_t>(peer)]; }
-  bool has_turn() const { return turn_ == circle.ended; }
+  bool has_turn() const { return turn_ == communicator.ended; }
 
-  [[gnu::noinline]] void write(int peer, Letter& letter) const {
-    letter.written_for = notice_.stamp;
-    letter.traffic = traffic_with(peer);
-    letter.description.set(*notice_.signature, options_);
+  [[gnu::noinline]] void write(int peer, Header& header) const {
+    header.written_for = notice_.version;
+    header.traffic = traffic_with(peer);
+    header.description.set(*notice_.signature, options_);
     if (offered_ == 0) return;
-    const Heap& heap = circle.connection.host.heap;
+    const Heap& heap = communicator.connection.host.heap;
     const auto offset = [&](const void* data) {
       return heap.holds(data) ? heap.offset_of(data) : Whereabouts::nowhere;
     };
     const Arguments& own = notice_.arguments;
-    Whereabouts& where = Circle::whereabouts_of(&letter);
+    Whereabouts& where = Communicator::whereabouts_of(&header);
     for (const int i : {input_buffer, output_buffer})
       where.buffer[i] = {offset(own.buffer[i].data), own.buffer[i].extents, own.buffer[i].strides,
                          offset(own.rows[i])};
@@ -140,18 +140,18 @@ class Handshake : public Flight {
     if (own.ranges != nullptr) std::copy_n(own.ranges, ranges_, where.ranges());
   }
 
-  [[gnu::noinline]] void read(int peer, Letter& letter) {
-    compare(peer, letter);
-    of(peer).stamp = letter.envelope.stamp;
-    if ((letter.envelope.ways & offered_) == 0) return;
-    std::byte* const segment = circle.connection.host.segment_of(circle.member(peer));
+  [[gnu::noinline]] void read(int peer, Header& header) {
+    compare(peer, header);
+    of(peer).version = header.envelope.version;
+    if ((header.envelope.ways & offered_) == 0) return;
+    std::byte* const segment = communicator.connection.host.segment_of(communicator.member(peer));
     const auto address = [&](Index offset) {
       return offset == Whereabouts::nowhere ? nullptr : segment + offset;
     };
-    Whereabouts& where = Circle::whereabouts_of(&letter);
+    Whereabouts& where = Communicator::whereabouts_of(&header);
     Notice& theirs = notices_[static_cast<std::size_t>(peer)];
     theirs.signature = notice_.signature;
-    theirs.stamp = letter.envelope.stamp;
+    theirs.version = header.envelope.version;
     for (const int i : {input_buffer, output_buffer}) {
       const Whereabouts::Place& place = where.buffer[i];
       const bool hidden = place.offset == Whereabouts::nowhere && place.extents.product() > 0;
@@ -168,37 +168,37 @@ class Handshake : public Flight {
                  options.native_collectives ? "true" : "false"});
   }
 
-  void compare(int peer, const Letter& letter) const {
-    const int me = circle.rank;
+  void compare(int peer, const Header& header) const {
+    const int me = communicator.rank;
     const Signature& own = *notice_.signature;
     const auto disagree = [&](const std::string& words) {
-      circle.connection.fail(circle, Failure::mismatch, words);
+      communicator.connection.fail(communicator, Failure::mismatch, words);
     };
-    if (letter.envelope.call > call) disagree(skipped_text(me, to_text(own), peer));
-    if (letter.envelope.call < call) disagree(skipped_text(peer, letter.description.to_text(), me));
-    if (!letter.description.is_of(own))
-      disagree(mismatch_text(me, to_text(own), peer, letter.description.to_text()));
-    if (!letter.description.is_of(options_))
+    if (header.envelope.call > call) disagree(skipped_text(me, to_text(own), peer));
+    if (header.envelope.call < call) disagree(skipped_text(peer, header.description.to_text(), me));
+    if (!header.description.is_of(own))
+      disagree(mismatch_text(me, to_text(own), peer, header.description.to_text()));
+    if (!header.description.is_of(options_))
       disagree(text({"ranks disagree on Options: in ", to_text(own), ", rank ", me, " has ",
-                     options_text(options_), ", but rank ", peer, " has ", options_text(letter.description),
+                     options_text(options_), ", but rank ", peer, " has ", options_text(header.description),
                      "."}));
     const Traffic traffic = traffic_with(peer);
-    if (letter.traffic.sent != traffic.received)
-      disagree(count_mismatch_text(peer, letter.traffic.sent, me, traffic.received, "elements"));
-    if (letter.traffic.received != traffic.sent)
-      disagree(count_mismatch_text(me, traffic.sent, peer, letter.traffic.received, "elements"));
+    if (header.traffic.sent != traffic.received)
+      disagree(count_mismatch_text(peer, header.traffic.sent, me, traffic.received, "elements"));
+    if (header.traffic.received != traffic.sent)
+      disagree(count_mismatch_text(me, traffic.sent, peer, header.traffic.received, "elements"));
   }
 
   Options options_;
   std::vector<Peer> peers_;
-  std::vector<int> addressees_;
+  std::vector<int> receivers_;
   std::vector<Notice> notices_;
   std::span<const Traffic> traffic_;
   int ranges_ = 0;
   unsigned offered_ = 0;
   unsigned agreed_ = 0;
   std::uint64_t turn_ = 0;
-  std::size_t read_ = 0;  // addressees before this one have agreed
+  std::size_t read_ = 0;  // receivers before this one have agreed
 };
 
 }  // namespace shardwright::detail::mpi

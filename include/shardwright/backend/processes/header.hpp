@@ -55,22 +55,22 @@ struct Description {
   }
 };
 
-/// A peer that knows the stamp reads only the envelope.
-struct Letter {
+/// A peer that knows the version reads only the envelope.
+struct Header {
   struct Envelope {
     std::uint64_t call = 0;
-    std::uint64_t stamp = 0;
+    std::uint64_t version = 0;
     unsigned ways = 0;
     bool encloses = false;  ///< the first piece of the sender's stream comes with it
   } envelope;
 
   std::byte gap[apart] = {};      ///< from the line that the peer polls
-  std::uint64_t written_for = 0;  ///< the stamp of all that follows, which need not be written again
+  std::uint64_t written_for = 0;  ///< the version of all that follows, which need not be written again
   Traffic traffic;
   Description description;
 };
 
-/// In a ring, a letter that offers a direct way goes on to say where the sender's buffers are. The row ranges
+/// In a ring, a header that offers a direct way goes on to say where the sender's buffers are. The row ranges
 /// follow it.
 struct Whereabouts {
   static constexpr Index nowhere = -1;

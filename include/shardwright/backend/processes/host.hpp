@@ -9,7 +9,7 @@
 
 namespace shardwright::detail::mpi {
 
-/// Ranks are numbered as on the wire.
+/// Ranks are numbered as on the channel.
 class Host {
  public:
   Heap heap;
@@ -20,12 +20,12 @@ class Host {
     Segment& own = segments_[static_cast<std::size_t>(rank)] = Segment(ranks > 1 ? most_bytes : 0, ranks);
     name_ = own.name();
     if (own.data() != nullptr) heap = Heap(own);
-    if (heap.take_pages(sizeof(Desk)).data == nullptr) name_.bytes = 0;
+    if (heap.take_pages(sizeof(ControlBlock)).data == nullptr) name_.bytes = 0;
   }
   Host(const Host&) = delete;
   Host& operator=(const Host&) = delete;
   ~Host() {
-    if (!neighbours_.empty()) desk(rank_).left.store(true);
+    if (!neighbours_.empty()) control_block(rank_).left.store(true);
   }
 
   const SegmentName& name() const { return name_; }
@@ -68,47 +68,48 @@ class Host {
 
   bool has_died(int rank) const {
     return rank != rank_ && is_near(rank) && !segments_[static_cast<std::size_t>(rank)].is_kept() &&
-           !desk(rank).left.load();
+           !control_block(rank).left.load();
   }
 
   /// While it is set, this rank may be touching a peer's tensors. Check for a failure after setting it.
   void set_busy(bool busy) const {
     if (!neighbours_.empty())
-      desk(rank_).busy.store(busy, busy ? std::memory_order_seq_cst : std::memory_order_release);
+      control_block(rank_).busy.store(busy, busy ? std::memory_order_seq_cst : std::memory_order_release);
   }
 
-  bool has_failed() const { return !neighbours_.empty() && desk(rank_).told_by.load() != 0; }
+  bool has_failed() const { return !neighbours_.empty() && control_block(rank_).told_by.load() != 0; }
   /// @pre has_failed()
   Cause cause() const {
-    const Desk& teller = desk(desk(rank_).told_by.load() - 1);
+    const ControlBlock& teller = control_block(control_block(rank_).told_by.load() - 1);
     return {teller.kind, teller.words, teller.code};
   }
 
   /// From here on no rank of the host begins to touch a peer's tensors. Call it once.
   void tell(const Cause& cause) const {
     if (neighbours_.empty()) return;
-    Desk& own = desk(rank_);
+    ControlBlock& own = control_block(rank_);
     own.busy.store(false);
     own.kind = cause.kind;
     own.code = cause.code;
     cause.words.copy(own.words, sizeof(own.words) - 1);
     for (const int peer : neighbours_) {
       int nobody = 0;
-      desk(peer).told_by.compare_exchange_strong(nobody, rank_ + 1);
+      control_block(peer).told_by.compare_exchange_strong(nobody, rank_ + 1);
     }
   }
 
   /// A rank that is still copying, or -1.
   int busy_neighbour() const {
     for (const int peer : neighbours_)
-      if (desk(peer).busy.load() && !has_died(peer)) return peer;
+      if (control_block(peer).busy.load() && !has_died(peer)) return peer;
     return -1;
   }
 
  private:
   /// At the start of each segment.
-  struct Desk {
-    alignas(apart) std::atomic<int> told_by;  ///< 1 + the rank whose desk holds the cause of a failure
+  struct ControlBlock {
+    alignas(
+        apart) std::atomic<int> told_by;  ///< 1 + the rank whose control_block holds the cause of a failure
     std::atomic<bool> left;
     alignas(apart) std::atomic<bool> busy;
     Failure kind;
@@ -116,7 +117,7 @@ class Host {
     char words[3000];
   };
 
-  Desk& desk(int rank) const { return *reinterpret_cast<Desk*>(segment_of(rank)); }
+  ControlBlock& control_block(int rank) const { return *reinterpret_cast<ControlBlock*>(segment_of(rank)); }
 
   std::vector<Segment> segments_;
   std::vector<int> first_on_host_;

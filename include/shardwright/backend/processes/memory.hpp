@@ -25,9 +25,9 @@ class Memory {
 
   ~Memory() {
     if (data() == nullptr) return;
-    if (connection_->has_failed() && connection_->wire().holder_of(data(), bytes_) != nullptr) {
+    if (connection_->has_failed() && connection_->channel().holder_of(data(), bytes_) != nullptr) {
       // MPI could not cancel a transfer, so the memory and its mapping stay.
-      connection_->wire().keep(std::make_shared<std::pair<host::Memory, std::shared_ptr<Connection>>>(
+      connection_->channel().keep(std::make_shared<std::pair<host::Memory, std::shared_ptr<Connection>>>(
           std::move(private_), connection_));
     } else if (shared_.data != nullptr) {
       connection_->host.heap.give(shared_);

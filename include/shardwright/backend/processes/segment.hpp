@@ -126,9 +126,9 @@ class Segment {
   }
 
   std::array<char, 48> path() const {
-    std::array<char, 48> letters{};
-    std::snprintf(letters.data(), letters.size(), "/proc/%d/fd/%d", name_.process, name_.file);
-    return letters;
+    std::array<char, 48> chars{};
+    std::snprintf(chars.data(), chars.size(), "/proc/%d/fd/%d", name_.process, name_.file);
+    return chars;
   }
 
   void map(int file) {

@@ -38,9 +38,9 @@ class Group {
 namespace shardwright::detail::threads {
 
 /// Runs the ranks of one `launch`, and works out which of their exceptions was the cause.
-class Crew {
+class Launcher {
  public:
-  explicit Crew(int ranks)
+  explicit Launcher(int ranks)
       : world_(std::make_shared<World>(ranks)), thrown_(static_cast<std::size_t>(ranks)) {}
 
   const std::shared_ptr<World>& world() const { return world_; }
@@ -106,13 +106,13 @@ class Crew {
 
 template <class BackendType, class MeshType, class Body>
 void launch(const MeshType& grid, Body& body, const Options& options) {
-  Crew crew(grid.size());
+  Launcher launcher(grid.size());
   // The meshes outlive the threads, so that a rank that throws is reported as such, and not as having left.
   std::vector<DeviceMesh<BackendType, MeshType>> meshes;
   meshes.reserve(static_cast<std::size_t>(grid.size()));
   for (int rank = 0; rank < grid.size(); ++rank)
-    meshes.emplace_back(BackendType(crew.world(), rank), grid, options);
-  crew.run([&](int rank) { body(meshes[static_cast<std::size_t>(rank)]); });
+    meshes.emplace_back(BackendType(launcher.world(), rank), grid, options);
+  launcher.run([&](int rank) { body(meshes[static_cast<std::size_t>(rank)]); });
 }
 
 }  // namespace shardwright::detail::threads

@@ -24,11 +24,11 @@ namespace shardwright::detail::threads {
 struct alignas(apart) Slot {
   std::atomic<std::uint64_t> state{0};  ///< the call's number, from 1, above 8 bits of phase; it only grows
   const Notice* notice = nullptr;
-  std::uint64_t stamp = 0;
+  std::uint64_t version = 0;
 };
 
-/// One rank's place in a Circle.
-struct Desk {
+/// One rank's place in a Communicator.
+struct ControlBlock {
   static constexpr std::uint64_t slots =
       8;  ///< with more calls in flight, starting one first finishes an old one
 
@@ -37,11 +37,12 @@ struct Desk {
 };
 
 /// Ranks that make calls together: a mesh or a sub-mesh.
-struct Circle {
-  explicit Circle(std::vector<int> ranks) : members(std::move(ranks)), desks(new Desk[members.size()]) {}
+struct Communicator {
+  explicit Communicator(std::vector<int> ranks)
+      : members(std::move(ranks)), control_blocks(new ControlBlock[members.size()]) {}
 
   std::vector<int> members;  ///< as ranks of the World
-  std::unique_ptr<Desk[]> desks;
+  std::unique_ptr<ControlBlock[]> control_blocks;
 };
 
 struct Rank {
@@ -56,8 +57,8 @@ struct Rank {
   alignas(apart) std::atomic<bool> busy{false};  ///< it may be touching a peer's memory
 
   // The rank's own.
-  Flights flights;
-  std::uint64_t stamps = 0;
+  RequestList requests;
+  std::uint64_t versions = 0;
   int failures_raised = 0;
 
   void wake() {
@@ -76,12 +77,12 @@ class World {
   Rank& rank(int rank) { return ranks_[static_cast<std::size_t>(rank)]; }
   std::atomic<int>& sleepers() { return sleepers_; }
 
-  /// Meshes with the same members in the same order share one Circle, and so one order of calls.
-  Circle& circle_of(std::vector<int> members) {
+  /// Meshes with the same members in the same order share one Communicator, and so one order of calls.
+  Communicator& communicator_of(std::vector<int> members) {
     const std::lock_guard lock(mutex_);
-    for (const auto& circle : circles_)
-      if (circle->members == members) return *circle;
-    return *circles_.emplace_back(std::make_unique<Circle>(std::move(members)));
+    for (const auto& communicator : communicators_)
+      if (communicator->members == members) return *communicator;
+    return *communicators_.emplace_back(std::make_unique<Communicator>(std::move(members)));
   }
 
   bool has_failed() const { return failed_.load(); }
@@ -110,7 +111,7 @@ class World {
   void revoke(int who) {
     Rank& self = rank(who);
     self.busy.store(false);
-    self.flights = {};
+    self.requests = {};
     for (int peer = 0; peer < size_; ++peer)
       while (rank(peer).busy.load()) std::this_thread::yield();
   }
@@ -137,18 +138,18 @@ class World {
   std::atomic<int> sleepers_{0};
 
   alignas(apart) std::mutex mutex_;
-  std::vector<std::unique_ptr<Circle>> circles_;
+  std::vector<std::unique_ptr<Communicator>> communicators_;
   int reporter_ = 0;
   Failure kind_ = Failure::peer;
   std::string cause_;
 };
 
 /// A rank's membership: it has left when the last of its handles is gone.
-struct Seat {
-  Seat(std::shared_ptr<World> shared, int own) : world(std::move(shared)), rank(own) {}
-  Seat(const Seat&) = delete;
-  Seat& operator=(const Seat&) = delete;
-  ~Seat() { world->leave(rank); }
+struct Membership {
+  Membership(std::shared_ptr<World> shared, int own) : world(std::move(shared)), rank(own) {}
+  Membership(const Membership&) = delete;
+  Membership& operator=(const Membership&) = delete;
+  ~Membership() { world->leave(rank); }
 
   std::shared_ptr<World> world;
   int rank;

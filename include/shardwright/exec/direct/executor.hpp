@@ -16,22 +16,22 @@
 namespace shardwright::detail {
 
 /// A Transport is a Backend that also has:
-///   new_stamp()
-///   post(flight)              number the call and show its notice
-///   all_reached(flight)       whether every rank has done as many phases as this one
-///   notice_of(peer, flight), stamp_of(peer, flight)
-///   reachable()               which of the peers' buffers; it changes only along with a stamp
+///   new_version()
+///   post(request)              number the call and show its notice
+///   all_reached(request)       whether every rank has done as many phases as this one
+///   notice_of(peer, request), version_of(peer, request)
+///   reachable()               which of the peers' buffers; it changes only along with a version
 ///   Access(transport)         held while touching peers' memory; raises if the group has failed
-///   publish(flight)           tell of `flight.phase`
-///   land(flight)              forget a complete call
-///   wait(flight, poll)        until `poll()`, or raise by the deadline
-///   drop(flight, unwinding)
+///   publish(request)           tell of `request.phase`
+///   land(request)              forget a complete call
+///   wait(request, poll)        until `poll()`, or raise by the deadline
+///   drop(request, unwinding)
 ///   fail(kind, text)          fail the group, wait out copies in progress, and raise
 template <class Transport>
-class DirectExecution : Flight {
+class DirectExecution : RequestState {
  public:
   DirectExecution(Transport transport, const Options& options, const Capacity& capacity)
-      : transport_(std::move(transport)), width_(capacity.width), peers_(ranks()), stamps_(ranks()) {
+      : transport_(std::move(transport)), width_(capacity.width), peers_(ranks()), versions_(ranks()) {
     timeout = options.timeout;
     notice = &notice_;
   }
@@ -41,7 +41,7 @@ class DirectExecution : Flight {
   void load(const Schedule& schedule) {
     schedule_ = &schedule;
     binding_.load(schedule, width_);
-    notice_.stamp = 0;
+    notice_.version = 0;
   }
   void unload() { binding_.unload(); }
   void set_timeout(std::chrono::milliseconds limit) { timeout = limit; }
@@ -53,9 +53,11 @@ class DirectExecution : Flight {
   void start(const Signature& signature, const Arguments& arguments, typename Transport::Stream stream) {
     transport_.check();
     const bool changed = !notice_.shows(arguments);
-    if (changed) notice_ = {&signature, arguments, transport_.new_stamp()};
+    if (changed) notice_ = {&signature, arguments, transport_.new_version()};
     if (!schedule_->local) {
-      advance = [](Flight& flight) { return static_cast<DirectExecution&>(flight).template poll<A>(); };
+      advance = [](RequestState& request) {
+        return static_cast<DirectExecution&>(request).template poll<A>();
+      };
       return transport_.post(*this);
     }
     transport_.skip_call();
@@ -82,8 +84,8 @@ class DirectExecution : Flight {
   template <class Visit>
   bool reach(const Signature& signature, const Arguments& arguments, const Visit& visit) {
     transport_.check();
-    if (!notice_.shows(arguments)) notice_ = {&signature, arguments, transport_.new_stamp()};
-    advance = [](Flight&) { return false; };  // it is never left in flight
+    if (!notice_.shows(arguments)) notice_ = {&signature, arguments, transport_.new_version()};
+    advance = [](RequestState&) { return false; };  // it is never left in flight
     transport_.post(*this);
     const auto all_reached = [this] { return transport_.all_reached(*this); };
     transport_.wait(*this, all_reached);
@@ -128,7 +130,7 @@ class DirectExecution : Flight {
 
   bool is_bound() const {
     for (int peer = 0; peer < transport_.size(); ++peer)
-      if (stamps_[static_cast<std::size_t>(peer)] != transport_.stamp_of(peer, *this)) return false;
+      if (versions_[static_cast<std::size_t>(peer)] != transport_.version_of(peer, *this)) return false;
     return true;
   }
 
@@ -140,7 +142,7 @@ class DirectExecution : Flight {
         transport_.fail(Failure::mismatch,
                         mismatch_text(me, to_text(*notice_.signature), peer, to_text(*theirs.signature)));
       peers_[static_cast<std::size_t>(peer)] = &theirs.arguments;
-      stamps_[static_cast<std::size_t>(peer)] = theirs.stamp;
+      versions_[static_cast<std::size_t>(peer)] = theirs.version;
     }
     if (notice_.arguments.ranges != nullptr) check_row_counts();
     check_ranks_are_apart();
@@ -189,7 +191,7 @@ class DirectExecution : Flight {
   const Schedule* schedule_ = nullptr;
   DirectBinding binding_;
   std::vector<const Arguments*> peers_;
-  std::vector<std::uint64_t> stamps_;  // of the notices that the binding was made for
+  std::vector<std::uint64_t> versions_;  // of the notices that the binding was made for
   Notice notice_;
 };
 

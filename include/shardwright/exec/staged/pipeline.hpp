@@ -12,7 +12,7 @@ namespace shardwright::detail {
 
 /// Links carry pieces to and from each peer in order, `Links::depth` at a time. None of their calls waits.
 ///   size(), piece_bytes()    the same on every rank
-///   enclosure_bytes(peer)    the room for a piece in whatever opens a call
+///   inline_bytes(peer)    the room for a piece in whatever opens a call
 ///   prefetch_bytes           how much of such a piece to fetch while the rank copies its own part
 ///   launch<A>(batch), launch_packing<A>(batch)
 ///   has_slots(peer, width)   whether pieces lie in the link's own memory
@@ -29,7 +29,7 @@ class StagedPipeline : public StagedPieces {
   StagedPipeline(Links& links, const Options& options, const Capacity& capacity)
       : StagedPieces(links.size(), options, capacity),
         links_(links),
-        enclosures_(ranks()),
+        inline_payloads_(ranks()),
         most_jobs_(lesser(8 + Index{4} * links.size(), 64)),
         replays_(2 * stages, most_jobs_, 3 * most_jobs_) {
     const Index streams = 2 * greater(links.size() - 1, 1);
@@ -58,7 +58,7 @@ class StagedPipeline : public StagedPieces {
 
   /// Reads no buffer and sends nothing.
   void start() {
-    for (std::byte*& enclosure : enclosures_) enclosure = nullptr;
+    for (std::byte*& inline_payload : inline_payloads_) inline_payload = nullptr;
     starts_ = lesser(starts_ + 1, 2);
     open_round(0);
   }
@@ -69,22 +69,22 @@ class StagedPipeline : public StagedPieces {
   void enclose(const Place& place) {
     if (steps_out_ == 0) return;
     for (int peer = 0; peer < links_.size(); ++peer) {
-      const bool fits = enclosed_bytes(peer) > 0;
+      const bool fits = payload_bytes(peer) > 0;
       if (out(peer).total > 0) aim(out(peer), fits ? place(peer) : staged(out(peer), 0), fits);
     }
     run<A>(packing, [&](const auto& make_room) { pack(0, 0, piece_, make_room); });
     packed_ = 1;
     has_unsent_ = is_staging_;
   }
-  Index enclosed_bytes(int peer) {
+  Index payload_bytes(int peer) {
     const Index bytes = bytes_in(out(peer), 0);
-    return bytes <= links_.enclosure_bytes(peer) ? bytes : 0;
+    return bytes <= links_.inline_bytes(peer) ? bytes : 0;
   }
   /// What `peer` enclosed. It is released like any arrival.
-  void accept(int peer, std::byte* enclosure) {
-    enclosures_[static_cast<std::size_t>(peer)] = enclosure;
+  void accept(int peer, std::byte* inline_payload) {
+    inline_payloads_[static_cast<std::size_t>(peer)] = inline_payload;
     const Index bytes = lesser(bytes_in(in(peer), 0), Links::prefetch_bytes);
-    for (Index at = 0; at < bytes; at += 64) __builtin_prefetch(enclosure + at);
+    for (Index at = 0; at < bytes; at += 64) __builtin_prefetch(inline_payload + at);
   }
 
   /// True once the call is complete. It adds to `steps` whenever something has moved.
@@ -163,8 +163,8 @@ class StagedPipeline : public StagedPieces {
     lane.message = message;
     lane.pinned = pinned;
   }
-  std::byte* enclosure(int peer, Index step) const {
-    return round_ == 0 && step == 0 ? enclosures_[static_cast<std::size_t>(peer)] : nullptr;
+  std::byte* inline_payload(int peer, Index step) const {
+    return round_ == 0 && step == 0 ? inline_payloads_[static_cast<std::size_t>(peer)] : nullptr;
   }
 
   /// Runs the jobs that `add(make_room)` adds, or the same from an earlier call. What is packed is read again
@@ -242,7 +242,7 @@ class StagedPipeline : public StagedPieces {
   }
 
   bool is_expected(int peer, Index step) {
-    return in(peer).total > begin_of(step) && !has_slots(peer) && enclosure(peer, step) == nullptr;
+    return in(peer).total > begin_of(step) && !has_slots(peer) && inline_payload(peer, step) == nullptr;
   }
 
   void expect(Index step) {
@@ -265,7 +265,8 @@ class StagedPipeline : public StagedPieces {
         if (!links_.has_come(peer, step)) return false;
         aim(lane, staged(lane, step), false);
       } else {
-        aim(lane, enclosure(peer, step) != nullptr ? enclosure(peer, step) : links_.full_slot(peer), true);
+        aim(lane, inline_payload(peer, step) != nullptr ? inline_payload(peer, step) : links_.full_slot(peer),
+            true);
         if (lane.message == nullptr) return false;
       }
     }
@@ -278,7 +279,7 @@ class StagedPipeline : public StagedPieces {
   }
 
   Links& links_;
-  std::vector<std::byte*> enclosures_;
+  std::vector<std::byte*> inline_payloads_;
   Index most_jobs_;
   Replays replays_;   // of the first two rounds, if they are one step through slots
   Index starts_ = 0;  // since the last binding, up to 2
@@ -286,7 +287,7 @@ class StagedPipeline : public StagedPieces {
 
   int round_ = 0;
   bool is_staging_ = false;  // some stream goes through the workspace
-  bool has_unsent_ = false;  // first pieces that did not fit their enclosures
+  bool has_unsent_ = false;  // first pieces that did not fit their inline_payloads
   Index share_ = 0;          // elements of the rank's own part, a step
   Index written_bytes_ = 0;
   Index steps_out_ = 0;

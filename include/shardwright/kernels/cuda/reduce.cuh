@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-// The kernel that does arithmetic: it folds sources in order, in registers, and narrows once, as the host's
-// does.
+// The kernel that does arithmetic: it reduces sources in order, in registers, and converts once, as the
+// host's does.
 #pragma once
 
 #include "shardwright/core/reduction.hpp"
@@ -15,15 +15,16 @@ struct alignas(Lanes == 1 ? alignof(T) : 16) Elements {
 
 /// Items of one-byte elements take so many registers that they go one at a time.
 template <class A, int Lanes>
-__device__ __forceinline__ void fold_tile(const Tile& tile) {
+__device__ __forceinline__ void reduce_tile(const Tile& tile) {
   using T = typename A::Element;
   using Total = Accumulator<T>;
   using Unit = Elements<T, Lanes>;
-  constexpr Op op = A::fold == Op::none ? Op::sum : A::fold;  // a split or a fill has no second term
-  constexpr int together = Lanes > 8 ? 1 : fold_items;
+  constexpr Op op =
+      A::reduction == Op::none ? Op::sum : A::reduction;  // a split or a fill has no second term
+  constexpr int together = Lanes > 8 ? 1 : reduce_items;
   const int sources = tile.get(Record::sources);
 #pragma unroll 1
-  for (int first = 0; first < fold_items && tile.has(first); first += together) {
+  for (int first = 0; first < reduce_items && tile.has(first); first += together) {
     Total total[together][Lanes];
 #pragma unroll
     for (int i = 0; i < together * Lanes; ++i) total[i / Lanes][i % Lanes] = Total(1);
@@ -38,7 +39,7 @@ __device__ __forceinline__ void fold_tile(const Tile& tile) {
       for (int i = 0; i < together * Lanes; ++i) {
         Total& running = total[i / Lanes][i % Lanes];
         const auto value = static_cast<Total>(units[i / Lanes].at[i % Lanes]);
-        running = term == 0 ? value : fold<op>(running, value);
+        running = term == 0 ? value : reduce_pair<op>(running, value);
       }
     }
     if constexpr (A::averages || A::splits) {
@@ -63,14 +64,14 @@ __device__ __forceinline__ void fold_tile(const Tile& tile) {
 }
 
 template <class A, int Words>
-__global__ void __launch_bounds__(most_threads, 2) fold_kernel(const __grid_constant__ Table<Words> table) {
+__global__ void __launch_bounds__(most_threads, 2) reduce_kernel(const __grid_constant__ Table<Words> table) {
   constexpr int width = sizeof(typename A::Element);
   for (Index number = blockIdx.x; number < table.tiles; number += gridDim.x) {
     const Tile tile(table.word, number);
     if (tile.get(Record::unit_bytes) == width) {
-      fold_tile<A, 1>(tile);
+      reduce_tile<A, 1>(tile);
     } else if constexpr (width < 16) {
-      fold_tile<A, 16 / width>(tile);
+      reduce_tile<A, 16 / width>(tile);
     }
   }
 }

@@ -38,7 +38,7 @@ struct Table {
 
 /// A tile is what a block does at once. Each thread has this many units of it in flight.
 inline constexpr int copy_items = 8;
-inline constexpr int fold_items = 4;
+inline constexpr int reduce_items = 4;
 inline constexpr int turned_side = 32;
 
 /// Cuts jobs to the units that suit them, and writes their records.
@@ -47,8 +47,8 @@ class TableWriter {
   Table<large_table_words> table;
   int used = 0;
 
-  /// `folds`: units are whole elements of `width` bytes; else they are just bytes.
-  TableWriter(Index width, bool folds, int threads) : width_(width), folds_(folds), threads_(threads) {
+  /// `reduces`: units are whole elements of `width` bytes; else they are just bytes.
+  TableWriter(Index width, bool reduces, int threads) : width_(width), reduces_(reduces), threads_(threads) {
     table.tiles = 0;
   }
 
@@ -62,7 +62,7 @@ class TableWriter {
     bool dense = true;
     for (const Operand& operand : operands) dense = dense && operand.stride[0] == width_;
     if (dense) return add_dense(job, operands);
-    const Index unit = folds_ ? width_ : alignment(job, operands, 0, width_, 0);
+    const Index unit = reduces_ ? width_ : alignment(job, operands, 0, width_, 0);
     write(job, operands,
           {0, job.extent[0], unit, false, unit != width_, is_transposition(job, operands, unit)});
   }
@@ -78,7 +78,7 @@ class TableWriter {
   };
 
   Index words_for(const Job& job) const {
-    const Index depth = job.depth + (folds_ ? 0 : 1);
+    const Index depth = job.depth + (reduces_ ? 0 : 1);
     return Record::words + depth + (job.sources + job.targets) * (2 + depth);
   }
   /// Into a head, a body and a tail.
@@ -118,11 +118,11 @@ class TableWriter {
     const Index body = bytes < head + 64 ? 0 : (bytes - head) / 16 * 16;
     const auto add_part = [&](Index offset, Index length) {
       Index unit = alignment(job, operands, offset, length, 1);
-      if (folds_ && unit < 16) unit = width_;
+      if (reduces_ && unit < 16) unit = width_;
       if (length > 0) write(job, operands, {offset, length / unit, unit, true});
     };
     if (body == 0 || !may_split(job) || alignment(job, operands, head, body, 1) < 16 ||
-        (folds_ && head % width_ != 0))
+        (reduces_ && head % width_ != 0))
       return add_part(0, bytes);
     add_part(0, head);
     add_part(head, body);
@@ -148,7 +148,7 @@ class TableWriter {
     used = static_cast<int>(next - table.word);
 
     const int tile_shift =
-        log2_up(part.turned ? turned_side * turned_side : threads_ * (folds_ ? fold_items : copy_items));
+        log2_up(part.turned ? turned_side * turned_side : threads_ * (reduces_ ? reduce_items : copy_items));
     const auto column_shift =
         static_cast<int>(part.turned ? tile_shift / 2 : lesser(log2_up(extent[0]), tile_shift));
     Index tiles = ceil_div(extent[0], Index{1} << column_shift) *
@@ -168,7 +168,7 @@ class TableWriter {
   }
 
   Index width_;
-  bool folds_;
+  bool reduces_;
   int threads_;
 };
 

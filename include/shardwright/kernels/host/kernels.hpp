@@ -94,12 +94,12 @@ class Kernels {
     const auto sources = static_cast<std::size_t>(job.sources);
     if (job.combine == Combine::copy) return copy_plane<width>(operands[0], operands.subspan(1), plane);
     if (job.combine == Combine::zero) return zero_plane<width>(operands, plane);
-    if constexpr (A::fold != Op::none)
+    if constexpr (A::reduction != Op::none)
       if (job.combine == Combine::reduce)
-        return fold_plane<T, A::fold, A::averages>(operands, sources, plane, job.divisor);
+        return reduce_plane<T, A::reduction, A::averages>(operands, sources, plane, job.divisor);
     if constexpr (A::splits)
       if (job.combine == Combine::split)
-        return fold_plane<T, Op::sum, true>(operands, sources, plane, job.divisor);
+        return reduce_plane<T, Op::sum, true>(operands, sources, plane, job.divisor);
     if constexpr (A::ones)
       if (job.combine == Combine::one) return fill_plane(static_cast<T>(Accumulator<T>(1)), operands, plane);
   }

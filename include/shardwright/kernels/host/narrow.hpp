@@ -26,7 +26,7 @@ void perform(Processor, const Task& task) {
     for (; from_stride == 4 && to_stride == 2 && column + lanes <= columns; column += lanes) {
       Reals values;
       std::memcpy(&values, from + 4 * column, sizeof(values));
-      const Words words = task.to_half ? narrow_to_half<Words>(values) : narrow_to_bfloat<Words>(values);
+      const Words words = task.to_half ? float_to_half<Words>(values) : float_to_bfloat<Words>(values);
       const Halves halves = __builtin_convertvector(words, Halves);
       std::memcpy(to + 2 * column, &halves, sizeof(halves));
     }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-// Reductions of one plane: the sources are folded in order, in registers, and narrowed once.
+// Reductions of one plane: the sources are reduced in order, in registers, and converted once.
 #pragma once
 
 #include "shardwright/kernels/host/copy.hpp"
@@ -27,13 +27,13 @@ struct TwoTerms {
   Index distance(std::size_t term) const { return term == 0 ? ahead[0] : ahead[1]; }
 };
 
-template <class T, Op Fold, bool Divides, class Terms = AllTerms>
-struct FoldReader {
+template <class T, Op Reduction, bool Divides, class Terms = AllTerms>
+struct ReduceReader {
   Terms terms;
   int divisor;
 
   bool is_usual() const { return terms.count() == 2; }
-  FoldReader<T, Fold, Divides, TwoTerms> usual(Index row) const {
+  ReduceReader<T, Reduction, Divides, TwoTerms> usual(Index row) const {
     return {{{terms.row(0, row), terms.row(1, row)}, {terms.distance(0), terms.distance(1)}}, divisor};
   }
 
@@ -48,7 +48,7 @@ struct FoldReader {
   [[gnu::always_inline]] Block<Size> read(Index row, Index at) const {
     constexpr Index part_bytes = greater(Block<Size>::part_bytes, sizeof(T));
     constexpr Index parts = Size / part_bytes;
-    using Running = Total<T, Fold, part_bytes>;
+    using Running = Total<T, Reduction, part_bytes>;
     Running total[parts];
     SHARDWRIGHT_UNROLL
     for (Index i = 0; i < parts; ++i) total[i] = Running::load(terms.row(0, row) + at + i * part_bytes);
@@ -68,10 +68,10 @@ struct FoldReader {
   }
 };
 
-template <class T, Op Fold, bool Divides>
-[[gnu::noinline]] void fold_rows(Operands sources, Operands targets, const Plane& plane, int divisor) {
+template <class T, Op Reduction, bool Divides>
+[[gnu::noinline]] void reduce_rows(Operands sources, Operands targets, const Plane& plane, int divisor) {
   constexpr Index width = sizeof(T);
-  write_rows<width>(FoldReader<T, Fold, Divides>{{sources, Lookahead(plane.columns * width)}, divisor},
+  write_rows<width>(ReduceReader<T, Reduction, Divides>{{sources, Lookahead(plane.columns * width)}, divisor},
                     targets, plane.rows, plane.columns * width,
                     plane.stream && plane.columns * width >= short_row_bytes);
 }
@@ -98,10 +98,10 @@ class Shifted {
   Index row_;
 };
 
-/// For operands that are not all dense along the columns: folds a tile into a buffer, and copies it out.
-template <class T, Op Fold, bool Divides>
-[[gnu::noinline]] void fold_tiles(std::span<Operand> operands, std::size_t source_count, const Plane& plane,
-                                  int divisor) {
+/// For operands that are not all dense along the columns: reduces a tile into a buffer, and copies it out.
+template <class T, Op Reduction, bool Divides>
+[[gnu::noinline]] void reduce_tiles(std::span<Operand> operands, std::size_t source_count, const Plane& plane,
+                                    int divisor) {
   constexpr Index width = sizeof(T);
   constexpr Index side = tile_side(width);
   const Operands sources = operands.first(source_count);
@@ -113,12 +113,12 @@ template <class T, Op Fold, bool Divides>
       const Plane part{lesser(side, plane.columns - column), lesser(side, plane.rows - row)};
       const Shifted corner(operands, column, row);
       if (dense) {
-        fold_rows<T, Fold, Divides>(sources, {&buffer, 1}, part, divisor);
+        reduce_rows<T, Reduction, Divides>(sources, {&buffer, 1}, part, divisor);
       } else {
         for (Index i = 0; i < part.columns; ++i) {
           const Shifted one_column(operands.first(source_count), i, 0);
           for (Index j = 0; j < part.rows; ++j)
-            FoldReader<T, Fold, Divides>{{sources}, divisor}.template read<width>(j, 0).store(
+            ReduceReader<T, Reduction, Divides>{{sources}, divisor}.template read<width>(j, 0).store(
                 row_of(buffer, j) + i * width);
         }
       }
@@ -127,19 +127,19 @@ template <class T, Op Fold, bool Divides>
   }
 }
 
-template <class T, Op Fold, bool Divides>
-void fold_plane(std::span<Operand> operands, std::size_t source_count, const Plane& plane, int divisor) {
+template <class T, Op Reduction, bool Divides>
+void reduce_plane(std::span<Operand> operands, std::size_t source_count, const Plane& plane, int divisor) {
   if (dense_along(operands, 0, sizeof(T)))
-    return fold_rows<T, Fold, Divides>(operands.first(source_count), operands.subspan(source_count), plane,
-                                       divisor);
+    return reduce_rows<T, Reduction, Divides>(operands.first(source_count), operands.subspan(source_count),
+                                              plane, divisor);
   const bool turned = dense_along(operands.first(source_count), 1, sizeof(T));
   const auto turn = [&] {
     if (turned)
       for (Operand& operand : operands) std::swap(operand.stride[0], operand.stride[1]);
   };
   turn();
-  fold_tiles<T, Fold, Divides>(operands, source_count,
-                               turned ? Plane{plane.rows, plane.columns, plane.stream} : plane, divisor);
+  reduce_tiles<T, Reduction, Divides>(
+      operands, source_count, turned ? Plane{plane.rows, plane.columns, plane.stream} : plane, divisor);
   turn();
 }
 

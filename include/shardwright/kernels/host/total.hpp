@@ -19,7 +19,7 @@ template <class Value>
 }
 
 /// Element by element: the form that serves every type.
-template <class T, Op Fold, Index Size>
+template <class T, Op Reduction, Index Size>
 struct Total {
   static constexpr Index lanes = Size / static_cast<Index>(sizeof(T));
   Accumulator<T> lane[lanes];
@@ -32,7 +32,7 @@ struct Total {
     return total;
   }
   [[gnu::always_inline]] void add(const Total& term) {
-    for (Index i = 0; i < lanes; ++i) lane[i] = fold<Fold>(lane[i], term.lane[i]);
+    for (Index i = 0; i < lanes; ++i) lane[i] = reduce_pair<Reduction>(lane[i], term.lane[i]);
   }
   [[gnu::always_inline]] void scale_by(Accumulator<T> weight) {
     for (auto& value : lane) keep_rounded(value *= weight);
@@ -41,17 +41,17 @@ struct Total {
     for (auto& value : lane) value = divide(value, divisor);
   }
   [[gnu::always_inline]] void store(void* to) const {
-    T narrowed[lanes];
-    for (Index i = 0; i < lanes; ++i) narrowed[i] = static_cast<T>(lane[i]);
-    std::memcpy(to, static_cast<const void*>(narrowed), Size);
+    T converted[lanes];
+    for (Index i = 0; i < lanes; ++i) converted[i] = static_cast<T>(lane[i]);
+    std::memcpy(to, static_cast<const void*>(converted), Size);
   }
 };
 
 /// Numbers that the processor has vectors of.
-template <class T, Op Fold, Index Size>
+template <class T, Op Reduction, Index Size>
   requires(Size >= 16 && std::is_arithmetic_v<T> && sizeof(T) <= 8)
-struct Total<T, Fold, Size> {
-  static constexpr bool wraps = std::integral<T> && (Fold == Op::sum || Fold == Op::product);
+struct Total<T, Reduction, Size> {
+  static constexpr bool wraps = std::integral<T> && (Reduction == Op::sum || Reduction == Op::product);
   using Lane = typename std::conditional_t<wraps, std::make_unsigned<T>, std::type_identity<T>>::type;
   typename VectorOf<Lane, Size>::Type lanes;
 
@@ -60,7 +60,7 @@ struct Total<T, Fold, Size> {
     std::memcpy(&total.lanes, from, Size);
     return total;
   }
-  [[gnu::always_inline]] void add(const Total& term) { lanes = fold<Fold>(lanes, term.lanes); }
+  [[gnu::always_inline]] void add(const Total& term) { lanes = reduce_pair<Reduction>(lanes, term.lanes); }
   [[gnu::always_inline]] void scale_by(Lane weight) { keep_rounded(lanes *= weight); }
   [[gnu::always_inline]] void divide_by(int divisor) {
     if constexpr (std::integral<T>) {
@@ -85,9 +85,9 @@ struct Total<T, Op::sum, Size> : Total<typename T::value_type, Op::sum, Size> {
 };
 
 /// 16-bit floats, as the low and the high halves of 32-bit lanes; that takes no shuffles.
-template <class T, Op Fold, Index Size>
-  requires(Size >= 16 && (narrow_float<T> == Family::ieee || narrow_float<T> == Family::bfloat))
-struct Total<T, Fold, Size> {
+template <class T, Op Reduction, Index Size>
+  requires(Size >= 16 && (small_float<T> == Family::ieee || small_float<T> == Family::bfloat))
+struct Total<T, Reduction, Size> {
   using Words = typename VectorOf<std::uint32_t, Size>::Type;
   using Reals = typename VectorOf<float, Size>::Type;
   Reals low;
@@ -99,8 +99,8 @@ struct Total<T, Fold, Size> {
     return {widen(pairs & 0xffffU), widen(pairs >> 16)};
   }
   [[gnu::always_inline]] void add(const Total& term) {
-    low = fold<Fold>(low, term.low);
-    high = fold<Fold>(high, term.high);
+    low = reduce_pair<Reduction>(low, term.low);
+    high = reduce_pair<Reduction>(high, term.high);
   }
   [[gnu::always_inline]] void scale_by(float weight) {
     keep_rounded(low *= weight);
@@ -116,12 +116,12 @@ struct Total<T, Fold, Size> {
   }
 
  private:
-  static constexpr bool is_half = narrow_float<T> == Family::ieee;
+  static constexpr bool is_half = small_float<T> == Family::ieee;
   [[gnu::always_inline]] static Reals widen(Words bits) {
-    return is_half ? widen_half<Reals>(bits) : widen_bfloat<Reals>(bits);
+    return is_half ? half_to_float<Reals>(bits) : bfloat_to_float<Reals>(bits);
   }
   [[gnu::always_inline]] static Words narrow(Reals value) {
-    return is_half ? narrow_to_half<Words>(value) : narrow_to_bfloat<Words>(value);
+    return is_half ? float_to_half<Words>(value) : float_to_bfloat<Words>(value);
   }
 };
 

@@ -38,15 +38,15 @@ class SlotSort {
 
   SlotSort(const TaskScratch& scratch, Index slots, Count bins, cudaStream_t stream)
       : slots_(static_cast<int>(slots)), bins_(bins), stream_(stream), measures_(scratch.data == nullptr) {
-    Carver carver(scratch.data);
-    keys = carver.take<Key>(slots);
-    sorted = carver.take<Key>(slots);
-    numbers = carver.take<Count>(slots);
-    order = carver.take<Count>(slots);
-    bin_of = carver.take<Count>(slots);
-    starts = carver.take<Count>(bins);
-    rest_ = carver.take<std::byte>(256);
-    own_bytes_ = carver.bytes();
+    BumpAllocator allocator(scratch.data);
+    keys = allocator.take<Key>(slots);
+    sorted = allocator.take<Key>(slots);
+    numbers = allocator.take<Count>(slots);
+    order = allocator.take<Count>(slots);
+    bin_of = allocator.take<Count>(slots);
+    starts = allocator.take<Count>(bins);
+    rest_ = allocator.take<std::byte>(256);
+    own_bytes_ = allocator.bytes();
     rest_bytes_ = static_cast<std::size_t>(greater(scratch.bytes - own_bytes_, 0) + 256);
   }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 // Plans that share their messages: in each round a rank packs all that it sends, makes one exchange, and
-// unpacks. Small tensors go this way, and in pieces those that are narrowed or summed between meshes.
+// unpacks. Small tensors go this way, and in pieces those that are converted or summed between meshes.
 #pragma once
 
 #include "shardwright/core/narrow_task.hpp"
@@ -30,7 +30,7 @@ class Bundle {
     std::vector<NarrowFloats> narrow_first;  ///< before the exchange
     JobList pack;
     JobList unpack;
-    std::vector<JobList> folds;  ///< by reduction
+    std::vector<JobList> reduces;  ///< by reduction
   };
 
   Step steps[Stage::count];
@@ -38,7 +38,7 @@ class Bundle {
   Bundle(int ranks, int reductions) : out_(static_cast<std::size_t>(ranks)), in_(out_.size()) {
     for (Step& step : steps) {
       step.sent = step.received = out_;
-      step.folds.resize(static_cast<std::size_t>(reductions));
+      step.reduces.resize(static_cast<std::size_t>(reductions));
     }
   }
 
@@ -88,24 +88,25 @@ class Bundle {
   void reserve() {
     for (int stage = 0; stage < Stage::count; ++stage) {
       Index sends = 0;
-      Index narrowed = 0;
+      Index converted = 0;
       Index receives = 0;
-      std::vector<Index> terms(steps[stage].folds.size());
+      std::vector<Index> terms(steps[stage].reduces.size());
       for (const Member& member : members_) {
         const Schedule& schedule = member.schedule;
         sends += std::ssize(schedule.sends(stage));
         receives += std::ssize(schedule.receives(stage));
         if (member.part->crossing.narrows())
-          narrowed += std::ssize(schedule.sends(stage)) + std::ssize(schedule.receives(stage));
+          converted += std::ssize(schedule.sends(stage)) + std::ssize(schedule.receives(stage));
         for (const Receive& receive : schedule.receives(stage))
           if (receive.combine == Combine::reduce)
             terms[static_cast<std::size_t>(member.part->reduction)] += receive.source_count + 1;
       }
       Step& step = steps[stage];
-      step.narrow_first.reserve(static_cast<std::size_t>(narrowed));
+      step.narrow_first.reserve(static_cast<std::size_t>(converted));
       step.pack = JobList(sends, 2 * sends, nullptr);
       step.unpack = JobList(receives, 2 * receives, nullptr);
-      for (std::size_t i = 0; i < terms.size(); ++i) step.folds[i] = JobList(terms[i] / 2, terms[i], nullptr);
+      for (std::size_t i = 0; i < terms.size(); ++i)
+        step.reduces[i] = JobList(terms[i] / 2, terms[i], nullptr);
     }
   }
 
@@ -115,7 +116,7 @@ class Bundle {
       step.narrow_first.clear();
       step.pack.clear();
       step.unpack.clear();
-      for (JobList& folds : step.folds) folds.clear();
+      for (JobList& reduces : step.reduces) reduces.clear();
       std::exclusive_scan(step.sent.begin(), step.sent.end(), out_.begin(), scratch_bytes_);
       std::exclusive_scan(step.received.begin(), step.received.end(), in_.begin(),
                           scratch_bytes_ + total(step.sent));
@@ -191,12 +192,12 @@ class Bundle {
       };
       const std::span<const Source> sources = schedule.sources(receive);
       if (receive.combine == Combine::reduce) {
-        JobList& folds = step.folds[static_cast<std::size_t>(member.part->reduction)];
-        folds.open(loops);
+        JobList& reduces = step.reduces[static_cast<std::size_t>(member.part->reduction)];
+        reduces.open(loops);
         for (const Source& source : sources)
-          folds.add_source(source.peer == schedule.rank ? own(source.from) : arrived(source));
-        folds.add_target(own(receive.into));
-        folds.close();
+          reduces.add_source(source.peer == schedule.rank ? own(source.from) : arrived(source));
+        reduces.add_target(own(receive.into));
+        reduces.close();
       } else if (sources[0].peer == schedule.rank) {
         carry(step.unpack, loops, sources[0].from, own(receive.into), receive.into.buffer);
       } else {

@@ -16,7 +16,7 @@ class DynElement {
     detail::is_element<T>();
     return DynElement(detail::element_type<T>);
   }
-  /// Of which only the size is known, so it can be moved but not reduced or narrowed.
+  /// Of which only the size is known, so it can be moved but not reduced or converted.
   static DynElement bytes(std::int64_t size) {
     if (size < 1) detail::fail<UsageError>({"DynElement: an element has 1 byte or more, not ", size, "."});
     return DynElement({detail::Family::opaque, size});
@@ -137,7 +137,7 @@ class ReshardList {
     if (wide != narrow &&
         (wide != element_type<float> || (narrow != element_type<Half> && narrow != element_type<BFloat16>)))
       fail<UsageError>({to_text(wide), " cannot arrive as ", to_text(narrow),
-                        ". Only float is narrowed, to BFloat16 or Half."});
+                        ". Only float is converted, to BFloat16 or Half."});
     Dims whole = dims_from(sources[0].shape, "its shape");
     if (whole.count == max_dims)
       fail<LimitError>(

@@ -46,7 +46,7 @@ template <class T, class Reduction>
 struct Reducer<Reduce<T, Reduction>> {
   using A = typename ReductionArithmetic<T, Reduction>::Type;
   static bool serves(const Crossing& crossing) {
-    return crossing.source_type == element_type<T> && crossing.needs().fold == A::fold &&
+    return crossing.source_type == element_type<T> && crossing.needs().reduction == A::reduction &&
            (A::averages || !crossing.needs().averages);
   }
 };
@@ -185,7 +185,8 @@ class State {
       if (parts_[i].reduction == int{sizeof...(Reductions)})
         fail<UsageError>({"prepare_reshard: tensor \"", names_[i], "\" has a Partial source of ",
                           to_text(crossing.source_type), ". Name its reduction: prepare_reshard<Reduce<T, ",
-                          to_text(crossing.needs().averages ? Op::avg : crossing.needs().fold), ">>(...)."});
+                          to_text(crossing.needs().averages ? Op::avg : crossing.needs().reduction),
+                          ">>(...)."});
     }
   }
 
@@ -232,8 +233,8 @@ class State {
           with);
     }
     launch(Bytes(), step.unpack);
-    for (std::size_t i = 0; i < step.folds.size(); ++i)
-      with_reduction(static_cast<int>(i), [&](auto a) { launch(a, step.folds[i]); });
+    for (std::size_t i = 0; i < step.reduces.size(); ++i)
+      with_reduction(static_cast<int>(i), [&](auto a) { launch(a, step.reduces[i]); });
   }
 
   Backend backend_;

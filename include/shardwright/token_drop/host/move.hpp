@@ -84,8 +84,8 @@ void add_tokens(const TokenPairs<I>& pairs) {
     for (Index channel = 0; channel < (dense ? 1 : pairs.channels); ++channel) {
       terms[0].data = all + channel * pairs.all.channel_stride;
       terms[1].data = kept + channel * pairs.kept.channel_stride;
-      if (dense) return fold_rows<T, Op::sum, false>(terms, {terms, 1}, {pairs.channels, 1}, 1);
-      FoldReader<T, Op::sum, false>{{terms}, 1}.template read<width>(0, 0).store(terms[0].data);
+      if (dense) return reduce_rows<T, Op::sum, false>(terms, {terms, 1}, {pairs.channels, 1}, 1);
+      ReduceReader<T, Op::sum, false>{{terms}, 1}.template read<width>(0, 0).store(terms[0].data);
     }
   });
 }
