@@ -68,6 +68,7 @@ if developer.allowed() and meson.version().version_compare('>=1.12')
   mpirun = find_program('tools/mpirun')
 
   subdir('examples')
+  subdir('apps')
   subdir('tools')
   subdir('tests')
   subdir('bench')

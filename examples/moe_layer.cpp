@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 // An expert-parallel mixture-of-experts layer, forward and backward: `moe_layer [RANKS]`. It prints its
-// inputs, its output and all gradients as JSON, which tests/tools/moe_layer_test.py compares with PyTorch's.
+// inputs, its output and all gradients as JSON, which tests/apps/moe_layer_test.py compares with PyTorch's.
 //
 // A token takes its two likeliest experts, weighted by their probabilities. An expert is tanh(x A) B.
 #include <cmath>

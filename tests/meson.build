@@ -3,7 +3,7 @@ support_dep = declare_dependency(dependencies: [own_dep, doctest_dep], include_d
 main_library = static_library('test_main', 'support/main.cpp', dependencies: support_dep)
 main_dep = declare_dependency(dependencies: support_dep, link_whole: main_library)
 python = find_program('python3')
-with_torch = find_program('tools/with_torch')
+with_torch = find_program('support/with_torch')
 
 foreach name : ['core', 'plan']
   program = executable('unit_' + name, 'unit' / name + '_test.cpp', dependencies: main_dep)
@@ -19,11 +19,11 @@ test('unit_traffic', program, suite: ['unit', 'once'], timeout: 600, verbose: tr
 
 # Programs with many ranks run one at a time: a busy neighbour takes a whole time slice at each of their yields.
 foreach name : ['threads', 'counted']
-  program = executable('own_' + name, 'threads' / name + '_test.cpp', dependencies: main_dep)
+  program = executable('own_' + name, 'backend/threads' / name + '_test.cpp', dependencies: main_dep)
   test('own_' + name, program, suite: ['threads', 'concurrent'], timeout: 600, is_parallel: false)
 endforeach
 
-program = executable('own_moe_host', 'threads/moe_host_test.cpp', dependencies: main_dep)
+program = executable('own_moe_host', 'backend/threads/moe_host_test.cpp', dependencies: main_dep)
 test('own_moe_host', program, suite: ['threads', 'once'], timeout: 600, is_parallel: false)
 
 # The typed suites, which every back end passes. Most are built together and unoptimised, which is by far the quickest; an
@@ -53,33 +53,33 @@ foreach backend : ['threads', 'staged']
 
   name = 'conformance_' + backend
   program = executable(name, 'conformance/main.cpp', cpp_args: harness, dependencies: [support_dep, json_dep])
-  test(name, python, args: [files('tools/conformance_test.py'), program], suite: ['tools', 'once'], timeout: 1200, is_parallel: false)
+  test(name, python, args: [files('conformance/conformance_test.py'), program], suite: ['tools', 'once'], timeout: 1200, is_parallel: false)
 endforeach
 
-test('moe_layer', with_torch, args: [files('tools/moe_layer_test.py'), moe_layer], suite: ['tools', 'once'], timeout: 600)
-test('demo', python, args: [files('tools/demo_test.py'), demo], suite: 'tools', timeout: 600, is_parallel: false)
+test('moe_layer', with_torch, args: [files('apps/moe_layer_test.py'), moe_layer], suite: ['tools', 'once'], timeout: 600)
+test('demo', python, args: [files('apps/demo_test.py'), demo], suite: 'tools', timeout: 600, is_parallel: false)
 
 foreach name : ['MustFail', 'Headers', 'Layers']
   arguments = [files('compile/compile_test.py'), name, meson.get_compiler('cpp').cmd_array()]
   test('compile_' + name, python, args: arguments, suite: name == 'Headers' ? ['compile', 'once'] : 'compile', timeout: 900, priority: -1)
 endforeach
 
-subdir('mpi')
+subdir('backend/mpi')
 
 if has_cuda
   subdir('emulator')
-  subdir('nccl')
+  subdir('backend/nccl')
 endif
 
 subdir('interop')
 
 # These show nothing more under a sanitizer.
-test('explain', python, args: [files('tools/explain_test.py'), explain_engine], suite: ['tools', 'once'], timeout: 600)
-test('excerpts', python, args: files('tools/excerpts_test.py'), suite: ['tools', 'once'])
+test('explain', python, args: [files('apps/explain_test.py'), explain_engine], suite: ['tools', 'once'], timeout: 600)
+test('excerpts', python, args: files('api/excerpts_test.py'), suite: ['tools', 'once'])
 slow_tool = {'suite': ['tools', 'once'], 'timeout': 600, 'is_parallel': false}
 if xxhash_dep.found() and blas_dep.found()
-  test('checkpoint', python, args: [files('tools/checkpoint_test.py'), checkpoint_tool], kwargs: slow_tool)
-  test('models', with_torch, args: [files('tools/models_test.py'), checkpoint_tool, gpt2, gpt2_launcher], kwargs: slow_tool)
+  test('checkpoint', python, args: [files('apps/checkpoint_test.py'), checkpoint_tool], kwargs: slow_tool)
+  test('models', with_torch, args: [files('apps/models_test.py'), checkpoint_tool, gpt2, gpt2_launcher], kwargs: slow_tool)
 else
   test('models', skipped[0], args: [skipped[1], skipped[2], 'xxHash and OpenBLAS'], kwargs: slow_tool)
 endif

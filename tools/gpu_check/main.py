@@ -67,7 +67,7 @@ class Check:
         target = ["-arch=compute_80", "--no-compress", "-cudart", "none", f"-L{emulator}", "-lshardwright_emulator"]
         own = [name for name in names if name in PARTS["kernels"]]
         ready = {
-            name: programs.from_meson(name, MESON_BUILD / "nccl", ROOT / "build/gpu-rehearsal")
+            name: programs.from_meson(name, MESON_BUILD / "backend/nccl", ROOT / "build/gpu-rehearsal")
             for name in names
             if name not in own
         }

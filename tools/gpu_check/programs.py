@@ -34,10 +34,10 @@ def sources(name: str) -> list[str]:
     if name in STANDALONE:
         return [STANDALONE[name]]
     if name in OWN_TESTS:
-        return [f"tests/nccl/{OWN_TESTS[name]}", "tests/support/main.cpp"]
+        return [f"tests/backend/nccl/{OWN_TESTS[name]}", "tests/support/main.cpp"]
     if name == "conformance":
-        return ["tests/nccl/suite.cu", '-DSHARDWRIGHT_SUITE="conformance/main.cpp"']
-    return ["tests/nccl/suite.cu", f'-DSHARDWRIGHT_SUITE="suite/{name}_test.cpp"', "tests/support/main.cpp"]
+        return ["tests/backend/nccl/suite.cu", '-DSHARDWRIGHT_SUITE="conformance/main.cpp"']
+    return ["tests/backend/nccl/suite.cu", f'-DSHARDWRIGHT_SUITE="suite/{name}_test.cpp"', "tests/support/main.cpp"]
 
 
 def from_meson(name: str, built: Path, folder: Path) -> Path:

@@ -9,7 +9,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-ROOT = Path(__file__).parent.parent.parent
+ROOT = Path(__file__).parents[3]
 LIBRARY, HOSTS, PROGRAM = sys.argv[2:]
 del sys.argv[2:]
 SKIPPED = 77

@@ -1,14 +1,14 @@
 # Each program is compiled once, and linked with the emulator and with the real libraries.
 harness = '-DSHARDWRIGHT_HARNESS="support/harness_nccl.cuh"'
-includes = include_directories('..', '../../include')
+includes = include_directories('../..', '../../../include')
 
 sources = {
   'together': [files('together.cu'), []],
   'gpu': [files('gpu_test.cu'), []],
   'emulated': [files('emulated_test.cu'), []],
   'conformance': [files('suite.cu'), '-DSHARDWRIGHT_SUITE="conformance/main.cpp"'],
-  'example': [files('../../examples/gpu_program.cu'), []],
-  'bench': [files('../../bench/gpu_bench.cu'), []],
+  'example': [files('../../../examples/gpu_program.cu'), []],
+  'bench': [files('../../../bench/gpu_bench.cu'), []],
 }
 suites = ['kernels', 'token_drop']
 foreach suite : suites
@@ -40,8 +40,8 @@ foreach name, source : sources
 
   arguments = name == 'bench' ? ['--rehearse'] : []
   if name == 'conformance'
-    test(program_name, python, args: [files('../tools/conformance_test.py'), emulated], suite: 'nccl', timeout: 1200, is_parallel: false)
-    arguments = files('../data/torch_faults.jsonl')
+    test(program_name, python, args: [files('../../conformance/conformance_test.py'), emulated], suite: 'nccl', timeout: 1200, is_parallel: false)
+    arguments = files('../../data/torch_faults.jsonl')
   else
     foreach run, environment : runs
       if run == '' or name == 'together' or (run == '_reversed' and name in suites + ['gpu'])
@@ -61,7 +61,7 @@ endforeach
 foreach library, mpi_dep : mpis
   program = executable(
     'nccl_example_mpi',
-    '../../examples/gpu_program.cu',
+    '../../../examples/gpu_program.cu',
     cuda_args: [emulator_cuda_args, '-DWITH_MPI', '-DOMPI_SKIP_MPICXX', '-DMPICH_SKIP_MPICXX'],
     include_directories: includes,
     dependencies: [emulator_dep, mpi_dep],

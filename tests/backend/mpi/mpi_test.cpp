@@ -2,7 +2,7 @@
 // What is particular to the MPI back end, on 4 processes. The suite "death" must run by itself.
 #include <csignal>
 
-#include "mpi/watch.hpp"
+#include "backend/mpi/watch.hpp"
 #include "support/checks.hpp"
 #include "support/random_layouts.hpp"
 

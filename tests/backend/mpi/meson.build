@@ -35,7 +35,7 @@ endforeach
 # What does not depend on the MPI is tried with one.
 foreach library, mpi_dep : mpis
   test(library + '_demo', python, args: [script, 'Demo', library, 'one', mpi_demos[library]], kwargs: in_turn)
-  arguments = [files('../compile/compile_test.py'), 'MpiHeaders', meson.get_compiler('cpp').cmd_array()]
+  arguments = [files('../../compile/compile_test.py'), 'MpiHeaders', meson.get_compiler('cpp').cmd_array()]
   test('compile_MpiHeaders', python, args: arguments, env: {'SHARDWRIGHT_MPI_PACKAGE': mpi_dep.name()}, suite: 'mpi', timeout: 900)
   break
 endforeach

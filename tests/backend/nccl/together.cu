@@ -8,4 +8,4 @@ namespace sweep {
 #include "suite/sweep_test.cpp"
 }
 
-#include "nccl/moe_graph_test.cu"
+#include "backend/nccl/moe_graph_test.cu"
