@@ -42,7 +42,7 @@ foreach backend : ['threads', 'staged']
     name = backend + '_' + suite
     program = executable(
       name,
-      'suite' / suite + (suite == 'together' ? '.cpp' : '_test.cpp'),
+      name == 'staged_together' ? 'backend/staged/suites.cpp' : 'suite' / suite + (suite == 'together' ? '.cpp' : '_test.cpp'),
       cpp_args: harness,
       dependencies: main_dep,
       override_options: suite == 'together' or name == 'staged_token_drop' ? unoptimised : [],

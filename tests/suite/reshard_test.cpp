@@ -41,6 +41,9 @@ struct Side {
   std::vector<int> ranks;
   Dims shape;
 
+  Side(Layout placed, std::vector<int> members, const Dims& extents)
+      : layout(std::move(placed)), ranks(std::move(members)), shape(extents) {}
+
   Side(Dice& dice, int group, const Dims& extents, Op op)
       : ranks(static_cast<std::size_t>(group)), shape(extents) {
     Dims mesh{dice.roll(1, 3)};
@@ -102,7 +105,12 @@ struct Entry {
       joined += shape[dim];
     }
     target = std::make_shared<Side>(dice, group, shape.with(dim, joined), Op::none);
+    assemble();
+  }
 
+  Entry(const Side& from, const Side& to) : sources{from}, target(std::make_shared<Side>(to)) { assemble(); }
+
+  void assemble() {
     std::vector<reference::Values> wholes;
     for (const Side& source : sources) {
       std::vector<reference::Values> parts;
@@ -113,7 +121,7 @@ struct Entry {
       wholes.push_back(reference::assemble(source.layout, source.shape, parts).at(0));
     }
     Index outer = 1;
-    for (int before = 0; before < dim; ++before) outer *= shape[before];
+    for (int before = 0; before < dim; ++before) outer *= target->shape[before];
     for (Index i = 0; i < outer; ++i)
       for (const reference::Values& part : wholes)
         for (Index j = 0, length = std::ssize(part) / outer; j < length; ++j)
@@ -249,6 +257,39 @@ TEST_CASE("tensors that are large enough for a call of their own") {
           const Index crossing = check_list(group, entries, config);
           if (seed % 4 != 3) CHECK(crossing == entries[0].bytes_that_must_cross(config.hosts));
         },
+        sw::Options{});
+  }
+}
+
+TEST_CASE("small and large tensors follow the order of the ranks, also if both meshes have the same") {
+  using sw::detail::Placement;
+  using Ranks = std::vector<int>;
+  const Ranks in_order{0, 1, 2, 3};
+  const Ranks shuffled{2, 0, 3, 1};
+  const Placement sum = Placement::partial(Op::sum);
+  const Placement by_rows = Placement::shard(0);
+  const Placement by_columns = Placement::shard(1);
+  const auto on = [](std::initializer_list<Placement> placements) {
+    Layout layout(Grid(placements.size() == 1 ? make_dims(4) : make_dims(2, 2)));
+    int axis = 0;
+    for (const Placement& placement : placements) layout.on[axis++] = placement;
+    return layout;
+  };
+  const std::pair<Layout, Layout> moves[] = {{on({by_rows}), on({by_columns})},
+                                             {on({by_columns}), on({Placement{}})},
+                                             {on({Placement{}}), on({by_rows})},
+                                             {on({sum}), on({by_rows})},
+                                             {on({by_rows, by_columns}), on({by_columns, by_rows})},
+                                             {on({sum, by_rows}), on({by_columns, Placement{}})}};
+  const std::pair<Ranks, Ranks> orders[] = {{shuffled, shuffled}, {in_order, shuffled}, {shuffled, in_order}};
+  for (const auto& [from, to] : orders) {
+    std::vector<Entry> entries;
+    for (const Dims& shape : {make_dims(9, 7), make_dims(190, 175)})
+      for (const auto& move : moves)
+        if (from == to || shape[0] < 100 || &move == moves)
+          entries.emplace_back(Side(move.first, from, shape), Side(move.second, to, shape));
+    harness::launch(
+        Mesh{4}, [&](const Line& group) { check_list(group, entries, {1 << 20, {0, 0, 0, 0}}); },
         sw::Options{});
   }
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 // Most typed suites as one program, since each by itself would compile much of the library again. Each has a
 // namespace of its own, so all that they include must come first.
+#include <barrier>
 #include <complex>
 #include <limits>
 #include <random>
@@ -10,6 +11,7 @@
 #include "support/allocations.hpp"
 #include "support/checks.hpp"
 #include "support/moe_reference.hpp"
+#include "support/prepared_calls.hpp"
 #include "support/random_layouts.hpp"
 #include "support/typed_move.hpp"
 #include "support/value_move.hpp"
@@ -35,6 +37,9 @@ namespace collectives {
 }
 namespace errors {
 #include "suite/errors_test.cpp"
+}
+namespace misuse {
+#include "suite/misuse_test.cpp"
 }
 namespace reshard {
 #include "suite/reshard_test.cpp"

@@ -30,6 +30,7 @@ class Backend : public shardwright::detail::mpi::Backend {
     return Backend(Real::subset(members, options));
   }
   Memory allocate(std::int64_t bytes, std::int64_t alignment, bool zeroed) const {
+    ++testing::allocations;
     static const bool mixed = memory_is("mixed");
     static std::mt19937 dice(static_cast<unsigned>(testing::MpiProcesses::get().rank()));
     return Real::allocate(bytes, alignment, zeroed, !mixed || dice() % 2 == 0);

@@ -3,6 +3,7 @@
 // words "ordered" and "nonblocking".
 #pragma once
 
+#include "emulator/emulator.hpp"
 #include "support/allocations.hpp"
 #include "support/process_ranks.cuh"
 
@@ -34,6 +35,11 @@ template <class MeshType, class Body>
 void launch(const MeshType& grid, const Body& body, const shardwright::Options& settings = options()) {
   namespace sw = shardwright;
   testing::count_only_this_program = true;
+  if (sw::emulator::present())
+    testing::device_allocations = [] {
+      const sw::emulator::Counters made = sw::emulator::counters();
+      return static_cast<long>(made.device_allocations + made.pinned_allocations);
+    };
   const sw::nccl::Config config{nullptr, demands.ordered_reductions || asked_for("ordered"), demands.checks};
   if (in_one_process()) {
     return testing::on_gpus(grid.size(), !asked_for("nonblocking"), [&](const testing::GpuRank& own) {

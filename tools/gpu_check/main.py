@@ -17,7 +17,7 @@ MOST_RANKS = 12  # of any test
 BANDWIDTH_TARGET = 0.9
 PARTS = {
     "kernels": ["kernels", "example"],
-    "suites": ["typed", "cuts", "reduction", "running", "backward", "collectives", "gpu", "errors"],
+    "suites": ["typed", "cuts", "reduction", "running", "backward", "collectives", "gpu", "errors", "misuse"],
     "tokens": ["token_drop", "moe", "moe_graph", "reshard"],
     "sweeps": ["sweep"],
     "conformance": ["conformance"],
@@ -91,7 +91,7 @@ class Check:
     def suites(self, built: dict[str, Path]) -> None:
         for name, program in built.items():
             # Tests of failures share variables between ranks, so they need threads and a GPU for each.
-            self.runner.run(name, [program], processes=0 if name == "errors" else self.processes)
+            self.runner.run(name, [program], processes=0 if name in ("errors", "misuse") else self.processes)
         self.runner.run("running, ordered", [built["running"]], {"SHARDWRIGHT_TEST_NCCL": "ordered"}, self.processes)
 
     def tokens(self, built: dict[str, Path]) -> None:
