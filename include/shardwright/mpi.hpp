@@ -2,7 +2,7 @@
 // Shardwright on many processes and many hosts: everything in shardwright.hpp, over MPI 3.0 or later.
 #pragma once
 
-#include "shardwright/backend/processes/backend.hpp"
+#include "shardwright/backend/mpi/backend.hpp"
 #include "shardwright/shardwright.hpp"
 
 namespace shardwright::mpi {
@@ -18,7 +18,7 @@ template <std::int64_t... E>
 DeviceMesh<Mesh<E...>> make_mesh(MPI_Comm communicator, const Mesh<E...>& grid, const Config& config = {},
                                  const Options& options = {}) {
   detail::check_options(options);
-  return {detail::mpi::Backend(communicator, config, options.timeout), grid, options};
+  return {detail::mpi::make_backend(communicator, config, options.timeout), grid, options};
 }
 
 }  // namespace shardwright::mpi

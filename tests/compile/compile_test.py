@@ -33,7 +33,7 @@ def headers_that_fail_alone(headers, *flags):
 
 def host_headers(mpi=False):
     headers = sorted(path.relative_to(INCLUDE) for path in LIBRARY.rglob("*.hpp"))
-    return [header for header in headers if bool({"mpi", "processes", "mpi.hpp"} & set(header.parts)) == mpi]
+    return [header for header in headers if bool({"mpi", "mpi.hpp"} & set(header.parts)) == mpi]
 
 
 def pkg_config(*arguments):
@@ -88,7 +88,7 @@ class MpiHeaders(unittest.TestCase):
         self.flags = [flag.replace("-I", "-isystem", 1) for flag in pkg_config("--cflags-only-I", self.package)]
 
     def test_each_header_builds_alone(self):
-        self.assertGreater(len(host_headers(mpi=True)), 5)
+        self.assertGreater(len(host_headers(mpi=True)), 3)
         self.assertEqual(headers_that_fail_alone(host_headers(mpi=True), *self.flags), {})
 
     def test_two_files_link_and_need_no_exceptions(self):
@@ -128,6 +128,11 @@ class Layers(unittest.TestCase):
             for included in re.findall(r'#\s*include\s+(?:"|<(?=shardwright))(.*)[">]', path.read_text()):
                 allowed = tuple(f"shardwright/{prefix}" for prefix in [f"{layer}/", *BELOW[layer]])
                 self.assertTrue(included.startswith(allowed), f"{path} includes {included}")
+
+    def test_only_the_mpi_back_end_knows_mpi(self):
+        for header in host_headers():
+            code = re.sub(r"//.*", "", (INCLUDE / header).read_text())
+            self.assertIsNone(re.search(r"\bmpi\b|MPI", code), header)
 
     def test_there_is_no_run_time_dispatch(self):
         for path in LIBRARY.rglob("*.*"):

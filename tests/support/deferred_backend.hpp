@@ -85,11 +85,12 @@ class Backend {
   class Completion;
 
   Backend(std::shared_ptr<Post> post, int rank) : post_(std::move(post)), in_world_(rank), rank_(rank) {
-    for (int member = 0; member < post_->world->size(); ++member) members_.push_back(member);
+    members_ = Communicator::whole(rank, post_->world->size()).members;
   }
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(members_.size()); }
+  int member(int rank) const { return members_[static_cast<std::size_t>(rank)]; }
   Traffic bytes_moved() const { return queue_->bytes_moved; }
   long pending() const { return static_cast<long>(queue_->work.size()); }
 
@@ -160,17 +161,19 @@ class Backend {
       for (int peer = 0; peer < self.size(); ++peer) {
         const Header theirs = self.receive(peer, timeout);
         const Index expected = traffic[static_cast<std::size_t>(peer)].received;
+        const int me = self.in_world_;
+        const int other = self.member(peer);
         if (theirs.call != call)
-          self.fail(Failure::mismatch, skipped_text(self.rank_, own, theirs.call > call ? peer : self.rank_));
+          self.fail(Failure::mismatch, skipped_text(me, own, theirs.call > call ? other : me));
         if (theirs.signature != own)
-          self.fail(Failure::mismatch, mismatch_text(self.rank_, own, peer, theirs.signature));
+          self.fail(Failure::mismatch, mismatch_text(me, own, other, theirs.signature));
         if (theirs.traffic.sent != expected)
           self.fail(Failure::mismatch,
-                    count_mismatch_text(peer, theirs.traffic.sent, self.rank_, expected, "elements"));
+                    count_mismatch_text(other, theirs.traffic.sent, me, expected, "elements"));
         const Index sent = traffic[static_cast<std::size_t>(peer)].sent;
         if (theirs.traffic.received != sent)
           self.fail(Failure::mismatch,
-                    count_mismatch_text(self.rank_, sent, peer, theirs.traffic.received, "elements"));
+                    count_mismatch_text(me, sent, other, theirs.traffic.received, "elements"));
       }
     });
   }
@@ -225,9 +228,9 @@ class Backend {
     while (box.empty()) {
       check();
       if (post_->world->rank(members_[static_cast<std::size_t>(peer)]).left)
-        fail(Failure::peer, text({"rank ", peer, " has left."}));
+        fail(Failure::peer, text({"rank ", member(peer), " has left."}));
       if (std::chrono::steady_clock::now() > deadline)
-        fail(Failure::timeout, text({"rank ", peer, " has not come."}));
+        fail(Failure::timeout, text({"rank ", member(peer), " has not come."}));
       post_->delivered.wait_for(lock, std::chrono::milliseconds(5));
     }
     Header header = std::move(box.front());

@@ -119,7 +119,9 @@ void launch(const MeshType& grid, const Body& body, const shardwright::Options& 
     on_processes(grid.size(), [&](MPI_Comm communicator) {
       const auto known = demands.checks ? decltype(kept)::node_type() : kept.extract(grid.size());
       shardwright::DeviceMesh<Backend, MeshType> mesh(
-          known ? known.mapped() : Backend({communicator, config(), options().timeout}), grid, settings);
+          known ? known.mapped()
+                : Backend(shardwright::detail::mpi::make_backend(communicator, config(), options().timeout)),
+          grid, settings);
       body(mesh);
       if (!demands.checks) kept.emplace(grid.size(), mesh.backend());
     });

@@ -2,9 +2,10 @@
 // Calls in flight on a host back end: how a rank waits for one, and what it says when it gives up.
 #pragma once
 
-#include <cstdint>
-
+#include "shardwright/comm/communicator.hpp"
 #include "shardwright/comm/concepts.hpp"
+#include "shardwright/comm/deadline.hpp"
+#include "shardwright/comm/failure.hpp"
 #include "shardwright/kernels/host/vector.hpp"
 
 namespace shardwright::detail {
@@ -12,93 +13,47 @@ namespace shardwright::detail {
 /// Neighbouring cache lines are fetched in pairs, so what different ranks write is kept this far apart.
 inline constexpr std::size_t apart = 128;
 
-/// What a rank shows its peers. Its version is unique on that rank and changes whenever the rest does, so a
-/// call that is repeated on the same buffers needs no new comparison and no new binding.
-struct Notice {
-  const Signature* signature = nullptr;
-  Arguments arguments;
-  std::uint64_t version = 0;  ///< 0 after a new schedule
-
-  /// Row ranges change behind their pointer, so a call that has them is always new.
-  bool shows(const Arguments& call) const {
-    return version != 0 && call.ranges == nullptr && call == arguments;
-  }
-};
-
 /// A call in flight. While a rank waits for one call it advances its others, through `advance`.
 struct RequestState {
   bool (*advance)(RequestState&) = nullptr;  ///< true once it is complete
   RequestState* next = nullptr;
-  void* group = nullptr;  ///< the transport's
-  std::uint64_t call = 0;
-  int phase = 0;  ///< how far this rank has come; the deadline counts from its last change
+  Communicator* group = nullptr;
+  std::uint64_t call = 0;  ///< its number in the group
+  int phase = 0;           ///< how far this rank has come; the deadline counts from its last change
   bool active = false;
-  const Notice* notice = nullptr;
-  std::chrono::milliseconds timeout{};
-};
-
-/// How long a rank has waited with nothing happening.
-class WaitTimer {
- public:
-  explicit WaitTimer(int phase = 0) : phase_(phase) {}
-
-  bool spins(int phase, bool crowded) {
-    if (phase != phase_) *this = WaitTimer(phase);
-    return ++polls_ < (crowded ? 2 : 256);
-  }
-
-  /// Since it was first asked.
-  std::chrono::microseconds waited() {
-    const Clock::time_point now = Clock::now();
-    if (since_ == Clock::time_point{}) since_ = now;
-    return std::chrono::duration_cast<std::chrono::microseconds>(now - since_);
-  }
-
-  /// In milliseconds, so that the longest timeout does not overflow.
-  static bool is_past(std::chrono::microseconds waited, std::chrono::milliseconds timeout) {
-    return std::chrono::duration_cast<std::chrono::milliseconds>(waited) >= timeout;
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-
-  int phase_;
-  std::int64_t polls_ = 0;
-  Clock::time_point since_ = {};
+  const Signature* signature = nullptr;  ///< for messages
+  Timeout timeout{};
 };
 
 /// One rank's calls in flight, the latest first.
 struct RequestList {
   RequestState* first = nullptr;
 
-  void add(RequestState& request, void* group, std::uint64_t call) {
-    request.group = group;
-    request.call = call;
+  /// As the group's next call.
+  void add(RequestState& request, Communicator& group) {
+    request.group = &group;
+    request.call = ++group.calls;
     request.phase = 0;
     request.active = true;
     request.next = std::exchange(first, &request);
   }
 
-  void land(RequestState& request) {
+  void remove(RequestState& request) {
     RequestState** link = &first;
     while (*link != nullptr && *link != &request) link = &(*link)->next;
     if (*link != nullptr) *link = request.next;
     request.active = false;
   }
 
-  /// Until `poll()`. It spins at first, and then calls `idle(timer)` between polls. `crowded`: ranks
-  /// outnumber processors, so spinning only keeps a peer from running.
+  /// Until `poll()`. It spins at first, and then calls `idle(timer)` between polls, which raises when the
+  /// deadline has passed.
   template <class Poll, class Idle>
   void await(const RequestState& request, bool crowded, const Poll& poll, const Idle& idle) {
-    WaitTimer timer;
-    while (!poll()) {
+    poll_until(poll, [&](WaitTimer& timer) {
       if (first != &request || request.next != nullptr) advance_others(request);
-      if (timer.spins(request.phase, crowded)) {
-        host::pause();
-      } else {
-        idle(timer);
-      }
-    }
+      timer.spins(request.phase, crowded) ? host::pause() : idle(timer);
+      return true;
+    });
   }
 
  private:
@@ -111,57 +66,35 @@ struct RequestList {
   }
 };
 
-/// For destructors: false if `work()` raised an error, which the mesh's next call will raise again.
-template <class Work>
-bool goes_well(const Work& work) noexcept {
-#if defined(__cpp_exceptions)
-  try {
-    work();
-  } catch (const Error&) {
-    return false;
+/// `peer` is a rank of `group`.
+inline std::string waiting_text(const std::string& call, const Communicator& group, int peer) {
+  return text({call, ": rank ", group.member(group.rank), " waits for rank ", group.member(peer)});
+}
+
+inline std::string left_text(const std::string& call, const Communicator& group, int peer) {
+  return text({waiting_text(call, group, peer), ", which has left.", same_calls});
+}
+
+/// A late peer may only be waiting itself, so this follows `awaited_by(rank)` to the rank that waits for
+/// nobody, where it gives -1. Those are ranks of the whole mesh, which has `ranks` of them.
+template <class AwaitedBy>
+std::string overdue_text(const std::string& call, const RequestState& request, int peer, int ranks,
+                         const AwaitedBy& awaited_by) {
+  const Communicator& group = *request.group;
+  std::string words = waiting_text(call, group, peer);
+  std::vector<int> named(static_cast<std::size_t>(ranks));
+  named[static_cast<std::size_t>(group.member(group.rank))] = 1;
+  for (int rank = group.member(peer); named[static_cast<std::size_t>(rank)]++ == 0;) {
+    rank = awaited_by(rank);
+    if (rank < 0) return timeout_text(words + ", which has not come", request.timeout);
+    words += text({", which waits for rank ", rank});
   }
-#else
-  work();
-#endif
-  return true;
+  return text({words, ". None of them has gone on in ", request.timeout.count(), " ms.", same_calls});
 }
 
-enum class Failure { mismatch, usage, peer, timeout, engine };
-
-/// `code` is the engine's.
-[[noreturn]] inline void raise_failure(Failure kind, const std::string& cause, int code = 0) {
-  if (kind == Failure::mismatch) raise(MismatchError(cause));
-  if (kind == Failure::usage) raise(UsageError(cause));
-  if (kind == Failure::timeout) raise(TimeoutError(cause));
-  if (kind == Failure::engine) raise(BackendError(cause, code));
-  raise(PeerError(cause));
-}
-
-inline std::string waiting_text(const RequestState& request, int rank, int peer) {
-  return text({to_text(*request.notice->signature), ": rank ", rank, " waits for rank ", peer});
-}
-
-inline std::string left_text(const RequestState& request, int rank, int peer) {
-  return text({waiting_text(request, rank, peer), ", which has left.", same_calls});
-}
-
-inline std::string overdue_text(const RequestState& request, int rank, int peer) {
-  return text({waiting_text(request, rank, peer), ", which has not come in ", request.timeout.count(),
-               " ms. If it is only slow, raise Options::timeout."});
-}
-
-inline std::string threw_text(const RequestState& request, int rank) {
-  return text({"rank ", rank, " threw while it was in ", to_text(*request.notice->signature), "."});
-}
-
-/// To follow a message that names ranks of `members`; nothing if those are all `ranks` ranks in order.
-inline std::string submesh_text(std::span<const int> members, int ranks) {
-  bool whole = std::ssize(members) == ranks;
-  for (std::size_t i = 0; i < members.size(); ++i) whole = whole && members[i] == static_cast<int>(i);
-  if (whole) return {};
-  std::string out = " (These are ranks of the sub-mesh of ranks";
-  for (std::size_t i = 0; i < members.size() && i < 16; ++i) out += text({i == 0 ? " " : ", ", members[i]});
-  return out + (members.size() > 16 ? " and more.)" : ".)");
+inline std::string threw_text(const RequestState& request) {
+  return text({"rank ", request.group->member(request.group->rank), " threw while it was in ",
+               to_text(*request.signature), "."});
 }
 
 }  // namespace shardwright::detail

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "shardwright/core/digest.hpp"
 #include "shardwright/ops/collectives.hpp"
 
 namespace shardwright::detail {
@@ -40,12 +41,6 @@ class LineGather {
   int me_ = 0;
   int ranks_ = 1;
 };
-
-/// FNV-1a.
-inline std::uint64_t digest_of(const std::string& words, std::uint64_t digest = 0xcbf29ce484222325U) {
-  for (const char byte : words) digest = (digest ^ static_cast<unsigned char>(byte)) * 0x100000001b3U;
-  return digest;
-}
 
 /// Every rank's `line`, end to end, on the host. @pre They are equally long, and not empty.
 template <class Device, class T>

@@ -580,7 +580,7 @@ TEST_CASE("a rank that is killed is named" * doctest::test_suite("death")) {
   std::printf("told: %s\n", error_of<sw::Error>([&] { sum_of_ranks(mesh); }).c_str());
   std::fflush(stdout);
   ++told;
-  sw::detail::mpi::poll_for(10s, [&] { return told == mesh.size() - 1; });
+  sw::detail::poll_for(10s, [&] { return told == mesh.size() - 1; });
   std::_Exit(0);
 }
 

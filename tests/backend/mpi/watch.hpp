@@ -56,7 +56,7 @@ int MPI_Isend(const void* data, int count, MPI_Datatype type, int to, int tag, M
               MPI_Request* request) {
   if (testing::sends_fail) return MPI_ERR_INTERN;
   ++testing::seen.sends;
-  if (count < static_cast<int>(sizeof(shardwright::detail::mpi::Header)))
+  if (count < static_cast<int>(sizeof(shardwright::detail::processes::Header)))
     testing::seen.largest_piece = std::max<long>(testing::seen.largest_piece, count);
   return PMPI_Isend(data, count, type, to, tag, communicator, request);
 }

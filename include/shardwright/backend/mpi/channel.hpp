@@ -21,39 +21,30 @@
 #include <optional>
 #include <vector>
 
-#include "shardwright/comm/request.hpp"
+#include "shardwright/backend/processes/channel.hpp"
 #include "shardwright/kernels/host/memory.hpp"
 
 namespace shardwright::detail::mpi {
 
-struct Cause {
-  Failure kind = Failure::peer;
-  std::string words;
-  int code = 0;
-};
-
-/// A place for one message at a time.
-struct Transfer {
-  MPI_Request request = MPI_REQUEST_NULL;
-  const std::byte* data = nullptr;
-  Index bytes = 0;
-  int peer = 0;
-  bool incoming = false;
-  bool borrows = false;  ///< its memory is not the channel's
-};
-
+/// A processes::Channel.
 class Channel {
  public:
-  static constexpr int close_message_tag = 0;
-  static constexpr int setup_tag = 1;
-  static constexpr int first_free_tag = 2;
+  struct Transfer {
+    MPI_Request request = MPI_REQUEST_NULL;
+    const std::byte* data = nullptr;
+    Index bytes = 0;
+    int peer = 0;
+    bool incoming = false;
+    bool borrows = false;  ///< its memory is not the channel's
+  };
+
   static constexpr int largest_tag = 32767;  ///< that every MPI has
 
-  const std::chrono::milliseconds timeout;  ///< for waits that belong to no call
-  bool is_orphan = false;                   ///< its meshes are gone
+  const Timeout timeout;   ///< for waits that belong to no call
+  bool is_orphan = false;  ///< its meshes are gone
 
   /// Begins to duplicate `borrowed`.
-  Channel(MPI_Comm borrowed, std::chrono::milliseconds deadline) : timeout(deadline) {
+  Channel(MPI_Comm borrowed, Timeout deadline) : timeout(deadline) {
     int size = 0;
     MPI_Comm_rank(borrowed, &rank_);
     MPI_Comm_size(borrowed, &size);
@@ -150,16 +141,16 @@ class Channel {
     return freed_ = over;
   }
 
-  /// A transfer that MPI has not let go of, in memory that is not the channel's and overlaps the given.
-  const Transfer* holder_of(const std::byte* data = nullptr, Index bytes = INT64_MAX) const {
-    const auto start = static_cast<Index>(reinterpret_cast<std::uintptr_t>(data));
-    for (const Transfer& transfer : transfers_) {
-      const Index offset = static_cast<Index>(reinterpret_cast<std::uintptr_t>(transfer.data)) - start;
-      if (transfer.borrows && transfer.request != MPI_REQUEST_NULL && offset < bytes &&
-          -offset < transfer.bytes)
-        return &transfer;
-    }
-    return nullptr;
+  bool holds(const std::byte* data, Index bytes) const { return holder_of(data, bytes) != nullptr; }
+  std::string held_text() const {
+    const Transfer* held = holder_of(nullptr, INT64_MAX);
+    if (held == nullptr) return {};
+    char address[32];
+    std::snprintf(address, sizeof(address), "%p", static_cast<const void*>(held->data));
+    return text(
+        {" MPI cannot cancel rank ", rank_, "'s ", held->incoming ? "receive from" : "send to", " rank ",
+         held->peer, ", and still holds ", held->bytes, " bytes at ", address,
+         ". Keep the buffers that you gave this call until MPI_Finalize; the library keeps its own."});
   }
 
   /// Holds on to such memory until MPI is finalized.
@@ -168,10 +159,13 @@ class Channel {
   /// From here on it makes no call of MPI's. Returns what it kept, if MPI has let go of it by now.
   std::vector<std::shared_ptr<void>> finalize() {
     finalized_ = stopped_ = true;
-    return holder_of() == nullptr ? std::move(kept_) : std::vector<std::shared_ptr<void>>();
+    trouble_ = {Failure::usage,
+                "this mesh cannot be used after MPI_Finalize. Its tensors can still be read."};
+    return holds(nullptr, INT64_MAX) ? std::vector<std::shared_ptr<void>>() : std::move(kept_);
   }
 
  private:
+  static constexpr int close_message_tag = processes::first_tag - 1;
   /// Short enough that every MPI sends it without waiting for its receiver.
   static constexpr std::size_t longest_words = 3000;
 
@@ -192,6 +186,18 @@ class Channel {
   };
 
   Peer& peer(int rank) { return peers_[static_cast<std::size_t>(rank)]; }
+
+  /// A transfer that MPI has not let go of, in borrowed memory that overlaps the given.
+  const Transfer* holder_of(const std::byte* data, Index bytes) const {
+    const auto start = static_cast<Index>(reinterpret_cast<std::uintptr_t>(data));
+    for (const Transfer& transfer : transfers_) {
+      const Index offset = static_cast<Index>(reinterpret_cast<std::uintptr_t>(transfer.data)) - start;
+      if (transfer.borrows && transfer.request != MPI_REQUEST_NULL && offset < bytes &&
+          -offset < transfer.bytes)
+        return &transfer;
+    }
+    return nullptr;
+  }
 
   bool succeeds(int code, const char* call) {
     if (code != MPI_SUCCESS) report(code, call);

@@ -3,42 +3,19 @@
 // MPI_Finalize.
 #pragma once
 
-#include <algorithm>
+#include <exception>
+#include <list>
 #include <memory>
 #include <mutex>
-#include <thread>
 
 #include "shardwright/backend/mpi/channel.hpp"
 
 namespace shardwright::detail::mpi {
 
-inline constexpr std::chrono::microseconds yield_for{2000};
-
-/// Nothing wakes a rank that sleeps, so its naps are a small part of what it has waited.
-inline void rest(std::chrono::microseconds waited) {
-  if (waited < yield_for) return std::this_thread::yield();
-  std::this_thread::sleep_for(std::min(waited / 32, std::chrono::microseconds(1000)));
-}
-
-/// Whether `done()` came true in time.
-template <class Done>
-bool poll_for(std::chrono::milliseconds timeout, const Done& done) {
-  for (WaitTimer timer; !done();) {
-    const std::chrono::microseconds waited = timer.waited();
-    if (WaitTimer::is_past(waited, timeout)) return false;
-    rest(waited);
-  }
-  return true;
-}
-
-/// How long a rank that has failed stays for its peers' sake.
-inline std::chrono::milliseconds grace(std::chrono::milliseconds timeout) {
-  return std::min(timeout / 4, std::chrono::milliseconds(1000));
-}
-
 class Channels {
  public:
-  static std::shared_ptr<Channel> open(MPI_Comm borrowed, std::chrono::milliseconds timeout) {
+  /// Collective. The channel closes when the last copy of the pointer is gone.
+  static std::shared_ptr<Channel> open(MPI_Comm borrowed, Timeout timeout) {
     int initialized = 0;
     int finalized = 0;
     int between_groups = 0;
@@ -52,11 +29,27 @@ class Channels {
       fail<UsageError>(
           {"mpi::make_mesh: this is an intercommunicator. Join its groups with MPI_Intercomm_merge."});
 
+    std::shared_ptr<Channel> channel(&add(borrowed, timeout),
+                                     [exceptions = std::uncaught_exceptions()](Channel* own) {
+                                       close(*own, std::uncaught_exceptions() > exceptions);
+                                     });
+    poll_for(timeout, [&] { return channel->try_to_open() || channel->trouble(); });
+    if (channel->try_to_open() && !channel->trouble()) return channel;
+    const Cause cause = channel->trouble().value_or(
+        Cause{Failure::timeout, timeout_text(text({"mpi::make_mesh, rank ", channel->rank(), " of ",
+                                                   channel->size(), ": not every rank has come"}),
+                                             timeout)});
+    channel->stop(&cause);
+    cause.raise();
+  }
+
+ private:
+  static Channel& add(MPI_Comm borrowed, Timeout timeout) {
     Channels& all = get();
     const std::lock_guard lock(all.mutex_);
     all.watch_for_finalize();
     all.sweep();
-    return all.channels_.emplace_back(std::make_shared<Channel>(borrowed, timeout));
+    return all.channels_.emplace_back(borrowed, timeout);
   }
 
   /// It does not wait for peers.
@@ -68,7 +61,6 @@ class Channels {
     all.sweep();
   }
 
- private:
   /// Never destroyed: MPI_Finalize may be called at exit.
   static Channels& get() {
     static auto* const all = new Channels;
@@ -76,7 +68,7 @@ class Channels {
   }
 
   void sweep() {
-    std::erase_if(channels_, [](const auto& channel) { return channel->is_orphan && channel->drain(); });
+    channels_.remove_if([](Channel& channel) { return channel.is_orphan && channel.drain(); });
   }
 
   /// MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, while all of MPI still works.
@@ -90,26 +82,30 @@ class Channels {
 
   static int finalize(MPI_Comm, int, void*, void*) {
     Channels& all = get();
-    std::vector<std::vector<std::shared_ptr<void>>>
-        kept;  // freeing it closes channels, so it outlives the lock
+    // Freeing what the channels kept closes them, so it outlives the lock.
+    std::vector<std::vector<std::shared_ptr<void>>> kept;
     const std::lock_guard lock(all.mutex_);
-    for (const auto& channel : all.channels_) channel->stop(nullptr);
-    const auto is_freed = [](const auto& channel) { return channel->drain(); };
-    WaitTimer timer;
-    const auto is_pending = [&](const auto& channel) {
-      return !is_freed(channel) &&
-             !WaitTimer::is_past(timer.waited(),
-                                 channel->has_failed() ? grace(channel->timeout) : channel->timeout);
-    };
-    while (std::ranges::count_if(all.channels_, is_pending) > 0) rest(timer.waited());
+    Timeout longest{};
+    for (Channel& channel : all.channels_) channel.stop(nullptr);
+    poll_until(
+        [&] {
+          longest = {};
+          for (Channel& channel : all.channels_)
+            if (const Timeout wait =
+                    channel.has_failed() ? processes::grace(channel.timeout) : channel.timeout;
+                !channel.drain() && wait > longest)
+              longest = wait;
+          return longest == Timeout{};
+        },
+        [&](WaitTimer& timer) { return timer.rests_within(longest); });
     kept.reserve(all.channels_.size());
-    for (const auto& channel : all.channels_) kept.push_back(channel->finalize());
-    std::erase_if(all.channels_, is_freed);
+    for (Channel& channel : all.channels_) kept.push_back(channel.finalize());
+    all.sweep();
     return MPI_SUCCESS;
   }
 
   std::mutex mutex_;
-  std::vector<std::shared_ptr<Channel>> channels_;
+  std::list<Channel> channels_;
   bool watching_ = false;
 };
 

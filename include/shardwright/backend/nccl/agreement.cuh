@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "shardwright/backend/nccl/connection.cuh"
+#include "shardwright/core/digest.hpp"
 #include "shardwright/exec/staged/executor.hpp"
 
 namespace shardwright::detail::nccl {
@@ -18,7 +19,7 @@ struct Header {
   Header() = default;
   Header(std::uint64_t number, const std::string& words) : call(number) {
     const std::size_t fitting = words.copy(description, sizeof(description) - 1);
-    overflow = std::hash<std::string_view>()(std::string_view(words).substr(fitting));
+    overflow = digest_of(std::string_view(words).substr(fitting));
   }
 };
 
@@ -32,18 +33,18 @@ class Agreement {
         group_(group),
         stream_(stream),
         timeout_(timeout),
-        headers_(2 * static_cast<std::size_t>(group.size)) {}
+        headers_(2 * static_cast<std::size_t>(group.size())) {}
 
   /// `exchange(sends, receives)` enqueues messages on the stream.
   template <class Exchange>
   void reach(const std::string& description, std::span<const Traffic> traffic, const Exchange& exchange) {
     std::vector<Message> sends;
     std::vector<Message> receives;
-    for (int peer = 0; peer < group_.size; ++peer) {
+    for (int peer = 0; peer < group_.size(); ++peer) {
       (sent(peer) = Header(group_.calls, description)).traffic = traffic[static_cast<std::size_t>(peer)];
       if (peer == group_.rank) continue;
       sends.push_back({peer, group_.headers + peer * sizeof(Header), sizeof(Header)});
-      receives.push_back({peer, group_.headers + (group_.size + peer) * sizeof(Header), sizeof(Header)});
+      receives.push_back({peer, group_.headers + (group_.size() + peer) * sizeof(Header), sizeof(Header)});
     }
     connection_.ensure(
         connection_.await_stream(stream_, timeout_));  // the last call's headers may still be on their way
@@ -54,39 +55,41 @@ class Agreement {
         [&] { return text({description, " waited for its peers and did not hear from all"}); });
     const bool read = (arrived || connection_.has_timed_out()) &&
                       copy(headers_.data(), group_.headers, cudaMemcpyDeviceToHost);
-    for (int peer = 0; read && peer < group_.size; ++peer) {
+    for (int peer = 0; read && peer < group_.size(); ++peer) {
       if (peer == group_.rank) continue;
       if (arrived) connection_.ensure(matches(peer));
-      if (received(peer).call == 0) connection_.add_to_cause(text({" Nothing came from rank ", peer, "."}));
+      if (received(peer).call == 0)
+        connection_.add_to_cause(text({" Nothing came from rank ", group_.member(peer), "."}));
     }
     connection_.ensure(arrived && read);
   }
 
  private:
   Header& sent(int peer) { return headers_[static_cast<std::size_t>(peer)]; }
-  Header& received(int peer) { return headers_[static_cast<std::size_t>(group_.size + peer)]; }
+  Header& received(int peer) { return headers_[static_cast<std::size_t>(group_.size() + peer)]; }
 
   bool copy(void* to, const void* from, cudaMemcpyKind kind) {
     return connection_.succeeds(
-               cudaMemcpyAsync(to, from, bytes_for(group_.size), kind, connection_.side_stream()),
+               cudaMemcpyAsync(to, from, bytes_for(group_.size()), kind, connection_.side_stream()),
                "cudaMemcpyAsync") &&
            connection_.succeeds(cudaStreamSynchronize(connection_.side_stream()), "cudaStreamSynchronize");
   }
 
   bool matches(int peer) {
-    const int me = group_.rank;
+    const int me = group_.member(group_.rank);
+    const int other = group_.member(peer);
     const Header& own = sent(peer);
     const Header& theirs = received(peer);
     if (theirs.call != own.call)
-      return connection_.disagree(skipped_text(me, own.description, theirs.call > own.call ? peer : me));
+      return connection_.disagree(skipped_text(me, own.description, theirs.call > own.call ? other : me));
     if (std::strcmp(theirs.description, own.description) != 0 || theirs.overflow != own.overflow)
-      return connection_.disagree(mismatch_text(me, own.description, peer, theirs.description));
+      return connection_.disagree(mismatch_text(me, own.description, other, theirs.description));
     if (theirs.traffic.sent != own.traffic.received)
       return connection_.disagree(
-          count_mismatch_text(peer, theirs.traffic.sent, me, own.traffic.received, "elements"));
+          count_mismatch_text(other, theirs.traffic.sent, me, own.traffic.received, "elements"));
     if (theirs.traffic.received != own.traffic.sent)
       return connection_.disagree(
-          count_mismatch_text(me, own.traffic.sent, peer, theirs.traffic.received, "elements"));
+          count_mismatch_text(me, own.traffic.sent, other, theirs.traffic.received, "elements"));
     return true;
   }
 

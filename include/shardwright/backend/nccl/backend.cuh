@@ -30,7 +30,8 @@ class Backend {
   // As a Backend.
 
   int rank() const { return group_->rank; }
-  int size() const { return group_->size; }
+  int size() const { return group_->size(); }
+  int member(int rank) const { return group_->member(rank); }
 
   Backend subset(std::span<const int> members, const Options& options) const {
     Backend part = *this;
@@ -161,8 +162,8 @@ class Backend {
 
   Communicator& with_headers(Communicator& group) const {
     const OnDevice current(connection_->device);
-    if (connection_->config.checked && group.size > 1)
-      require(cudaMalloc(&group.headers, Agreement::bytes_for(group.size)), "cudaMalloc");
+    if (connection_->config.checked && group.size() > 1)
+      require(cudaMalloc(&group.headers, Agreement::bytes_for(group.size())), "cudaMalloc");
     return group;
   }
 

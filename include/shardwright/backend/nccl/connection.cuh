@@ -8,13 +8,14 @@
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <list>
 #include <memory>
-#include <thread>
 #include <vector>
 
+#include "shardwright/comm/communicator.hpp"
 #include "shardwright/comm/concepts.hpp"
+#include "shardwright/comm/deadline.hpp"
+#include "shardwright/comm/failure.hpp"
 
 static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 28, 0), "Shardwright needs NCCL 2.28 or later.");
 
@@ -33,8 +34,6 @@ struct Config {
 }  // namespace shardwright::nccl
 
 namespace shardwright::detail::nccl {
-
-using Timeout = std::chrono::milliseconds;
 
 inline std::string cuda_text(cudaError_t status, const char* call) {
   return text({call, " failed: ", cudaGetErrorString(status)});
@@ -70,15 +69,11 @@ class OnDevice {
   int before_ = -1;
 };
 
-/// The ranks of a mesh or a sub-mesh. A rank that is alone has no communicator.
-struct Communicator {
-  ncclComm_t handle = nullptr;
-  int rank = 0;
-  int size = 1;
+/// A rank that is alone has no handle.
+struct Communicator : detail::Communicator {
   const Communicator* parent = nullptr;
-  std::vector<int> members = {};  ///< as ranks of the parent
-  std::uint64_t calls = 0;        ///< begun or skipped
-  std::byte* headers = nullptr;   ///< device memory for the checked mode
+  ncclComm_t handle = nullptr;
+  std::byte* headers = nullptr;  ///< device memory for the checked mode
 };
 
 /// It works on communicators of its own, split from the caller's, so that it may abort them: that is the only
@@ -117,9 +112,11 @@ class Connection {
     const auto ask = [&](ncclResult_t result, const char* call) {
       ensure(finish(result, borrowed, call, timeout));
     };
+    int size = 0;
     ask(ncclInProgress, "initialising the communicator");
     ask(ncclCommUserRank(borrowed, &all.rank), "ncclCommUserRank");
-    ask(ncclCommCount(borrowed, &all.size), "ncclCommCount");
+    ask(ncclCommCount(borrowed, &size), "ncclCommCount");
+    all = {Communicator::whole(all.rank, size)};
     ask(ncclCommCuDevice(borrowed, &device), "ncclCommCuDevice");
     const OnDevice current(device);
     require(cudaDeviceGetAttribute(&compute_major, cudaDevAttrComputeCapabilityMajor, device),
@@ -134,8 +131,9 @@ class Connection {
   }
 
   Communicator* find(const Communicator& parent, std::span<const int> members) {
+    const auto same = [&](int member, int peer) { return member == parent.member(peer); };
     for (Communicator& own : communicators_)
-      if (own.parent == &parent && std::ranges::equal(own.members, members)) return &own;
+      if (own.parent == &parent && std::ranges::equal(own.members, members, same)) return &own;
     return nullptr;
   }
 
@@ -143,9 +141,7 @@ class Connection {
   Communicator& add(const Communicator& parent, std::span<const int> members, Timeout deadline) {
     check();
     const OnDevice current(device);
-    const auto rank = static_cast<int>(std::ranges::find(members, parent.rank) - members.begin());
-    Communicator& part = communicators_.emplace_back(Communicator{
-        nullptr, rank, static_cast<int>(members.size()), &parent, {members.begin(), members.end()}});
+    Communicator& part = communicators_.emplace_back(Communicator{parent.subset(members), &parent});
     split(parent.handle, members[0], part, deadline);
     return part;
   }
@@ -162,10 +158,7 @@ class Connection {
     raise_fault(std::exchange(*fault, {}), communicators_.front().rank);
   }
   void ensure(bool succeeded) const {
-    if (succeeded) return;
-    if (kind_ == Kind::timeout) raise(TimeoutError(cause_));
-    if (kind_ == Kind::mismatch) raise(MismatchError(cause_));
-    raise(BackendError(cause_, code_));
+    if (!succeeded) failure_.cause().raise();
   }
 
   // These report a failure by returning false, so that destructors can use them. The first failure aborts
@@ -174,7 +167,7 @@ class Connection {
   bool succeeds(cudaError_t status, const char* call) {
     if (status == cudaSuccess) return true;
     cudaGetLastError();
-    return record(Kind::engine, cuda_text(status, call), status);
+    return record(Failure::engine, cuda_text(status, call), status);
   }
 
   /// A non-blocking communicator's work is on the stream only once this has returned.
@@ -185,7 +178,8 @@ class Connection {
           result = asked;
       return result != ncclInProgress;
     };
-    if (!poll(settled, deadline)) return time_out(text({call, " did not finish"}), deadline);
+    if (!poll_for(deadline, settled, longest_rest_microseconds))
+      return time_out(text({call, " did not finish"}), deadline);
     return result == ncclSuccess || record_nccl(result, handle, call);
   }
 
@@ -194,7 +188,9 @@ class Connection {
   template <class Query, class Describe>
   bool await(const Query& query, Timeout deadline, const Describe& waiting) {
     cudaError_t status = cudaErrorNotReady;
-    if (!poll([&] { return !is_healthy() || (status = query()) != cudaErrorNotReady; }, deadline))
+    if (!poll_for(
+            deadline, [&] { return !is_healthy() || (status = query()) != cudaErrorNotReady; },
+            longest_rest_microseconds))
       return time_out(waiting(), deadline);
     return !has_failed() && succeeds(status, "work on the stream");
   }
@@ -212,27 +208,14 @@ class Connection {
     if (side_stream_ != nullptr) await_stream(config.stream, timeout);
   }
 
-  bool disagree(std::string cause) { return record(Kind::mismatch, std::move(cause), 0); }
-  bool has_timed_out() const { return kind_ == Kind::timeout; }
-  void add_to_cause(const std::string& more) { cause_ += more; }
+  bool disagree(std::string cause) { return record(Failure::mismatch, std::move(cause), 0); }
+  bool has_timed_out() const { return has_failed() && failure_.cause().kind == Failure::timeout; }
+  void add_to_cause(const std::string& more) { failure_.add_words(more); }
 
  private:
-  enum class Kind { none, engine, timeout, mismatch };
+  static constexpr Index longest_rest_microseconds = 50;
 
-  template <class Done>
-  static bool poll(const Done& done, Timeout deadline) {
-    if (done()) return true;
-    const auto start = std::chrono::steady_clock::now();
-    while (!done()) {
-      const auto waited = std::chrono::duration_cast<Timeout>(std::chrono::steady_clock::now() - start);
-      if (waited >= deadline) return false;
-      waited.count() < 2 ? std::this_thread::yield()
-                         : std::this_thread::sleep_for(std::chrono::microseconds(50));
-    }
-    return true;
-  }
-
-  bool has_failed() const { return kind_ != Kind::none; }
+  bool has_failed() const { return failure_.is_set(); }
 
   bool is_healthy() {
     for (const Communicator& own : communicators_) {
@@ -247,43 +230,37 @@ class Connection {
   /// On a non-blocking parent the split returns at once, and writes the handle when the parent is ready
   /// again.
   void split(ncclComm_t parent, int colour, Communicator& part, Timeout deadline) {
-    if (part.size == 1) return;
+    if (part.size() == 1) return;
     const ncclResult_t result = ncclCommSplit(parent, colour, part.rank, &part.handle, nullptr);
     ensure(finish(result == ncclSuccess ? ncclInProgress : result, parent, "ncclCommSplit", deadline));
     ensure(finish(ncclInProgress, part.handle, "ncclCommSplit", deadline));
   }
 
   bool time_out(const std::string& what, Timeout deadline) {
-    return record(
-        Kind::timeout,
-        text({what, " in ", deadline.count(), " ms. If a rank is only slow, raise Options::timeout."}), 0);
+    return record(Failure::timeout, timeout_text(what, deadline), 0);
   }
 
   bool record_nccl(ncclResult_t result, ncclComm_t handle, const char* call) {
-    return record(Kind::engine,
+    return record(Failure::engine,
                   text({call, " failed: ", ncclGetErrorString(result), " ", ncclGetLastError(handle)}),
                   result);
   }
 
-  bool record(Kind kind, std::string cause, int code) {
-    if (has_failed()) return false;
-    kind_ = kind;
-    cause_ = kind == Kind::mismatch
-                 ? std::move(cause)
-                 : text({"rank ", communicators_.front().rank, ", on device ", device, ": ", cause});
-    code_ = code;
+  bool record(Failure kind, std::string cause, int code) {
+    if (kind != Failure::mismatch)
+      cause = text({"rank ", communicators_.front().rank, ", on device ", device, ": ", cause});
+    if (!failure_.set({kind, std::move(cause), code})) return false;
     // Every rank has seen a disagreement, and nothing is stuck; an abort could cut off a peer that is still
     // reading.
     for (Communicator& own : communicators_)
-      if (own.handle != nullptr && kind != Kind::mismatch) ncclCommAbort(std::exchange(own.handle, nullptr));
+      if (own.handle != nullptr && kind != Failure::mismatch)
+        ncclCommAbort(std::exchange(own.handle, nullptr));
     return false;
   }
 
   std::list<Communicator> communicators_;
   cudaStream_t side_stream_ = nullptr;
-  Kind kind_ = Kind::none;
-  std::string cause_;
-  int code_ = 0;
+  FailureLatch failure_;
 };
 
 }  // namespace shardwright::detail::nccl

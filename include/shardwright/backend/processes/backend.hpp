@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-// The MPI back end: a process a rank, through shared memory within a host and through MPI between hosts.
+// The processes back end: a process a rank, through shared memory within a host and through a channel between
+// hosts.
 #pragma once
 
 #include <list>
@@ -7,37 +8,39 @@
 #include "shardwright/backend/processes/execution.hpp"
 #include "shardwright/backend/processes/memory.hpp"
 
-namespace shardwright::detail::mpi {
+namespace shardwright::detail::processes {
 
+template <Channel C>
 class Backend {
  public:
-  using Stream = mpi::Stream;
-  using Memory = mpi::Memory;
-  using Execution = mpi::Execution;
+  using Stream = processes::Stream;
+  using Memory = processes::Memory<C>;
+  using Execution = processes::Execution<C>;
 
-  /// Collective over `borrowed`.
-  Backend(MPI_Comm borrowed, const Config& config, std::chrono::milliseconds timeout)
-      : world_(std::make_shared<World>(borrowed, checked(config), timeout)),
-        communicator_(&world_->communicators.emplace_back(world_->connection, world_->connection.open(),
-                                                          "mpi::make_mesh", timeout)) {}
+  /// Collective. The rank takes at most `shared_bytes` of shared memory, and cuts its moves into messages of
+  /// at most `message_bytes`.
+  Backend(std::shared_ptr<C> channel, Index shared_bytes, Index message_bytes)
+      : world_(new World{{std::move(channel), shared_bytes, message_bytes}, {}}) {
+    Connection<C>& connection = world_->connection;
+    communicator_ = &world_->communicators.emplace_back(connection, connection.everyone(), connection.opening,
+                                                        connection.channel().timeout);
+  }
 
-  Communicator& communicator() const { return *communicator_; }
+  Communicator<C>& communicator() const { return *communicator_; }
 
   int rank() const { return communicator_->rank; }
   int size() const { return communicator_->size(); }
+  int member(int rank) const { return communicator_->member(rank); }
 
   /// Meshes with the same members in the same order share one Communicator, and so one order of calls.
   Backend subset(std::span<const int> members, const Options& options) const {
-    Party party;
-    for (const int member : members) {
-      if (member == rank()) party.rank = party.size();
-      party.members.push_back(communicator_->member(member));
-    }
+    detail::Communicator group = communicator_->subset(members);
     Backend part = *this;
-    const auto known = std::ranges::find(world_->communicators, party.members, &Communicator::members);
+    const auto known =
+        std::ranges::find(world_->communicators, group.members, &detail::Communicator::members);
     part.communicator_ = known != world_->communicators.end()
                              ? &*known
-                             : &world_->communicators.emplace_back(world_->connection, std::move(party),
+                             : &world_->communicators.emplace_back(world_->connection, std::move(group),
                                                                    "submesh", options.timeout);
     return part;
   }
@@ -56,7 +59,7 @@ class Backend {
 
   template <class A>
   void launch(const Batch& batch, Stream) const {
-    Communicator::launch<A>(batch);
+    Communicator<C>::template launch<A>(batch);
   }
   template <class Task>
   void perform(const Task& task, Stream) const {
@@ -77,23 +80,12 @@ class Backend {
 
  private:
   struct World {
-    World(MPI_Comm borrowed, const Config& config, std::chrono::milliseconds timeout)
-        : connection(borrowed, config, timeout) {}
-
-    Connection connection;
-    std::list<Communicator> communicators;
+    Connection<C> connection;
+    std::list<Communicator<C>> communicators;
   };
 
-  static Config checked(const Config& config) {
-    if (config.shared_bytes < 0 || config.message_bytes < 1 || config.message_bytes > 1 << 30)
-      fail<UsageError>({"mpi::Config: shared_bytes is ", config.shared_bytes, " and message_bytes is ",
-                        config.message_bytes,
-                        ". The first must not be negative, and the second must be from 1 to 2^30."});
-    return config;
-  }
-
   std::shared_ptr<World> world_;
-  Communicator* communicator_;
+  Communicator<C>* communicator_ = nullptr;
 };
 
-}  // namespace shardwright::detail::mpi
+}  // namespace shardwright::detail::processes

@@ -6,11 +6,12 @@
 
 #include "shardwright/backend/processes/communicator.hpp"
 
-namespace shardwright::detail::mpi {
+namespace shardwright::detail::processes {
 
+template <Channel C>
 class Broadcast {
  public:
-  Broadcast(Communicator& communicator, const Options& options, Index width)
+  Broadcast(Communicator<C>& communicator, const Options& options, Index width)
       : communicator_(communicator),
         width_(width),
         wanted_(options.native_collectives && communicator.has_broadcast()) {
@@ -58,14 +59,14 @@ class Broadcast {
     jobs_.add_source(region.buffer == input_buffer ? own : packed);
     jobs_.add_target(region.buffer == input_buffer ? packed : own);
     jobs_.close();
-    Communicator::launch<A>(jobs_.batch(0, 1));
+    Communicator<C>::template launch<A>(jobs_.batch(0, 1));
   }
 
-  Communicator& communicator_;
+  Communicator<C>& communicator_;
   Index width_;
   bool wanted_;
   const Schedule* schedule_ = nullptr;
   JobList jobs_;
 };
 
-}  // namespace shardwright::detail::mpi
+}  // namespace shardwright::detail::processes

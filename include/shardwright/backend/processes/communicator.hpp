@@ -8,11 +8,12 @@
 #include "shardwright/backend/processes/ring.hpp"
 #include "shardwright/backend/processes/slot_filler.hpp"
 
-namespace shardwright::detail::mpi {
+namespace shardwright::detail::processes {
 
 struct Tuning {
   /// Within a host, a ring stays in cache. Between hosts, slots are as large as messages.
   static constexpr Index slot_bytes = 256 << 10;
+  static constexpr Index message_bytes = 1 << 20;
   /// Slots shrink, down to `least_slot_bytes`, to keep one rank's rings in a communicator within this.
   static constexpr Index rings_bytes = 4 << 20;
   static constexpr Index least_slot_bytes = 8 << 10;
@@ -21,28 +22,33 @@ struct Tuning {
   static constexpr Index all_inline_bytes = 1 << 20;
   /// Up to here MPI_Ibcast takes about 0.75 of the time of our two rounds. Above it, either can win.
   static constexpr Index broadcast_bytes = 16 << 10;
-  /// What ops that bundle their data should move in one exchange.
+  /// What ops that put their data in buckets should move in one exchange.
   static constexpr Index exchange_within_host_bytes = 256 << 10;
   static constexpr Index exchange_between_hosts_bytes = 4 << 20;
 };
 
-class Communicator : public Party {
+template <Channel C>
+class Communicator : public detail::Communicator {
+  using Transfer = typename C::Transfer;
+
  public:
   static constexpr Index depth = Ring::depth;
   static constexpr Index prefetch_bytes = 4096;
 
-  Connection& connection;
-  std::uint64_t calls = 0;  ///< begun or skipped
+  Connection<C>& connection;
   std::uint64_t begun = 0;
   std::uint64_t ended = 0;
 
-  /// Collective over `party`.
-  Communicator(Connection& shared, Party party, const char* call, std::chrono::milliseconds timeout)
-      : Party(std::move(party)), connection(shared), channel_(shared.channel()), links_(members.size()) {
+  /// Collective over `group`.
+  Communicator(Connection<C>& shared, detail::Communicator group, const char* call, Timeout timeout)
+      : detail::Communicator(std::move(group)),
+        connection(shared),
+        channel_(shared.channel()),
+        links_(members.size()) {
     const HostPlacement placement(connection.host, *this);
-    const Index payload = std::clamp(
-        Tuning::rings_bytes / depth / greater(placement.most_neighbours, 1) / 4096 * 4096,
-        Tuning::least_slot_bytes, placement.one_host ? Tuning::slot_bytes : Config{}.message_bytes);
+    const Index payload =
+        std::clamp(Tuning::rings_bytes / depth / greater(placement.most_neighbours, 1) / 4096 * 4096,
+                   Tuning::least_slot_bytes, placement.one_host ? Tuning::slot_bytes : Tuning::message_bytes);
     head_bytes_ = round_up(
         Ring::mark_bytes + Index{sizeof(Header)} + (placement.one_host ? Whereabouts::bytes_for(size()) : 0),
         apart);
@@ -63,7 +69,7 @@ class Communicator : public Party {
       heap.give(rings);
     }
     is_shared_ = size() == 1 || (slot_bytes_ > 0 && placement.one_host);
-    add_channels();
+    add_transfers();
     connect_all(placement);
   }
 
@@ -109,7 +115,7 @@ class Communicator : public Party {
   /// @pre is_shared()
   static Whereabouts& whereabouts_of(Header* header) { return *reinterpret_cast<Whereabouts*>(header + 1); }
 
-  // MPI's broadcast. Only the whole mesh has a communicator for it.
+  // The channel's broadcast, which only the whole mesh can use.
 
   bool has_broadcast() const { return broadcast_ != nullptr; }
   std::byte* broadcast_buffer() const { return broadcast_buffer_; }
@@ -179,11 +185,11 @@ class Communicator : public Party {
     Index most_neighbours;  ///< of any member
     bool one_host;
 
-    HostPlacement(const Host& host, const Party& party) {
+    HostPlacement(const Host& host, const detail::Communicator& group) {
       std::map<int, int> on_host;
-      local_ranks.reserve(party.members.size());
-      for (const int member : party.members) local_ranks.push_back(on_host[host.host_of(member)]++);
-      neighbours = on_host[host.host_of(party.member(party.rank))] - 1;
+      local_ranks.reserve(group.members.size());
+      for (const int member : group.members) local_ranks.push_back(on_host[host.host_of(member)]++);
+      neighbours = on_host[host.host_of(group.member(group.rank))] - 1;
       most_neighbours = *std::ranges::max_element(local_ranks);
       one_host = on_host.size() == 1;
     }
@@ -207,18 +213,15 @@ class Communicator : public Party {
 
   Link& link(int peer) { return links_[static_cast<std::size_t>(peer)]; }
 
-  std::vector<Introduction> introduce(Index rings, bool is_short, const char* call,
-                                      std::chrono::milliseconds timeout) {
+  std::vector<Introduction> introduce(Index rings, bool is_short, const char* call, Timeout timeout) {
     const std::string_view roll(reinterpret_cast<const char*>(members.data()), members.size() * sizeof(int));
-    const Introduction own{std::hash<std::string_view>()(roll), rings, connection.config.message_bytes, tag_,
-                           is_short};
+    const Introduction own{digest_of(roll), rings, connection.message_bytes, tag_, is_short};
     std::vector<Introduction> all = connection.gather(*this, own, call, timeout);
     for (int peer = 0; peer < size(); ++peer) {
       const Introduction& theirs = all[static_cast<std::size_t>(peer)];
       if (theirs.members != own.members)
-        connection.fail(*this, Failure::mismatch,
-                        text({"ranks disagree: rank ", rank, " and rank ", peer,
-                              " make different sub-meshes.", same_calls}));
+        connection.fail({Failure::mismatch, text({"ranks disagree: rank ", member(rank), " and rank ",
+                                                  member(peer), " make different sub-meshes.", same_calls})});
       piece_bytes_ = lesser(piece_bytes_, theirs.message_bytes);
       link(peer).tag = theirs.tag;
     }
@@ -237,7 +240,7 @@ class Communicator : public Party {
   }
 
   /// Beside rings too, for elements that are larger than their slots.
-  void add_channels() {
+  void add_transfers() {
     inline_bytes_ = lesser(piece_bytes_, lesser(Tuning::all_inline_bytes / size(), Tuning::inline_bytes));
     for (int peer = 0; peer < size(); ++peer) {
       if (peer == rank) continue;
@@ -245,13 +248,13 @@ class Communicator : public Party {
         Direction& direction = incoming ? link(peer).in : link(peer).out;
         if (!link(peer).ring)
           direction.header = ::new (channel_.add_buffer(header_bytes + inline_bytes_)) Header;
-        direction.post = &channel_.add_transfer(member(peer), incoming);
+        direction.post = &channel_.add_transfer(member(peer), incoming, false);
         for (Transfer*& piece : direction.pieces)
           piece = &channel_.add_transfer(member(peer), incoming, true);
       }
     }
     if (is_shared_ || size() < channel_.size() || !std::ranges::is_sorted(members)) return;
-    broadcast_ = &channel_.add_transfer(rank, false);
+    broadcast_ = &channel_.add_transfer(rank, false, false);
     broadcast_buffer_ = channel_.add_buffer(Tuning::broadcast_bytes);
   }
 
@@ -275,7 +278,7 @@ class Communicator : public Party {
     return unless_waiting(slot != nullptr, peer) ? slot + head_bytes_ : nullptr;
   }
 
-  Channel& channel_;
+  C& channel_;
   std::vector<Link> links_;
   SlotFiller filler_;
   Transfer* broadcast_ = nullptr;
@@ -289,4 +292,4 @@ class Communicator : public Party {
   Index inline_bytes_ = 0;  // on the channel
 };
 
-}  // namespace shardwright::detail::mpi
+}  // namespace shardwright::detail::processes

@@ -4,16 +4,16 @@
 #pragma once
 
 #include "shardwright/backend/processes/handshake.hpp"
-#include "shardwright/exec/direct/executor.hpp"
 
-namespace shardwright::detail::mpi {
+namespace shardwright::detail::processes {
 
 struct Stream {};
 
 /// A call reaches the executor with its headers read, but not yet released.
+template <Channel C>
 class DirectTransport {
  public:
-  using Stream = mpi::Stream;
+  using Stream = processes::Stream;
 
   class Access {
    public:
@@ -29,23 +29,27 @@ class DirectTransport {
     const Host& host_;
   };
 
-  explicit DirectTransport(Handshake& handshake)
+  explicit DirectTransport(Handshake<C>& handshake)
       : handshake_(&handshake), communicator_(&handshake.communicator) {}
 
   int rank() const { return communicator_->rank; }
   int size() const { return communicator_->size(); }
+  int member(int rank) const { return communicator_->member(rank); }
   void check() const { communicator_->connection.check(); }
   void skip_call() const { ++communicator_->calls; }
   template <class A>
   void launch(const Batch& batch, Stream) const {
-    Communicator::launch<A>(batch);
+    Communicator<C>::template launch<A>(batch);
   }
 
   std::uint64_t new_version() const { return ++communicator_->connection.versions; }
-  static void post(RequestState& request) { request.phase = 0; }
+  void post(RequestState& request, const Notice& notice) {
+    request.phase = 0;
+    own_ = &notice;
+  }
 
-  const Notice& notice_of(int peer, const RequestState& request) const {
-    return peer == rank() ? *request.notice : handshake_->notice_of(peer);
+  const Notice& notice_of(int peer, const RequestState&) const {
+    return peer == rank() ? *own_ : handshake_->notice_of(peer);
   }
   std::uint64_t version_of(int peer, const RequestState& request) const {
     return notice_of(peer, request).version;
@@ -83,12 +87,13 @@ class DirectTransport {
   }
 
   [[noreturn]] void fail(Failure kind, const std::string& cause) const {
-    communicator_->connection.fail(*communicator_, kind, cause);
+    communicator_->connection.fail({kind, cause});
   }
 
  private:
-  Handshake* handshake_;
-  Communicator* communicator_;
+  Handshake<C>* handshake_;
+  Communicator<C>* communicator_;
+  const Notice* own_ = nullptr;
 };
 
-}  // namespace shardwright::detail::mpi
+}  // namespace shardwright::detail::processes

@@ -1,20 +1,26 @@
 // SPDX-License-Identifier: MIT
-// One call on MPI: a handshake, and then the executor that suits where the ranks' buffers are.
+// One call between processes: a handshake, and then the executor that suits where the ranks' buffers are.
 #pragma once
 
 #include "shardwright/backend/processes/broadcast.hpp"
 #include "shardwright/backend/processes/direct_transport.hpp"
 #include "shardwright/exec/staged/pipeline.hpp"
 
-namespace shardwright::detail::mpi {
+namespace shardwright::detail::processes {
 
-class Execution : Handshake {
+template <Channel C>
+class Execution : Handshake<C> {
+  using Base = Handshake<C>;
+  using Base::communicator, Base::notice_, Base::timeout, Base::advance, Base::active, Base::phase,
+      Base::await, Base::take_off, Base::land, Base::has_paper, Base::send_headers, Base::read_headers,
+      Base::agreed_ways, Base::offered_ways, Base::inline_payload, Base::has_inline_payload, Base::receivers;
+
  public:
   /// It lives no longer than `backend`'s connection.
   template <class Backend>
   Execution(const Backend& backend, const Options& options, const Capacity& capacity)
-      : Handshake(backend.communicator(), options),
-        direct_(DirectTransport(*this), options, capacity),
+      : Base(backend.communicator(), options),
+        direct_(DirectTransport<C>(*this), options, capacity),
         staged_(communicator, options, capacity),
         broadcast_(communicator, options, capacity.width) {}
 
@@ -30,11 +36,11 @@ class Execution : Handshake {
   Index workspace_bytes() { return staged_.workspace_bytes(); }
 
   template <class A>
-  void start(const Signature& signature, const Arguments& arguments, Stream stream) {
-    if (schedule_->local) return direct_.start<A>(signature, arguments, stream);
+  void start(const Signature& called, const Arguments& arguments, Stream stream) {
+    if (schedule_->local) return direct_.template start<A>(called, arguments, stream);
     communicator.connection.check();
-    if (!notice_.shows(arguments)) renew(signature, arguments, ways_for(arguments));
-    advance = [](RequestState& request) { return static_cast<Execution&>(request).poll<A>(); };
+    if (!notice_.shows(arguments)) renew(called, arguments, ways_for(arguments));
+    advance = [](RequestState& request) { return static_cast<Execution&>(request).template poll<A>(); };
     stage_ = Stage::queued;
     take_off();
     try_to_post<A>();
@@ -46,25 +52,25 @@ class Execution : Handshake {
   }
 
   template <class A>
-  void run(const Signature& signature, const Arguments& arguments, Stream stream) {
-    start<A>(signature, arguments, stream);
+  void run(const Signature& called, const Arguments& arguments, Stream stream) {
+    start<A>(called, arguments, stream);
     wait<A>();
   }
 
   /// See DirectExecution. Outputs can be reached if they are all in the shared memory of one host.
   template <class Visit>
-  bool reach(const Signature& signature, const Arguments& arguments, const Visit& visit) {
+  bool reach(const Signature& called, const Arguments& arguments, const Visit& visit) {
     communicator.connection.check();
     if (!communicator.is_shared()) return false;
     if (!notice_.shows(arguments))
-      renew(signature, arguments, is_shared(arguments.buffer[output_buffer]) ? outputs_only : 0U);
+      renew(called, arguments, is_shared(arguments.buffer[output_buffer]) ? outputs_only : 0U);
     advance = [](RequestState&) { return false; };  // it is never left in flight
     take_off();
     const Unwinding guard{*this};
     await([this] { return has_paper(); });
     send_headers([](int) { return Index{0}; });
     await([this] { return read_headers(); });
-    const bool reached = agreed_ways() != 0 && direct_.reach(signature, arguments, visit);
+    const bool reached = agreed_ways() != 0 && direct_.reach(called, arguments, visit);
     for (int peer = 0; !reached && peer < communicator.size(); ++peer) communicator.release(peer);
     land();
     return reached;
@@ -86,8 +92,7 @@ class Execution : Handshake {
 
   void abandon() noexcept {
     if (!std::exchange(active, false)) return;
-    communicator.connection.give_up(
-        {Failure::peer, threw_text(*this, communicator.connection.channel().rank())});
+    communicator.connection.give_up({Failure::peer, threw_text(*this)});
   }
 
   bool is_shared(const void* data) const {
@@ -128,10 +133,10 @@ class Execution : Handshake {
            (is_simple && shows(input_buffer) ? inputs_only : 0U);
   }
 
-  [[gnu::noinline]] void renew(const Signature& signature, const Arguments& arguments, unsigned ways) {
+  [[gnu::noinline]] void renew(const Signature& called, const Arguments& arguments, unsigned ways) {
     staged_.bind(arguments);
     const std::span<const Traffic> traffic = staged_.count_traffic();
-    Handshake::renew(signature, arguments, ways, traffic, ranges_in_use(), [&](int peer) {
+    Base::renew(called, arguments, ways, traffic, ranges_in_use(), [&](int peer) {
       if (broadcast_.takes_it()) return peer == broadcast_.root() || communicator.rank == broadcast_.root();
       const Traffic between = traffic[static_cast<std::size_t>(peer)];
       // Where each call states its counts, even a count of 0 must be compared.
@@ -146,7 +151,7 @@ class Execution : Handshake {
     const bool encloses = offered_ways() == 0 && !is_barrier() && !broadcast_.takes_it();
     if (encloses) {
       staged_.start();
-      staged_.enclose<A>([this](int peer) { return inline_payload(peer); });
+      staged_.template enclose<A>([this](int peer) { return inline_payload(peer); });
     }
     send_headers([&](int peer) { return encloses ? staged_.payload_bytes(peer) : 0; });
     stage_ = Stage::posted;
@@ -160,11 +165,11 @@ class Execution : Handshake {
     ++phase;
     if (agreed_ways() != 0) {
       stage_ = Stage::direct;
-      direct_.start<A>(*notice_.signature, notice_.arguments, {});
+      direct_.template start<A>(*notice_.signature, notice_.arguments, {});
       return true;
     }
     stage_ = broadcast_.takes_it() ? Stage::broadcast : Stage::staged;
-    if (broadcast_.takes_it()) broadcast_.start<A>(notice_.arguments);
+    if (broadcast_.takes_it()) broadcast_.template start<A>(notice_.arguments);
     if (offered_ways() != 0) staged_.start();
     for (const int peer : receivers())
       has_inline_payload(peer) ? staged_.accept(peer, inline_payload(peer)) : communicator.release(peer);
@@ -175,19 +180,19 @@ class Execution : Handshake {
   bool poll() {
     if (stage_ == Stage::queued && !try_to_post<A>()) return false;
     if (stage_ == Stage::posted && !try_to_agree<A>()) return false;
-    const bool complete = stage_ == Stage::direct      ? direct_.poll<A>()
-                          : stage_ == Stage::broadcast ? broadcast_.poll<A>(notice_.arguments)
+    const bool complete = stage_ == Stage::direct      ? direct_.template poll<A>()
+                          : stage_ == Stage::broadcast ? broadcast_.template poll<A>(notice_.arguments)
                           : is_barrier()               ? communicator.all_sent()
-                                                       : staged_.poll<A>(phase);
+                                                       : staged_.template poll<A>(phase);
     if (complete) land();
     return complete;
   }
 
   const Schedule* schedule_ = nullptr;
-  DirectExecution<DirectTransport> direct_;
-  StagedPipeline<Communicator> staged_;
-  Broadcast broadcast_;
+  DirectExecution<DirectTransport<C>> direct_;
+  StagedPipeline<Communicator<C>> staged_;
+  Broadcast<C> broadcast_;
   Stage stage_ = Stage::queued;
 };
 
-}  // namespace shardwright::detail::mpi
+}  // namespace shardwright::detail::processes

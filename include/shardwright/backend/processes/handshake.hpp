@@ -4,17 +4,18 @@
 #pragma once
 
 #include "shardwright/backend/processes/communicator.hpp"
+#include "shardwright/exec/direct/executor.hpp"
 
-namespace shardwright::detail::mpi {
+namespace shardwright::detail::processes {
 
+template <Channel C>
 class Handshake : public RequestState {
  public:
-  Communicator& communicator;
+  Communicator<C>& communicator;
 
-  Handshake(Communicator& ranks, const Options& options)
+  Handshake(Communicator<C>& ranks, const Options& options)
       : communicator(ranks), options_(options), peers_(ranks.members.size()) {
     timeout = options.timeout;
-    notice = &notice_;
     receivers_.reserve(peers_.size());
     if (communicator.is_shared()) notices_.resize(peers_.size());
   }
@@ -29,7 +30,7 @@ class Handshake : public RequestState {
   /// Until `poll()`, after the communicator's earlier calls.
   template <class Poll>
   void await(const Poll& poll) {
-    Connection& connection = communicator.connection;
+    Connection<C>& connection = communicator.connection;
     connection.check();
     while (!has_turn()) {
       RequestState* oldest = this;
@@ -46,9 +47,9 @@ class Handshake : public RequestState {
   /// `traffic` is per peer, and lasts until the next renewal. `ranges` of the arguments' are in use. Headers
   /// go to the peers that the communicator calls for, and to those that the call `concerns`.
   template <class Concerns>
-  void renew(const Signature& signature, const Arguments& arguments, unsigned ways,
+  void renew(const Signature& called, const Arguments& arguments, unsigned ways,
              std::span<const Traffic> traffic, int ranges, const Concerns& concerns) {
-    notice_ = {&signature, arguments, ++communicator.connection.versions};
+    notice_ = {signature = &called, arguments, ++communicator.connection.versions};
     offered_ = ways;
     traffic_ = traffic;
     ranges_ = ranges;
@@ -63,14 +64,14 @@ class Handshake : public RequestState {
   unsigned offered_ways() const { return offered_; }
 
   void take_off() {
-    communicator.connection.requests.add(*this, static_cast<Party*>(&communicator), ++communicator.calls);
+    communicator.connection.requests.add(*this, communicator);
     turn_ = communicator.begun++;
     agreed_ = offered_;
     read_ = 0;
   }
   void land() {
     ++communicator.ended;
-    communicator.connection.requests.land(*this);
+    communicator.connection.requests.remove(*this);
   }
 
   /// Whether the headers can be written now.
@@ -132,7 +133,7 @@ class Handshake : public RequestState {
       return heap.holds(data) ? heap.offset_of(data) : Whereabouts::nowhere;
     };
     const Arguments& own = notice_.arguments;
-    Whereabouts& where = Communicator::whereabouts_of(&header);
+    Whereabouts& where = Communicator<C>::whereabouts_of(&header);
     for (const int i : {input_buffer, output_buffer})
       where.buffer[i] = {offset(own.buffer[i].data), own.buffer[i].extents, own.buffer[i].strides,
                          offset(own.rows[i])};
@@ -148,7 +149,7 @@ class Handshake : public RequestState {
     const auto address = [&](Index offset) {
       return offset == Whereabouts::nowhere ? nullptr : segment + offset;
     };
-    Whereabouts& where = Communicator::whereabouts_of(&header);
+    Whereabouts& where = Communicator<C>::whereabouts_of(&header);
     Notice& theirs = notices_[static_cast<std::size_t>(peer)];
     theirs.signature = notice_.signature;
     theirs.version = header.envelope.version;
@@ -169,24 +170,25 @@ class Handshake : public RequestState {
   }
 
   void compare(int peer, const Header& header) const {
-    const int me = communicator.rank;
+    const int me = communicator.member(communicator.rank);
+    const int other = communicator.member(peer);
     const Signature& own = *notice_.signature;
     const auto disagree = [&](const std::string& words) {
-      communicator.connection.fail(communicator, Failure::mismatch, words);
+      communicator.connection.fail({Failure::mismatch, words});
     };
-    if (header.envelope.call > call) disagree(skipped_text(me, to_text(own), peer));
-    if (header.envelope.call < call) disagree(skipped_text(peer, header.description.to_text(), me));
+    if (header.envelope.call > call) disagree(skipped_text(me, to_text(own), other));
+    if (header.envelope.call < call) disagree(skipped_text(other, header.description.to_text(), me));
     if (!header.description.is_of(own))
-      disagree(mismatch_text(me, to_text(own), peer, header.description.to_text()));
+      disagree(mismatch_text(me, to_text(own), other, header.description.to_text()));
     if (!header.description.is_of(options_))
       disagree(text({"ranks disagree on Options: in ", to_text(own), ", rank ", me, " has ",
-                     options_text(options_), ", but rank ", peer, " has ", options_text(header.description),
+                     options_text(options_), ", but rank ", other, " has ", options_text(header.description),
                      "."}));
     const Traffic traffic = traffic_with(peer);
     if (header.traffic.sent != traffic.received)
-      disagree(count_mismatch_text(peer, header.traffic.sent, me, traffic.received, "elements"));
+      disagree(count_mismatch_text(other, header.traffic.sent, me, traffic.received, "elements"));
     if (header.traffic.received != traffic.sent)
-      disagree(count_mismatch_text(me, traffic.sent, peer, header.traffic.received, "elements"));
+      disagree(count_mismatch_text(me, traffic.sent, other, header.traffic.received, "elements"));
   }
 
   Options options_;
@@ -201,4 +203,4 @@ class Handshake : public RequestState {
   std::size_t read_ = 0;  // receivers before this one have agreed
 };
 
-}  // namespace shardwright::detail::mpi
+}  // namespace shardwright::detail::processes

@@ -5,9 +5,10 @@
 #include <string_view>
 
 #include "shardwright/comm/request.hpp"
+#include "shardwright/core/digest.hpp"
 #include "shardwright/exec/staged/pieces.hpp"
 
-namespace shardwright::detail::mpi {
+namespace shardwright::detail::processes {
 
 /// The direct ways, by which of its buffers a rank lets its peers reach. A call takes the first that every
 /// rank offers, and is staged if there is none.
@@ -51,7 +52,7 @@ struct Description {
  private:
   std::uint64_t hash_of_rest(const Signature& signature) const {
     if (signature.call.size() <= length) return 0;
-    return std::hash<std::string_view>()(std::string_view(signature.call).substr(length)) | 1;
+    return digest_of(std::string_view(signature.call).substr(length)) | 1;
   }
 };
 
@@ -90,4 +91,4 @@ struct Whereabouts {
   }
 };
 
-}  // namespace shardwright::detail::mpi
+}  // namespace shardwright::detail::processes

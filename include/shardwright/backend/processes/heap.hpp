@@ -7,7 +7,7 @@
 #include "shardwright/backend/processes/segment.hpp"
 #include "shardwright/comm/request.hpp"
 
-namespace shardwright::detail::mpi {
+namespace shardwright::detail::processes {
 
 /// The free parts of a range of offsets.
 class Gaps {
@@ -106,4 +106,4 @@ class Heap {
   int slab_count_ = 0;
 };
 
-}  // namespace shardwright::detail::mpi
+}  // namespace shardwright::detail::processes

@@ -2,12 +2,12 @@
 // The ranks that share memory with this one: their segments, and the flags that make it safe to touch them.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 
-#include "shardwright/backend/mpi/channels.hpp"
 #include "shardwright/backend/processes/heap.hpp"
 
-namespace shardwright::detail::mpi {
+namespace shardwright::detail::processes {
 
 /// Ranks are numbered as on the channel.
 class Host {
@@ -77,6 +77,14 @@ class Host {
       control_block(rank_).busy.store(busy, busy ? std::memory_order_seq_cst : std::memory_order_release);
   }
 
+  /// Shows whom this rank waits for, or with -1 that it no longer does.
+  void set_awaited(int rank) {
+    if (std::exchange(awaited_, rank) != rank && !neighbours_.empty())
+      control_block(rank_).awaited.store(rank + 1);
+  }
+  /// -1 if `rank` waits for nobody, or is on another host.
+  int awaited_by(int rank) const { return is_near(rank) ? control_block(rank).awaited.load() - 1 : -1; }
+
   bool has_failed() const { return !neighbours_.empty() && control_block(rank_).told_by.load() != 0; }
   /// @pre has_failed()
   Cause cause() const {
@@ -108,10 +116,10 @@ class Host {
  private:
   /// At the start of each segment.
   struct ControlBlock {
-    alignas(
-        apart) std::atomic<int> told_by;  ///< 1 + the rank whose control_block holds the cause of a failure
+    alignas(apart) std::atomic<int> told_by;  ///< 1 + the rank whose block holds the cause of a failure
     std::atomic<bool> left;
     alignas(apart) std::atomic<bool> busy;
+    std::atomic<int> awaited;  ///< 1 + the rank that it has long been waiting for
     Failure kind;
     int code;
     char words[3000];
@@ -124,7 +132,8 @@ class Host {
   std::vector<int> neighbours_;
   SegmentName name_;
   int rank_;
+  int awaited_ = -1;
   bool crowded_ = true;
 };
 
-}  // namespace shardwright::detail::mpi
+}  // namespace shardwright::detail::processes

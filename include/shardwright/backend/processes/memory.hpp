@@ -3,13 +3,15 @@
 #pragma once
 
 #include "shardwright/backend/processes/connection.hpp"
+#include "shardwright/kernels/host/memory.hpp"
 
-namespace shardwright::detail::mpi {
+namespace shardwright::detail::processes {
 
+template <Channel C>
 class Memory {
  public:
   Memory() = default;
-  Memory(std::shared_ptr<Connection> connection, Index bytes, Index alignment, bool zeroed, bool shared)
+  Memory(std::shared_ptr<Connection<C>> connection, Index bytes, Index alignment, bool zeroed, bool shared)
       : connection_(std::move(connection)), bytes_(bytes) {
     if (bytes == 0) return;
     // After a failure, a peer that stalled in mid-copy could still write to a block that was freed.
@@ -25,9 +27,9 @@ class Memory {
 
   ~Memory() {
     if (data() == nullptr) return;
-    if (connection_->has_failed() && connection_->channel().holder_of(data(), bytes_) != nullptr) {
-      // MPI could not cancel a transfer, so the memory and its mapping stay.
-      connection_->channel().keep(std::make_shared<std::pair<host::Memory, std::shared_ptr<Connection>>>(
+    if (connection_->has_failed() && connection_->channel().holds(data(), bytes_)) {
+      // The channel could not cancel a transfer, so the memory and its mapping stay.
+      connection_->channel().keep(std::make_shared<std::pair<host::Memory, std::shared_ptr<Connection<C>>>>(
           std::move(private_), connection_));
     } else if (shared_.data != nullptr) {
       connection_->host.heap.give(shared_);
@@ -44,10 +46,10 @@ class Memory {
     std::swap(private_, other.private_);
   }
 
-  std::shared_ptr<Connection> connection_;
+  std::shared_ptr<Connection<C>> connection_;
   Index bytes_ = 0;
   Heap::Block shared_;
   host::Memory private_;
 };
 
-}  // namespace shardwright::detail::mpi
+}  // namespace shardwright::detail::processes

@@ -6,7 +6,7 @@
 
 #include "shardwright/comm/request.hpp"
 
-namespace shardwright::detail::mpi {
+namespace shardwright::detail::processes {
 
 /// A slot's first cache line says that it is full, and how many of the other ring's its sender has read. So
 /// while ranks take turns, a message costs its own lines and no other.
@@ -59,4 +59,4 @@ class Ring {
   Index popped_ = 0;
 };
 
-}  // namespace shardwright::detail::mpi
+}  // namespace shardwright::detail::processes

@@ -7,7 +7,6 @@
 #include <array>
 #include <cstdint>
 #include <cstdio>
-#include <functional>
 #include <string>
 #include <utility>
 
@@ -21,9 +20,10 @@
 #include <cerrno>
 #endif
 
+#include "shardwright/core/digest.hpp"
 #include "shardwright/core/error.hpp"
 
-namespace shardwright::detail::mpi {
+namespace shardwright::detail::processes {
 
 /// What another process needs to find a segment.
 struct SegmentName {
@@ -65,8 +65,8 @@ class Segment {
     }
     ::gethostname(host, sizeof(host) - 1);
     const bool visible = ::stat("/proc/self/ns/pid", &processes) == 0;
-    name_.machine = std::hash<std::string>()(boot[0] != '\0' ? boot : host);
-    name_.host = std::hash<std::string>()(text({boot, host, " ", processes.st_ino}));
+    name_.machine = digest_of(boot[0] != '\0' ? boot : host);
+    name_.host = digest_of(text({boot, host, " ", processes.st_ino}));
 
     const Index addresses = lesser(Index{1} << 44, limit(RLIMIT_AS) / 4) / lesser(ranks, 256);
     const Index pages = lesser(lesser(lesser(most_bytes, addresses), limit(RLIMIT_FSIZE)) / page_bytes(),
@@ -154,4 +154,4 @@ class Segment {
   int file_ = -1;
 };
 
-}  // namespace shardwright::detail::mpi
+}  // namespace shardwright::detail::processes

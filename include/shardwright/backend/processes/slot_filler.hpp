@@ -8,7 +8,7 @@
 
 #include "shardwright/kernels/host/kernels.hpp"
 
-namespace shardwright::detail::mpi {
+namespace shardwright::detail::processes {
 
 class SlotFiller {
  public:
@@ -40,4 +40,4 @@ class SlotFiller {
   unsigned batches_ = 0;
 };
 
-}  // namespace shardwright::detail::mpi
+}  // namespace shardwright::detail::processes

@@ -27,22 +27,14 @@ struct alignas(apart) Slot {
   std::uint64_t version = 0;
 };
 
-/// One rank's place in a Communicator.
+/// One rank's place in a mesh or a sub-mesh.
 struct ControlBlock {
-  static constexpr std::uint64_t slots =
-      8;  ///< with more calls in flight, starting one first finishes an old one
+  /// With more calls in flight, starting one first finishes an old one.
+  static constexpr std::uint64_t slots = 8;
 
   Slot slot[slots];
-  alignas(apart) std::atomic<std::uint64_t> calls{0};  ///< begun or skipped
-};
-
-/// Ranks that make calls together: a mesh or a sub-mesh.
-struct Communicator {
-  explicit Communicator(std::vector<int> ranks)
-      : members(std::move(ranks)), control_blocks(new ControlBlock[members.size()]) {}
-
-  std::vector<int> members;  ///< as ranks of the World
-  std::unique_ptr<ControlBlock[]> control_blocks;
+  alignas(apart) std::atomic<std::uint64_t> calls{0};  ///< the communicator's, for peers to read
+  Communicator communicator;
 };
 
 struct Rank {
@@ -50,6 +42,7 @@ struct Rank {
   alignas(apart) std::atomic<bool> asleep{false};
   std::atomic<bool> joined{false};
   std::atomic<bool> left{false};
+  std::atomic<int> awaited{-1};  ///< the rank that it has long been waiting for, if any
   std::mutex bell_mutex;
   std::condition_variable bell;
 
@@ -77,15 +70,18 @@ class World {
   Rank& rank(int rank) { return ranks_[static_cast<std::size_t>(rank)]; }
   std::atomic<int>& sleepers() { return sleepers_; }
 
-  /// Meshes with the same members in the same order share one Communicator, and so one order of calls.
-  Communicator& communicator_of(std::vector<int> members) {
+  /// One for each member. Meshes with the same members in the same order share them, and so one order of
+  /// calls.
+  ControlBlock* control_blocks_of(const std::vector<int>& members) {
     const std::lock_guard lock(mutex_);
-    for (const auto& communicator : communicators_)
-      if (communicator->members == members) return *communicator;
-    return *communicators_.emplace_back(std::make_unique<Communicator>(std::move(members)));
+    for (const auto& blocks : control_blocks_)
+      if (blocks[0].communicator.members == members) return blocks.get();
+    std::unique_ptr<ControlBlock[]> blocks(new ControlBlock[members.size()]);
+    for (std::size_t i = 0; i < members.size(); ++i) blocks[i].communicator = {members, static_cast<int>(i)};
+    return control_blocks_.emplace_back(std::move(blocks)).get();
   }
 
-  bool has_failed() const { return failed_.load(); }
+  bool has_failed() const { return failure_.is_set(); }
   /// The rank that reported the failure. @pre has_failed()
   int reporter() const { return reporter_; }
 
@@ -93,11 +89,8 @@ class World {
   void fail(int reporter, Failure kind, std::string cause) {
     {
       const std::lock_guard lock(mutex_);
-      if (has_failed()) return;
-      reporter_ = reporter;
-      kind_ = kind;
-      cause_ = std::move(cause);
-      failed_.store(true);
+      if (!has_failed()) reporter_ = reporter;
+      if (!failure_.set({kind, std::move(cause)})) return;
     }
     wake_all();
   }
@@ -117,7 +110,7 @@ class World {
   }
 
   /// @pre has_failed()
-  [[noreturn]] void raise_failure() const { detail::raise_failure(kind_, cause_); }
+  [[noreturn]] void raise_failure() const { failure_.cause().raise(); }
 
  private:
   static int checked(int size) {
@@ -134,14 +127,12 @@ class World {
   int size_;
   bool crowded_ = static_cast<unsigned>(size_) > std::thread::hardware_concurrency();
   std::unique_ptr<Rank[]> ranks_;
-  std::atomic<bool> failed_{false};
   std::atomic<int> sleepers_{0};
+  FailureLatch failure_;
 
   alignas(apart) std::mutex mutex_;
-  std::vector<std::unique_ptr<Communicator>> communicators_;
+  std::vector<std::unique_ptr<ControlBlock[]>> control_blocks_;
   int reporter_ = 0;
-  Failure kind_ = Failure::peer;
-  std::string cause_;
 };
 
 /// A rank's membership: it has left when the last of its handles is gone.

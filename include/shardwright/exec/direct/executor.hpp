@@ -15,9 +15,23 @@
 
 namespace shardwright::detail {
 
+/// What a rank shows its peers. Its version is unique on that rank and changes whenever the rest does, so a
+/// call that is repeated on the same buffers needs no new comparison and no new binding.
+struct Notice {
+  const Signature* signature = nullptr;
+  Arguments arguments;
+  std::uint64_t version = 0;  ///< 0 after a new schedule
+
+  /// Row ranges change behind their pointer, so a call that has them is always new.
+  bool shows(const Arguments& call) const {
+    return version != 0 && call.ranges == nullptr && call == arguments;
+  }
+};
+
 /// A Transport is a Backend that also has:
 ///   new_version()
-///   post(request)              number the call and show its notice
+///   member(rank)               its number in the whole mesh, for messages
+///   post(request, notice)      number the call and show its notice
 ///   all_reached(request)       whether every rank has done as many phases as this one
 ///   notice_of(peer, request), version_of(peer, request)
 ///   reachable()               which of the peers' buffers; it changes only along with a version
@@ -33,7 +47,6 @@ class DirectExecution : RequestState {
   DirectExecution(Transport transport, const Options& options, const Capacity& capacity)
       : transport_(std::move(transport)), width_(capacity.width), peers_(ranks()), versions_(ranks()) {
     timeout = options.timeout;
-    notice = &notice_;
   }
   DirectExecution(const DirectExecution&) = delete;
   DirectExecution& operator=(const DirectExecution&) = delete;
@@ -50,15 +63,15 @@ class DirectExecution : RequestState {
   }
 
   template <class A>
-  void start(const Signature& signature, const Arguments& arguments, typename Transport::Stream stream) {
+  void start(const Signature& called, const Arguments& arguments, typename Transport::Stream stream) {
     transport_.check();
     const bool changed = !notice_.shows(arguments);
-    if (changed) notice_ = {&signature, arguments, transport_.new_version()};
+    if (changed) notice_ = {signature = &called, arguments, transport_.new_version()};
     if (!schedule_->local) {
       advance = [](RequestState& request) {
         return static_cast<DirectExecution&>(request).template poll<A>();
       };
-      return transport_.post(*this);
+      return transport_.post(*this, notice_);
     }
     transport_.skip_call();
     peers_[static_cast<std::size_t>(transport_.rank())] = &notice_.arguments;
@@ -72,8 +85,8 @@ class DirectExecution : RequestState {
   }
 
   template <class A>
-  void run(const Signature& signature, const Arguments& arguments, typename Transport::Stream stream) {
-    start<A>(signature, arguments, stream);
+  void run(const Signature& called, const Arguments& arguments, typename Transport::Stream stream) {
+    start<A>(called, arguments, stream);
     wait<A>();
   }
 
@@ -82,11 +95,11 @@ class DirectExecution : RequestState {
   /// keep apart by themselves. Returns whether outputs could be reached, which is the same on every rank.
   /// @pre The schedule has no rounds, and is not local.
   template <class Visit>
-  bool reach(const Signature& signature, const Arguments& arguments, const Visit& visit) {
+  bool reach(const Signature& called, const Arguments& arguments, const Visit& visit) {
     transport_.check();
-    if (!notice_.shows(arguments)) notice_ = {&signature, arguments, transport_.new_version()};
+    if (!notice_.shows(arguments)) notice_ = {signature = &called, arguments, transport_.new_version()};
     advance = [](RequestState&) { return false; };  // it is never left in flight
-    transport_.post(*this);
+    transport_.post(*this, notice_);
     const auto all_reached = [this] { return transport_.all_reached(*this); };
     transport_.wait(*this, all_reached);
     {
@@ -140,7 +153,8 @@ class DirectExecution : RequestState {
       const Notice& theirs = transport_.notice_of(peer, *this);
       if (!(*theirs.signature == *notice_.signature))
         transport_.fail(Failure::mismatch,
-                        mismatch_text(me, to_text(*notice_.signature), peer, to_text(*theirs.signature)));
+                        mismatch_text(transport_.member(me), to_text(*notice_.signature),
+                                      transport_.member(peer), to_text(*theirs.signature)));
       peers_[static_cast<std::size_t>(peer)] = &theirs.arguments;
       versions_[static_cast<std::size_t>(peer)] = theirs.version;
     }
@@ -156,8 +170,9 @@ class DirectExecution : RequestState {
     };
     const auto compare = [&](int sender, const Region& from, int receiver, const Region& into) {
       if (rows(sender, from) != rows(receiver, into))
-        transport_.fail(Failure::mismatch, count_mismatch_text(sender, rows(sender, from), receiver,
-                                                               rows(receiver, into), "rows"));
+        transport_.fail(Failure::mismatch,
+                        count_mismatch_text(transport_.member(sender), rows(sender, from),
+                                            transport_.member(receiver), rows(receiver, into), "rows"));
     };
     for (const Send& send : schedule_->all_sends) compare(me, send.from, send.peer, send.into);
     for (const Receive& receive : schedule_->all_receives)
@@ -179,10 +194,10 @@ class DirectExecution : RequestState {
                                        reinterpret_cast<std::uintptr_t>(theirs.workspace)));
       if (distance < workspace_bytes() || their_output.overlaps(output) || their_output.overlaps(input) ||
           output.overlaps(Footprint(theirs.buffer[input_buffer], width_)))
-        transport_.fail(
-            Failure::usage,
-            text({to_text(*notice_.signature), ": the buffers of rank ", transport_.rank(), " and rank ",
-                  peer, " overlap. Give every rank an output and a workspace of its own."}));
+        transport_.fail(Failure::usage,
+                        text({to_text(*notice_.signature), ": the buffers of rank ",
+                              transport_.member(transport_.rank()), " and rank ", transport_.member(peer),
+                              " overlap. Give every rank an output and a workspace of its own."}));
     }
   }
 

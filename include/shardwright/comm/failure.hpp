@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: MIT
+// Why a mesh has failed. The first cause is kept, and every later call raises it again.
+#pragma once
+
+#include <atomic>
+#include <utility>
+
+#include "shardwright/core/error.hpp"
+
+namespace shardwright::detail {
+
+enum class Failure { mismatch, usage, peer, timeout, engine };
+
+struct Cause {
+  Failure kind = Failure::peer;
+  std::string words;
+  int code = 0;  ///< the engine's
+
+  [[noreturn, gnu::cold]] void raise() const {
+    if (kind == Failure::mismatch) detail::raise(MismatchError(words));
+    if (kind == Failure::usage) detail::raise(UsageError(words));
+    if (kind == Failure::timeout) detail::raise(TimeoutError(words));
+    if (kind == Failure::engine) detail::raise(BackendError(words, code));
+    detail::raise(PeerError(words));
+  }
+};
+
+/// Any thread may read it, but calls to `set` must not overlap.
+class FailureLatch {
+ public:
+  bool is_set() const { return is_set_.load(); }
+
+  /// False if it already has a cause, which then stays.
+  bool set(Cause cause) {
+    if (is_set()) return false;
+    cause_ = std::move(cause);
+    is_set_.store(true);
+    return true;
+  }
+
+  /// @pre is_set()
+  const Cause& cause() const { return cause_; }
+  /// For what is learnt after the failure. @pre No other thread reads the latch.
+  void add_words(const std::string& more) { cause_.words += more; }
+
+ private:
+  std::atomic<bool> is_set_{false};
+  Cause cause_;
+};
+
+/// For destructors: false if `work()` raised an error, which the mesh's next call will raise again.
+template <class Work>
+bool goes_well(const Work& work) noexcept {
+#if defined(__cpp_exceptions)
+  try {
+    work();
+  } catch (const Error&) {
+    return false;
+  }
+#else
+  work();
+#endif
+  return true;
+}
+
+}  // namespace shardwright::detail
