@@ -82,6 +82,14 @@ build() {
 # errors only in CI.
 configure_tests() { configure test -Doptimization=1 -Dwerror="$([[ -n ${CI-} ]] && echo true || echo false)"; }
 
+# Thinned sweeps choose their cases by a seed, which comes from the commit unless the caller has set it.
+choose_seed() {
+  local commit
+  commit=$(git -C "$root" rev-parse HEAD 2>/dev/null) || commit=0
+  export SHARDWRIGHT_TEST_SEED=${SHARDWRIGHT_TEST_SEED:-$((16#${commit:0:7}))}
+  say "To repeat this run's choice of cases, set SHARDWRIGHT_TEST_SEED=$SHARDWRIGHT_TEST_SEED"
+}
+
 # cuobjdump and nvdisasm, which not every CUDA installation has. Fails if they cannot be had.
 need_cuda_inspectors() {
   export PATH=$PATH:$cache/cuda-tools/bin

@@ -31,6 +31,19 @@ class Conformance(unittest.TestCase):
                 self.assertEqual(output.splitlines()[-1], f"{len(lines)} passed, 0 failed, 0 skipped", output)
                 self.assertEqual(status, 0)
 
+    def test_a_case_for_too_many_ranks_counts_as_skipped(self):
+        move = first("redistribute.jsonl", lambda line: len(line["mesh"]) == 1)
+        route = first("moe.jsonl", lambda line: line["kind"] == "route")
+        large = [{**move, "mesh": [5000]}, {**route, "world": 5000}]
+        for lines, passed, expected in (([*large, move], 1, 0), (large, 0, 77)):
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder) / "large.jsonl"
+                path.write_text("\n".join(map(json.dumps, lines)))
+                status, output = run(path)
+            self.assertEqual(output.splitlines()[-1], f"{passed} passed, 0 failed, 2 skipped", output)
+            self.assertIn("large.jsonl:2: it needs 5000 ranks", output)
+            self.assertEqual(status, expected)
+
     def test_wrong_lines_fail(self):
         move = first("redistribute.jsonl", lambda line: len(line["checksums"]) > 1 and line["logical"])
         plan = first("plans.jsonl", lambda line: line["recv_bound"] and not line["partial"])

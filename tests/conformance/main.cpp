@@ -92,9 +92,16 @@ void check(const Json& line) {
   }
 }
 
+/// Costs and plans are checked without any rank.
+Index ranks_needed(const Json& line) {
+  if (line.contains("fn") || line.contains("recv_bound")) return 0;
+  return line.contains("mesh") ? read_dims(line.at("mesh")).product() : line.value("world", Index{1});
+}
+
 struct Tally {
   int passed = 0;
   int failed = 0;
+  int skipped = 0;
 
   void run_file(const std::string& path) {
     std::ifstream file(path);
@@ -105,7 +112,14 @@ struct Tally {
       if (source.find_first_not_of(" \t\r") == std::string::npos) continue;
       ++cases;
       try {
-        check(Json::parse(source));
+        const Json line = Json::parse(source);
+        if (const Index ranks = ranks_needed(line); ranks > harness::most_ranks()) {
+          std::cout << "SKIPPED " << path << ":" << number << ": it needs " << ranks
+                    << " ranks, and there can be " << harness::most_ranks() << "\n";
+          ++skipped;
+          continue;
+        }
+        check(line);
         ++passed;
       } catch (const std::exception& error) {
         std::cout << "FAILED " << path << ":" << number << ": " << error.what() << "\n";
@@ -129,6 +143,7 @@ int main(int argc, char** argv) {
   }
   conformance::Tally tally;
   for (int i = 1; i < argc; ++i) tally.run_file(argv[i]);
-  std::cout << tally.passed << " passed, " << tally.failed << " failed, 0 skipped\n";
-  return tally.failed == 0 ? 0 : 1;
+  std::cout << tally.passed << " passed, " << tally.failed << " failed, " << tally.skipped << " skipped\n";
+  constexpr int all_skipped = 77;
+  return tally.failed > 0 ? 1 : tally.passed == 0 ? all_skipped : 0;
 }

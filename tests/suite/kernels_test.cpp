@@ -75,7 +75,7 @@ void check_job(const testing::Line& mesh, Dice& dice, const Dims& shape, int sou
 TEST_CASE_TEMPLATE("copies, fills and sums write their targets and nothing else", T, std::uint8_t,
                    shardwright::Half, shardwright::BFloat16, float, double) {
   harness::launch(shardwright::Mesh{1}, [](const testing::Line& mesh) {
-    Dice dice(7);
+    Dice dice(7 + 10 * testing::sweep_turn(testing::sweep_thinning()));
     for (int i = 0; i < 1500 / testing::sweep_thinning(); ++i) {
       const int columns = i % 3 == 0 ? 1 << dice.roll(0, 5) : dice.roll(1, 300);
       check_job<T>(mesh, dice, make_dims(dice.roll(1, 3), dice.roll(1, i % 8 == 0 ? 140 : 9), columns),
@@ -94,7 +94,8 @@ TEST_CASE("a reduction of hundreds of terms") {
 TEST_CASE("outputs too large for the cache") {
   harness::launch(shardwright::Mesh{1}, [](const testing::Line& mesh) {
     Dice dice(8);
-    for (int i = 0; i < 36; i += harness::thinning * testing::sweep_thinning() > 1 ? 7 : 1) {
+    const int step = harness::thinning * testing::sweep_thinning() > 1 ? 7 : 1;
+    for (auto i = static_cast<int>(testing::sweep_turn(step)); i < 36; i += step) {
       const Index columns = i % 4 == 0 ? 4 : i % 4 == 1 ? 1024 : dice.roll(60, 900);
       check_job<float>(mesh, dice, make_dims(1, host::Tuning::stream_from_bytes / 4 / columns + 1, columns),
                        i % 3);

@@ -7,6 +7,7 @@
 #include "support/checks.hpp"
 #include "support/device_data.hpp"
 #include "support/moe_reference.hpp"
+#include "support/thinning.hpp"
 
 namespace moe_test {
 
@@ -201,7 +202,7 @@ void check_layer(const Line& mesh, moe::Router<Line>& router, const Case& test, 
 }
 
 TEST_CASE("every policy and form gives the reference's rows and bits, and allocates nothing") {
-  for (unsigned seed = 0; seed < 160U / harness::thinning; ++seed) {
+  for (const unsigned seed : sweep_cases(160, harness::thinning)) {
     std::mt19937 random(seed);
     Case first = random_case(random);
     first.draw_gate(random);

@@ -221,8 +221,7 @@ Index check_list(const Line& group, const std::vector<Entry>& entries, const sw:
 }
 
 TEST_CASE("random meshes and cuts agree with the reference, and a cell crosses to a host once") {
-  for (unsigned seed = 0; seed < 240U / static_cast<unsigned>(harness::thinning * sweep_thinning()) + 4;
-       ++seed) {
+  for (const unsigned seed : sweep_cases(244, harness::thinning * sweep_thinning(), 4)) {
     Dice dice(seed);
     const int ranks = dice.roll(1, 6);
     const bool partial = seed % 2 == 1;
@@ -242,8 +241,7 @@ TEST_CASE("random meshes and cuts agree with the reference, and a cell crosses t
 }
 
 TEST_CASE("tensors that are large enough for a call of their own") {
-  for (unsigned seed = 0; seed < 24U / static_cast<unsigned>(harness::thinning * sweep_thinning()) + 2;
-       ++seed) {
+  for (const unsigned seed : sweep_cases(26, harness::thinning * sweep_thinning(), 2)) {
     Dice dice(seed + 1000);
     std::vector<Entry> entries;
     while (entries.empty() || entries[0].sources[0].shape.product() < 33000 || entries[0].narrowing != 0)

@@ -40,7 +40,7 @@ void check_all(const Grid& grid, const std::vector<Case>& cases) {
 template <class Planner>
 void check_every_pair(const Grid& grid, const std::vector<Dims>& shapes, int thinning) {
   const std::vector<Layout> layouts = all_layouts(grid, 2);
-  Dice dice(1);
+  Dice dice(sweep_seed());
   std::vector<Case> cases;
   for (const Layout& from : layouts) {
     for (const Layout& to : layouts)
@@ -70,7 +70,7 @@ TEST_CASE("every pair of shardings on three axes") {
 }
 
 TEST_CASE("all planners give the same tensor for random cuts") {
-  Dice dice(2);
+  Dice dice(2 + 10 * sweep_turn(thinning));
   for (const Dims& mesh :
        {make_dims(4), make_dims(5), make_dims(2, 2), make_dims(4, 2), make_dims(3, 2), make_dims(2, 2, 2)}) {
     const Grid grid(mesh);
@@ -99,7 +99,7 @@ TEST_CASE("a tensor that one rank holds is spread before it is shared") {
 
 TEST_CASE("a sum that few ranks want is folded by the holders of its terms") {
   using namespace sw::detail;
-  Dice dice(4);
+  Dice dice(4 + 10 * sweep_turn(thinning));
   int by_rounds[4] = {};
   for (const Dims& mesh : {make_dims(5), make_dims(4, 2), make_dims(3, 2, 2)}) {
     const Grid grid(mesh);
@@ -137,7 +137,7 @@ TEST_CASE_TEMPLATE("planning for a smaller shape allocates nothing, under any cu
   for (const Dims& extents : {make_dims(7), make_dims(3, 2), make_dims(2, 2, 2)}) {
     const Grid grid(extents);
     harness::launch(sw::Mesh{grid.size}, [&](const Line& mesh) {
-      Dice dice(3);
+      Dice dice(3 + 10 * sweep_turn(thinning));
       for (int i = 0; i < 200 / thinning + 2; ++i) {
         const Dims largest = dice.shape(3, 20000);
         const Move move{dice.layout(grid, largest, true), dice.layout(grid, largest, true)};

@@ -4,6 +4,7 @@
 //   thinning           large sweeps run one case in this many
 //   short_timeout_ms   the deadline in tests that wait for one to pass
 //   on_host            whether calls take the test's own memory, and are complete when they return
+//   most_ranks()       the most ranks that a launch can have here
 //   in_one_process()   whether ranks share the test's variables
 //   Counter            an integer from 0, made outside a launch; ranks share it if shares_counters()
 //   share(values)      after a launch, gives every process the entries that the other ranks wrote

@@ -41,6 +41,7 @@ inline constexpr int thinning = 8;
 inline constexpr bool on_host = true;
 inline constexpr int short_timeout_ms = 1000;
 
+inline int most_ranks() { return testing::MpiProcesses::get().count(); }
 inline bool in_one_process() { return false; }
 inline bool shares_counters() { return true; }
 

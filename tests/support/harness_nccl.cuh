@@ -16,6 +16,9 @@ inline constexpr bool on_host = false;
 inline constexpr int short_timeout_ms = 1500;
 
 inline bool in_one_process() { return testing::ProcessRanks::setting() == nullptr; }
+inline int most_ranks() {
+  return in_one_process() ? testing::device_count() : testing::ProcessRanks::get().count();
+}
 inline bool shares_counters() { return in_one_process(); }
 using Counter = std::atomic<int>;
 

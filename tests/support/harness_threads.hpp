@@ -15,6 +15,7 @@ inline constexpr int thinning = 1;
 inline constexpr bool on_host = true;
 inline constexpr int short_timeout_ms = 500;
 
+inline int most_ranks() { return shardwright::threads::max_ranks; }
 inline bool in_one_process() { return true; }
 inline bool shares_counters() { return true; }
 using Counter = std::atomic<int>;

@@ -24,6 +24,7 @@ class ProcessRanks {
   }
 
   int rank() const { return rank_; }
+  int count() const { return count_; }
 
   /// The first `ranks` processes' back end, or null on the others. Communicators are slow to make, so they
   /// are kept.

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "support/reference.hpp"
+#include "support/thinning.hpp"
 
 namespace testing {
 
@@ -14,12 +15,6 @@ using shardwright::detail::Index;
 using shardwright::detail::Layout;
 using shardwright::detail::make_dims;
 using shardwright::detail::Move;
-
-/// Large sweeps keep one case in this many, if the environment asks: the sanitizer builds do.
-inline int sweep_thinning() {
-  const char* value = std::getenv("SHARDWRIGHT_TEST_THINNING");
-  return value == nullptr ? 1 : std::max(1, std::atoi(value));
-}
 
 /// Every legal sharding of a tensor of `dims` dimensions, with plain cuts.
 inline std::vector<Layout> all_layouts(const Grid& grid, int dims) {

@@ -26,11 +26,13 @@ def run(ranks, *arguments, wrapper=()):
 
 class Conformance(unittest.TestCase):
     def test_a_sample_of_the_data_passes_and_a_wrong_line_fails(self):
-        """One line in 6, and another one in each of the six runs; tools/conformance runs them all."""
+        """One line in 6, and another one in each of the six runs and for each seed; tools/conformance runs them all."""
         mode = 2 if HOSTS == "two" else os.environ["SHARDWRIGHT_TEST_MEMORY"] == "off"
         files = [ROOT / f"tests/data/{name}.jsonl" for name in ("redistribute", "torch_faults", "moe", "ltd")]
         lines = [line for file in files for line in file.read_text().splitlines()]
-        lines = lines[3 * (LIBRARY == "mpich") + mode :: 6]
+        seed = int(os.environ.get("SHARDWRIGHT_TEST_SEED", "0"))
+        print(f"SHARDWRIGHT_TEST_SEED={seed}")
+        lines = lines[(3 * (LIBRARY == "mpich") + mode + seed) % 6 :: 6]
         move = next(line for line in map(json.loads, lines) if len(line["checksums"]) > 1)
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "sample.jsonl"
