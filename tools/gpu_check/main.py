@@ -62,10 +62,10 @@ class Check:
     def build(self, names: list[str]) -> dict[str, Path]:
         if not self.rehearsal:
             return programs.build(names, ROOT / "build/gpu-check", ["-arch=native", *programs.nccl_flags()])
-        # One part is built as it would be there; the other programs are those that tools/test has built.
+        # One program is built as it would be there; the others are those that tools/test has built.
         emulator = MESON_BUILD / "emulator"
         target = ["-arch=compute_80", "--no-compress", "-cudart", "none", f"-L{emulator}", "-lshardwright_emulator"]
-        own = [name for name in names if name in PARTS["kernels"]]
+        own = [name for name in names if name == "kernels"]
         ready = {
             name: programs.from_meson(name, MESON_BUILD / "backend/nccl", ROOT / "build/gpu-rehearsal")
             for name in names

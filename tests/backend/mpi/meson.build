@@ -1,6 +1,7 @@
 harness = '-DSHARDWRIGHT_HARNESS="support/harness_mpi.hpp"'
 script = files('programs_test.py')
 in_turn = {'suite': 'mpi', 'timeout': 600, 'is_parallel': false}
+settings = {'cpp_args': harness, 'override_options': unoptimised}  # optimising would take longer than it saves
 
 # The hosts, and where tensors are; see support/harness_mpi.hpp. Within a host MPI carries no data, so the two MPIs share
 # out the ways through shared memory.
@@ -10,9 +11,6 @@ modes = {
 }
 
 foreach library, mpi_dep : mpis
-  # Optimising these two would take longer than it saves.
-  settings = {'cpp_args': harness, 'override_options': unoptimised}
-  typed = executable('suites_' + library, 'suites.cpp', dependencies: [main_dep, mpi_dep], kwargs: settings)
   runner = executable('conformance_' + library, 'conformance.cpp', dependencies: [support_dep, json_dep, mpi_dep], kwargs: settings)
   own = executable('own_' + library, 'mpi_test.cpp', dependencies: [main_dep, mpi_dep])
 
@@ -21,7 +19,6 @@ foreach library, mpi_dep : mpis
     launch = [library, setting[0]]
     memory = {'SHARDWRIGHT_TEST_MEMORY': setting[1]}
     thinned = memory + {'SHARDWRIGHT_TEST_THINNING': '20'}
-    test(name + 'suites', mpirun, args: [launch, '12', typed, '--minimal', '--no-colors'], env: thinned, kwargs: in_turn)
     test(name + 'conformance', python, args: [script, 'Conformance', launch, runner], env: memory, kwargs: in_turn)
     test(name + 'death', python, args: [script, 'Death', launch, own], env: memory, kwargs: in_turn)
 
@@ -34,6 +31,12 @@ endforeach
 
 # What does not depend on the MPI is tried with one.
 foreach library, mpi_dep : mpis
+  typed = executable('suites_' + library, 'suites.cpp', dependencies: [main_dep, mpi_dep], kwargs: settings)
+  foreach setting : [['one', 'shared'], ['one', 'mixed'], ['one', 'off'], ['two', 'shared'], ['two', 'mixed']]
+    arguments = [library, setting[0], '12', typed, '--minimal', '--no-colors']
+    thinned = {'SHARDWRIGHT_TEST_MEMORY': setting[1], 'SHARDWRIGHT_TEST_THINNING': '20'}
+    test('_'.join([library, setting, 'suites']), mpirun, args: arguments, env: thinned, kwargs: in_turn)
+  endforeach
   test(library + '_demo', python, args: [script, 'Demo', library, 'one', mpi_demos[library]], kwargs: in_turn)
   arguments = [files('../../compile/compile_test.py'), 'MpiHeaders', meson.get_compiler('cpp').cmd_array()]
   test('compile_MpiHeaders', python, args: arguments, env: {'SHARDWRIGHT_MPI_PACKAGE': mpi_dep.name()}, suite: 'mpi', timeout: 900)
