@@ -59,7 +59,7 @@ endforeach
 test('moe_layer', with_torch, args: [files('apps/moe_layer_test.py'), moe_layer], suite: ['tools', 'once'], timeout: 600)
 test('demo', python, args: [files('apps/demo_test.py'), demo], suite: 'tools', timeout: 600, is_parallel: false)
 
-foreach name : ['MustFail', 'Headers', 'Layers']
+foreach name : ['Api', 'MustFail', 'Headers', 'Layers']
   arguments = [files('compile/compile_test.py'), name, meson.get_compiler('cpp').cmd_array()]
   test('compile_' + name, python, args: arguments, suite: name == 'Headers' ? ['compile', 'once'] : 'compile', timeout: 900, priority: -1)
 endforeach

@@ -12,6 +12,8 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 INCLUDE = HERE.parent.parent / "include"
 LIBRARY = INCLUDE / "shardwright"
+API = HERE.parent / "api"
+STRICT = ["-Wall", "-Wextra", "-Werror", "-Wno-missing-field-initializers"]
 COMPILER = sys.argv[2:]
 del sys.argv[2:]
 
@@ -54,6 +56,14 @@ class MustFail(unittest.TestCase):
                 self.assertIn(words, errors[0])
 
 
+class Api(unittest.TestCase):
+    def test_every_documented_name_is_there(self):
+        sources = [path for path in sorted(API.glob("*.cpp")) if path.stem != "mpi"]
+        self.assertGreater(len(sources), 4)
+        for source, done in zip(sources, check_syntax([*STRICT, source] for source in sources), strict=True):
+            self.assertEqual(done.returncode, 0, f"{source.name}:\n{done.stderr}")
+
+
 class Headers(unittest.TestCase):
     def test_each_header_builds_alone(self):
         self.assertGreater(len(host_headers()), 50)
@@ -86,6 +96,10 @@ class MpiHeaders(unittest.TestCase):
     def setUp(self):
         self.package = os.environ["SHARDWRIGHT_MPI_PACKAGE"]
         self.flags = [flag.replace("-I", "-isystem", 1) for flag in pkg_config("--cflags-only-I", self.package)]
+
+    def test_every_documented_name_is_there(self):
+        done = compile_with("-fsyntax-only", *STRICT, *self.flags, API / "mpi.cpp")
+        self.assertEqual(done.returncode, 0, done.stderr)
 
     def test_each_header_builds_alone(self):
         self.assertGreater(len(host_headers(mpi=True)), 3)

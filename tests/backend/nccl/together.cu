@@ -8,4 +8,5 @@ namespace sweep {
 #include "suite/sweep_test.cpp"
 }
 
+#include "api/nccl.cu"
 #include "backend/nccl/moe_graph_test.cu"
