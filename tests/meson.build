@@ -28,6 +28,7 @@ test('own_moe_host', program, suite: ['threads', 'once'], timeout: 600, is_paral
 
 # The typed suites, which every back end passes. Most are built together and unoptimised, which is by far the quickest; an
 # optimised build has those that lean on the compiler by themselves too.
+together = {'threads': 'suite/together.cpp', 'staged': 'backend/staged/suites.cpp'}
 foreach backend : ['threads', 'staged']
   harness = '-DSHARDWRIGHT_HARNESS="support/harness_@0@.hpp"'.format(backend)
   if backend == 'threads'
@@ -42,7 +43,7 @@ foreach backend : ['threads', 'staged']
     name = backend + '_' + suite
     program = executable(
       name,
-      name == 'staged_together' ? 'backend/staged/suites.cpp' : 'suite' / suite + (suite == 'together' ? '.cpp' : '_test.cpp'),
+      suite == 'together' ? together[backend] : 'suite' / suite + '_test.cpp',
       cpp_args: harness,
       dependencies: main_dep,
       override_options: suite == 'together' or name == 'staged_token_drop' ? unoptimised : [],

@@ -23,7 +23,7 @@ DynLayout line(int first, int count, const sw::DynPlacement& placement) {
 /// `count` ranks on host 0, and then `others` on host `host`.
 std::vector<int> two_hosts(int count, int others, int host) {
   std::vector<int> hosts(static_cast<std::size_t>(count));
-  hosts.resize(static_cast<std::size_t>(count + others), host);
+  hosts.insert(hosts.end(), static_cast<std::size_t>(others), host);
   return hosts;
 }
 
