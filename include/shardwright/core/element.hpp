@@ -7,14 +7,10 @@
 #include <type_traits>
 
 #include "shardwright/core/error.hpp"
+#include "shardwright/core/floats.hpp"
 
 namespace shardwright {
 namespace detail {
-
-template <class To, class From>
-SHARDWRIGHT_HOST_DEVICE constexpr To bits_as(From from) {
-  return __builtin_bit_cast(To, from);
-}
 
 // Conversions between the bits of a 16-bit float and of a float. `Word` is a 32-bit unsigned integer and
 // `Real` a float, or both are vectors of those. Floats in [0.5, 1) are 2^-24 apart, as subnormal halves are.
@@ -29,7 +25,7 @@ SHARDWRIGHT_HOST_DEVICE constexpr Real half_to_float(Word bits) {
 
 template <class Word, class Real>
 SHARDWRIGHT_HOST_DEVICE constexpr Word float_to_half(Real value) {
-  const auto wide = bits_as<Word>(value);
+  const auto wide = opaque(bits_as<Word>(value));
   const Word size = wide & 0x7fffffffU;
   const Word subnormal = bits_as<Word>(bits_as<Real>(size < 113U << 23 ? size : Word{}) + 0.5F) & 0x7ffU;
   const Word normal = (size - (112U << 23) + 0xfffU + (size >> 13 & 1U)) >> 13;
@@ -44,7 +40,7 @@ SHARDWRIGHT_HOST_DEVICE constexpr Real bfloat_to_float(Word bits) {
 
 template <class Word, class Real>
 SHARDWRIGHT_HOST_DEVICE constexpr Word float_to_bfloat(Real value) {
-  const auto wide = bits_as<Word>(value);
+  const auto wide = opaque(bits_as<Word>(value));
   return ((wide & 0x7fffffffU) > 0x7f800000U ? wide | 0x400000U : wide + 0x7fffU + (wide >> 16 & 1U)) >> 16;
 }
 

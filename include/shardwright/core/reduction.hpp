@@ -38,7 +38,16 @@ constexpr bool can_reduce(Family family, Op op) {
 /// `A` may also be a vector; of unsigned lanes, if it is to wrap.
 template <Op Reduction, class A>
 SHARDWRIGHT_HOST_DEVICE constexpr A reduce_pair(A total, A term) {
+  SHARDWRIGHT_PRECISE
   if constexpr (Reduction == Op::max || Reduction == Op::min) {
+#if defined(SHARDWRIGHT_FAST_MATH)
+    if constexpr (!requires { total % term; }) {
+      const A a = opaque(total);
+      const A b = opaque(term);
+      const A winner = (Reduction == Op::max ? a < b : b < a) ? term : total;
+      return has_nan_bits(term) ? term : has_nan_bits(total) ? total : winner;
+    }
+#endif
     const A winner = (Reduction == Op::max ? total < term : term < total) ? term : total;
     return term != term ? term : winner;  // NOLINT(misc-redundant-expression): true of NaN
   } else if constexpr (std::integral<A>) {
@@ -47,9 +56,9 @@ SHARDWRIGHT_HOST_DEVICE constexpr A reduce_pair(A total, A term) {
     const Wrapping b = static_cast<std::make_unsigned_t<A>>(term);
     return static_cast<A>(Reduction == Op::sum ? a + b : a * b);
   } else if constexpr (Reduction == Op::sum) {
-    return total + term;
+    return opaque(total) + opaque(term);
   } else {
-    return total * term;
+    return opaque(total) * opaque(term);
   }
 }
 
@@ -58,9 +67,9 @@ SHARDWRIGHT_HOST_DEVICE constexpr A divide(A total, int divisor) {
   if constexpr (std::integral<A>) {
     return static_cast<A>(total / static_cast<std::common_type_t<A, int>>(divisor));
   } else if constexpr (ComplexLike<A>) {
-    return total / static_cast<typename A::value_type>(divisor);
+    return A(divide(total.real(), divisor), divide(total.imag(), divisor));
   } else {
-    return total / static_cast<A>(divisor);
+    return quotient(total, static_cast<A>(divisor));
   }
 }
 
@@ -94,17 +103,17 @@ struct Complex {
   SHARDWRIGHT_HOST_DEVICE constexpr Real imag() const { return im; }
 
   SHARDWRIGHT_HOST_DEVICE Complex operator+(Complex other) const {
-    return Complex(re + other.re, im + other.im);
-  }
-  SHARDWRIGHT_HOST_DEVICE Complex operator/(Real divisor) const {
-    return Complex(re / divisor, im / divisor);
+    return Complex(reduce_pair<Op::sum>(re, other.re), reduce_pair<Op::sum>(im, other.im));
   }
   SHARDWRIGHT_HOST_DEVICE Complex operator*(Complex other) const {
-    return Complex(fused(re, other.re, -(im * other.im)), fused(re, other.im, im * other.re));
+    SHARDWRIGHT_PRECISE
+    return Complex(fused(re, other.re, opaque(-opaque(im * other.im))),
+                   fused(re, other.im, opaque(im * other.re)));
   }
 
  private:
   SHARDWRIGHT_HOST_DEVICE static Real fused(Real a, Real b, Real c) {
+    SHARDWRIGHT_PRECISE
     if constexpr (std::same_as<Real, float>)
       return __builtin_fmaf(a, b, c);
     else if constexpr (std::same_as<Real, double>)

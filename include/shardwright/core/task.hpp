@@ -6,6 +6,7 @@
 #pragma once
 
 #include "shardwright/core/error.hpp"
+#include "shardwright/core/floats.hpp"
 
 namespace shardwright::detail {
 
@@ -38,7 +39,7 @@ SHARDWRIGHT_HOST_DEVICE inline void report(Fault* fault, const char* message, In
   std::string words = fault.message;
   for (const Index value : fault.value)
     if (const std::size_t place = words.find("{}"); place != std::string::npos)
-      words.replace(place, 2, std::to_string(value));
+      words.replace(place, 2, text({value}));
   fail<UsageError>({"rank ", rank, ": ", words});
 }
 
@@ -51,6 +52,7 @@ struct Processor {
 /// What `perform` is on every back end whose memory is the host's.
 template <class Task>
 void perform_now([[maybe_unused]] const Task& task, int rank) {
+  const KeepSubnormals subnormals(true);
   Fault fault;
 #if !defined(__CUDA_ARCH__)  // nvcc's pass for the device refuses the vector types, even in host code
   perform(Processor{&fault}, task);

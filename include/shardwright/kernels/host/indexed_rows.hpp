@@ -112,10 +112,10 @@ Accumulator<T> dot_product(const std::byte* a, const std::byte* b, Index columns
     for (int i = 0; i < lanes; ++i)
       products[i] = static_cast<Accumulator<T>>(left[i]) * static_cast<Accumulator<T>>(right[i]);
     keep_rounded(products);
-    for (int i = 0; i < lanes; ++i) sums[i] += products[i];
+    for (int i = 0; i < lanes; ++i) sums[i] = reduce_pair<Op::sum>(sums[i], products[i]);
   }
   for (int half = lanes / 2; half > 0; half /= 2)
-    for (int i = 0; i < half; ++i) sums[i] += sums[i + half];
+    for (int i = 0; i < half; ++i) sums[i] = reduce_pair<Op::sum>(sums[i], sums[i + half]);
   return sums[0];
 }
 

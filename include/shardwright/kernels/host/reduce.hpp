@@ -105,6 +105,7 @@ template <class T, Op Reduction, bool Divides>
   constexpr Index width = sizeof(T);
   constexpr Index side = tile_side(width);
   const Operands sources = operands.first(source_count);
+  const KeepSubnormals subnormals(true);
   const bool dense = dense_along(sources, 0, width);
   alignas(line_bytes) std::byte tile[side * side * width];
   const Operand buffer{tile, nullptr, {width, side * width}};

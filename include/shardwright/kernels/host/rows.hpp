@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "shardwright/core/floats.hpp"
 #include "shardwright/core/job.hpp"
 #include "shardwright/kernels/host/vector.hpp"
 
@@ -54,25 +55,19 @@ inline bool dense_along(Operands operands, int loop, Index bytes) {
 
 template <Index Size, class Reader>
 [[gnu::always_inline]] inline void write_block(const Reader& reader, Operands targets, Index row, Index& at,
-                                               bool stream) {
-  if (stream) reader.template prefetch<Size>(row, at);
+                                               [[maybe_unused]] bool stream = false) {
+  constexpr bool whole_lines = Size >= line_bytes;
+  if constexpr (whole_lines)
+    if (stream) reader.template prefetch<Size>(row, at);
   const Block<Size> block = reader.template read<Size>(row, at);
   for (const Operand& target : targets) {
-    if (stream) {
-      block.stream(row_of(target, row) + at);
-    } else {
-      block.store(row_of(target, row) + at);
-    }
+    std::byte* const to = row_of(target, row) + at;
+    if constexpr (whole_lines)
+      stream&& is_aligned(to, vector_bytes) ? block.stream_aligned(to) : block.store(to);
+    else
+      block.store(to);
   }
   at += Size;
-}
-
-template <Index Unit, class Reader>
-[[gnu::always_inline]] inline void write_tail(const Reader& reader, Operands targets, Index row, Index& at,
-                                              Index end) {
-  if constexpr (Unit < 4)
-    while (at + 4 <= end) write_block<4>(reader, targets, row, at, false);
-  while (at < end) write_block<Unit>(reader, targets, row, at, false);
 }
 
 /// The bulk of a row, with every pointer in a register. How many cache misses the processor overlaps depends
@@ -109,6 +104,7 @@ template <class Reader>
 template <Index Unit, class Reader>
 [[gnu::always_inline]] inline void write_rows(const Reader& reader, Operands targets, Index rows, Index bytes,
                                               bool stream) {
+  const KeepSubnormals subnormals(Unit > 1);
   constexpr Index small = greater(Unit, 16);
   constexpr Index large = large_block_bytes;
   for (Index row = 0; row < rows; ++row) {
@@ -116,16 +112,20 @@ template <Index Unit, class Reader>
     // Long rows first bring the first target to the start of a cache line.
     const auto to_line =
         static_cast<Index>(-reinterpret_cast<std::uintptr_t>(row_of(targets[0], row)) % line_bytes);
-    if (to_line != 0 && bytes >= short_row_bytes && to_line % Unit == 0) {
-      write_tail<Unit>(reader, targets, row, at, to_line % small);
-      while (at < to_line) write_block<small>(reader, targets, row, at, false);
+    // That head goes through the same loops as the rest, so that they are compiled once.
+    for (Index end = bytes >= short_row_bytes && to_line != 0 && to_line % Unit == 0 ? to_line : bytes;;
+         end = bytes) {
+      if (at + large <= end) try_bulk(reader, targets, row, at, end, stream);
+      while (at + large <= end) write_block<large>(reader, targets, row, at, stream);
+      if constexpr (large > line_bytes)
+        while (at + line_bytes <= end) write_block<line_bytes>(reader, targets, row, at, stream);
+      while (at + small <= end) write_block<small>(reader, targets, row, at);
+      if constexpr (Unit < 4)
+        while (at + 4 <= end) write_block<4>(reader, targets, row, at);
+      if constexpr (Unit < small)
+        while (at < end) write_block<Unit>(reader, targets, row, at);
+      if (end == bytes) break;
     }
-    if (at + large <= bytes) try_bulk(reader, targets, row, at, bytes, stream);
-    while (at + large <= bytes) write_block<large>(reader, targets, row, at, stream);
-    if constexpr (large > line_bytes)
-      while (at + line_bytes <= bytes) write_block<line_bytes>(reader, targets, row, at, stream);
-    while (at + small <= bytes) write_block<small>(reader, targets, row, at, false);
-    write_tail<Unit>(reader, targets, row, at, bytes);
   }
 }
 

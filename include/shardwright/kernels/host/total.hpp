@@ -69,7 +69,7 @@ struct Total<T, Reduction, Size> {
       for (T& value : each) value = divide(value, divisor);
       std::memcpy(&lanes, each, Size);
     } else {
-      lanes /= static_cast<T>(divisor);
+      lanes = quotient(lanes, static_cast<T>(divisor));
     }
   }
   [[gnu::always_inline]] void store(void* to) const { std::memcpy(to, &lanes, Size); }
@@ -107,8 +107,8 @@ struct Total<T, Reduction, Size> {
     keep_rounded(high *= weight);
   }
   [[gnu::always_inline]] void divide_by(int divisor) {
-    low /= static_cast<float>(divisor);
-    high /= static_cast<float>(divisor);
+    low = quotient(low, static_cast<float>(divisor));
+    high = quotient(high, static_cast<float>(divisor));
   }
   [[gnu::always_inline]] void store(void* to) const {
     const Words pairs = narrow(low) | narrow(high) << 16;

@@ -10,11 +10,11 @@
 
 // Before a short loop of constant length, which -O2 would otherwise keep, along with its array in memory.
 #if defined(__NVCC__)
-#define SHARDWRIGHT_UNROLL \
-  _Pragma("nv_diag_suppress 1675") _Pragma("GCC unroll 16") _Pragma("nv_diag_default 1675")
+#define SHARDWRIGHT_LOOP(hint) _Pragma("nv_diag_suppress 1675") _Pragma(hint) _Pragma("nv_diag_default 1675")
 #else
-#define SHARDWRIGHT_UNROLL _Pragma("GCC unroll 16")
+#define SHARDWRIGHT_LOOP(hint) _Pragma(hint)
 #endif
+#define SHARDWRIGHT_UNROLL SHARDWRIGHT_LOOP("GCC unroll 16")
 
 namespace shardwright::detail::host {
 
@@ -78,13 +78,6 @@ struct Block {
 #else
     store(to);
 #endif
-  }
-
-  /// The same where it can be done.
-  [[gnu::always_inline]] void stream(std::byte* to) const {
-    if constexpr (Size >= 16)
-      if (is_aligned(to, part_bytes)) return stream_aligned(to);
-    store(to);
   }
 
  private:
