@@ -2,10 +2,19 @@
 // Memory for planning again without allocating.
 #pragma once
 
-#include <cstddef>
-#include <new>
+#include "shardwright/core/error.hpp"
 
 namespace shardwright::detail {
+
+/// `operator new`, with a LimitError if there is no memory.
+[[gnu::noinline]] inline void* allocate_or_fail(std::size_t bytes) {
+#if defined(__cpp_exceptions)
+  return with_memory_limit([bytes] { return ::operator new(bytes); });
+#else
+  if (void* const memory = ::operator new(bytes, std::nothrow)) return memory;
+  fail_out_of_memory();
+#endif
+}
 
 /// Hands out memory in order and takes it all back at once. Its first block is reserved when a call is
 /// prepared; should that run out, it adds a block and keeps it.
@@ -55,8 +64,8 @@ class Arena {
   };
 
   static std::size_t padded(std::size_t bytes) { return (bytes + alignment - 1) / alignment * alignment; }
-  static Block* make_block(std::size_t bytes) {
-    return ::new (::operator new(sizeof(Block) + bytes)) Block{nullptr, bytes};
+  [[gnu::noinline]] static Block* make_block(std::size_t bytes) {
+    return ::new (allocate_or_fail(sizeof(Block) + bytes)) Block{nullptr, bytes};
   }
 
   [[gnu::noinline]] void move_to_block_of(std::size_t bytes) {

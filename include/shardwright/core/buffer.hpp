@@ -10,8 +10,8 @@ namespace shardwright::detail {
 
 struct Buffer {
   std::byte* data = nullptr;
-  Dims extents;
-  Dims strides;  ///< in elements
+  Dims extents = {};
+  Dims strides = {};  ///< in elements
 
   friend bool operator==(const Buffer&, const Buffer&) = default;
 };
@@ -28,7 +28,7 @@ Buffer buffer_of(const View<T, DimCount>& view) {
 /// The bytes that a buffer covers, as its lowest address plus any sum of steps.
 class Footprint {
  public:
-  Footprint(const Buffer& buffer, Index element_bytes)
+  [[gnu::noinline]] Footprint(const Buffer& buffer, Index element_bytes)
       : lowest_(static_cast<Index>(reinterpret_cast<std::uintptr_t>(buffer.data))), span_(element_bytes) {
     if (buffer.extents.product() == 0) {
       span_ = 0;
@@ -68,14 +68,18 @@ class Footprint {
   bool overlaps(const Footprint& other) const {
     if (span_ == 0 || other.span_ == 0) return false;
     if (lowest_ + span_ <= other.lowest_ || other.lowest_ + other.span_ <= lowest_) return false;
-    // lowest + our steps == other's highest - its steps, so the steps of both must add up to the distance.
+    return interleaves_with(other);
+  }
+
+ private:
+  /// lowest + our steps == other's highest - its steps, so the steps of both must add up to the distance.
+  [[gnu::noinline]] bool interleaves_with(const Footprint& other) const {
     Footprint both = *this;
     for (int i = 0; i < other.count_; ++i) both.add(other.steps_[i]);
     int tries = 1 << 20;
     return both.adds_up(0, other.lowest_ + other.span_ - 1 - lowest_, span_ - 1 + other.span_ - 1, tries);
   }
 
- private:
   struct Step {
     Index stride;
     Index most;
@@ -90,7 +94,7 @@ class Footprint {
   }
 
   /// Whether the steps from `first` on, which reach `reach` at most, can add up to `distance`.
-  bool adds_up(int first, Index distance, Index reach, int& tries) const {
+  [[gnu::noinline]] bool adds_up(int first, Index distance, Index reach, int& tries) const {
     if (distance == 0 || --tries < 0) return true;
     if (first == count_ || steps_[first].stride == 0) return false;
     const Index stride = steps_[first].stride;

@@ -15,6 +15,13 @@
 #define SHARDWRIGHT_HOST_DEVICE
 #endif
 
+// After a member function whose result points into its object: clang warns if that outlives a temporary.
+#if defined(__clang__) && !defined(__NVCC__)
+#define SHARDWRIGHT_LIFETIME_BOUND [[clang::lifetimebound]]
+#else
+#define SHARDWRIGHT_LIFETIME_BOUND
+#endif
+
 namespace shardwright {
 
 /// Stands for an extent or a size that is given at run time.

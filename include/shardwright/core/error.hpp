@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <initializer_list>
+#include <new>
 #include <stdexcept>
 #include <string>
 
@@ -52,31 +53,41 @@ namespace detail {
 /// One part of a message. It refers to its argument, so it lives only within a call to `text` or `fail`.
 class Word {
  public:
-  constexpr Word(const char* chars) : chars_(chars) {}
-  Word(const std::string& chars) : chars_(chars.c_str()) {}
-  constexpr Word(const Dims& dims) : dims_(&dims) {}
+  constexpr Word(const char* chars) : kind_(Kind::chars), chars_(chars) {}
+  Word(const std::string& chars) : Word(chars.c_str()) {}
+  constexpr Word(const Dims& dims) : kind_(Kind::dims), dims_(&dims) {}
   template <std::integral Number>
-  constexpr Word(Number number) : number_(static_cast<Index>(number)) {}
+  constexpr Word(Number number) : kind_(Kind::number), number_(static_cast<Index>(number)) {}
 
-  void append_to(std::string& out) const {
-    if (chars_ != nullptr) {
-      out += chars_;
-    } else if (dims_ == nullptr) {
-      out += std::to_string(number_);
-    } else {
-      out += '(';
-      for (int dim = 0; dim < dims_->count; ++dim) {
-        if (dim > 0) out += ", ";
-        Word((*dims_)[dim]).append_to(out);
-      }
-      out += ')';
+  [[gnu::noinline]] void append_to(std::string& out) const {
+    char digits[20];
+    if (kind_ == Kind::chars) return append(out, chars_, std::char_traits<char>::length(chars_));
+    if (kind_ == Kind::number) {
+      char* first = digits + sizeof(digits);
+      for (Index rest = number_; rest != 0 || first == digits + sizeof(digits); rest /= 10)
+        *--first = static_cast<char>('0' + magnitude(rest % 10));
+      if (number_ < 0) *--first = '-';
+      return append(out, first, static_cast<std::size_t>(digits + sizeof(digits) - first));
     }
+    append(out, "(", 1);
+    for (int dim = 0; dim < dims_->count; ++dim) {
+      if (dim > 0) append(out, ", ", 2);
+      Word((*dims_)[dim]).append_to(out);
+    }
+    append(out, ")", 1);
   }
 
  private:
-  const char* chars_ = nullptr;
-  const Dims* dims_ = nullptr;
-  Index number_ = 0;
+  [[gnu::noinline]] static void append(std::string& out, const char* chars, std::size_t count) {
+    out.append(chars, count);
+  }
+
+  enum class Kind { chars, dims, number } kind_;
+  union {
+    const char* chars_;
+    const Dims* dims_;
+    Index number_;
+  };
 };
 
 [[gnu::noinline]] inline std::string text(std::initializer_list<Word> words) {
@@ -104,6 +115,24 @@ template <class E>
 template <class E>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(std::initializer_list<Word> words) {
   raise(E(text(words)));
+}
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void fail_out_of_memory() {
+  fail<LimitError>({"out of memory: the host has too little left for this call."});
+}
+
+/// Returns `work()`. Memory that runs out within it, as in a standard container, is a LimitError.
+template <class Work>
+decltype(auto) with_memory_limit(Work&& work) {
+#if defined(__cpp_exceptions)
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    fail_out_of_memory();
+  }
+#else
+  return work();
+#endif
 }
 
 }  // namespace detail

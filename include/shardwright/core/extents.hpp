@@ -9,6 +9,23 @@
 
 namespace shardwright::detail {
 
+/// Counts a negative dimension from the end.
+SHARDWRIGHT_HOST_DEVICE constexpr int wrap_dim(int dim, int dims) { return dim < 0 ? dim + dims : dim; }
+constexpr bool dim_exists(int dim, int dims) { return -dims <= dim && dim < dims; }
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void fail_dim(int dim, int dims) {
+  fail<ShapeError>(
+      {"there is no dimension ", dim, " among ", dims, ". They count from 0, or from the end if negative."});
+}
+
+/// `wrap_dim`, which on the host refuses a dimension that does not exist.
+SHARDWRIGHT_HOST_DEVICE constexpr int existing_dim(int dim, int dims) {
+#if !defined(__CUDA_ARCH__)
+  if (!dim_exists(dim, dims)) fail_dim(dim, dims);
+#endif
+  return wrap_dim(dim, dims);
+}
+
 template <int Count>
 struct StoredExtents {
   Index at[Count] = {};

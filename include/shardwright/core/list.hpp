@@ -2,27 +2,70 @@
 // The planners' growable array: it works in constant expressions, and can live in an Arena.
 #pragma once
 
+#include <cstring>
 #include <memory>
 #include <span>
 #include <utility>
 
 #include "shardwright/core/arena.hpp"
-#include "shardwright/core/error.hpp"
 
 namespace shardwright::detail {
 
+/// All of a List that does not depend on the type of its elements, and so is compiled once.
+class ListBase {
+ public:
+  constexpr int size() const { return size_; }
+  constexpr bool empty() const { return size_ == 0; }
+  constexpr Arena* arena() const { return arena_; }
+
+ protected:
+  constexpr Index doubled() const { return size_ == 0 ? 1 : Index{2} * size_; }
+
+  /// Room for `capacity` elements of `width` bytes, or for twice the size if that is 0. If there are `old`
+  /// elements, it takes over their bytes and frees them.
+  [[gnu::noinline]] void* reallocate(void* old, std::size_t width, Index capacity) {
+    if (old != nullptr || capacity != 0) return enlarge(old, width, capacity == 0 ? doubled() : capacity);
+    void* const first = take(width);
+    capacity_ = 1;
+    return first;
+  }
+
+  [[gnu::noinline]] void deallocate(void* data, std::size_t width) const noexcept {
+    if (arena_ == nullptr) return ::operator delete(data);
+    arena_->give_back(data, static_cast<std::size_t>(capacity_) * width);
+  }
+
+  Arena* arena_ = nullptr;
+  int size_ = 0;
+  int capacity_ = 0;
+
+ private:
+  void* take(std::size_t bytes) { return arena_ != nullptr ? arena_->take(bytes) : allocate_or_fail(bytes); }
+
+  [[gnu::noinline]] void* enlarge(void* old, std::size_t width, Index capacity) {
+    if (capacity > INT32_MAX / 2)
+      fail<LimitError>({"a rank's plan needs more than 2^29 pieces. Use fewer or larger blocks."});
+    void* const larger = take(static_cast<std::size_t>(capacity) * width);
+    if (old != nullptr) {
+      std::memcpy(larger, old, static_cast<std::size_t>(size_) * width);
+      deallocate(old, width);
+    }
+    capacity_ = static_cast<int>(capacity);
+    return larger;
+  }
+};
+
 /// Takes its memory from `arena`, or from the heap if there is none. A copy lives where its original does.
+/// An element that holds only numbers and Lists may declare a type `MovesAsBytes`, to be moved by memcpy.
 template <class T>
-class List {
+class List : public ListBase {
  public:
   constexpr List() = default;
-  constexpr explicit List(Arena* arena) : arena_(arena) {}
-  constexpr List(const List& other) : arena_(other.arena_) { append(other.all()); }
-  constexpr List(List&& other) noexcept
-      : data_(other.data_), arena_(other.arena_), size_(other.size_), capacity_(other.capacity_) {
-    other.data_ = nullptr;
-    other.size_ = other.capacity_ = 0;
+  constexpr explicit List(Arena* arena) { arena_ = arena; }
+  constexpr List(const List& other) : List(other.arena_) {
+    if (other.size_ != 0) append(other.data_, other.size_);
   }
+  constexpr List(List&& other) noexcept : ListBase(other), data_(other.data_) { other.forget(); }
   constexpr List& operator=(const List& other) {
     if (this != &other) *this = List(other);
     return *this;
@@ -30,19 +73,14 @@ class List {
   constexpr List& operator=(List&& other) noexcept {
     if (this == &other) return *this;
     if (data_ != nullptr) release();
-    data_ = std::exchange(other.data_, nullptr);
-    arena_ = other.arena_;
-    size_ = std::exchange(other.size_, 0);
-    capacity_ = std::exchange(other.capacity_, 0);
+    static_cast<ListBase&>(*this) = other;
+    data_ = other.data_;
+    other.forget();
     return *this;
   }
   constexpr ~List() {
     if (data_ != nullptr) release();
   }
-
-  constexpr int size() const { return size_; }
-  constexpr bool empty() const { return size_ == 0; }
-  constexpr Arena* arena() const { return arena_; }
 
   constexpr T& operator[](int i) { return data_[i]; }
   constexpr const T& operator[](int i) const { return data_[i]; }
@@ -59,12 +97,11 @@ class List {
   constexpr std::span<const T> all() const { return part(0, size_); }
 
   constexpr T& push_back(T value) {
-    if (size_ == capacity_) grow(size_ == 0 ? 1 : Index{2} * size_);
+    if (size_ == capacity_) grow(0);
     return *std::construct_at(data_ + size_++, static_cast<T&&>(value));
   }
   constexpr void append(std::span<const T> values) {
-    reserve(size_ + static_cast<Index>(values.size()));
-    for (const T& value : values) push_back(value);
+    append(values.data(), static_cast<Index>(values.size()));
   }
   constexpr void reserve(Index capacity) {
     if (capacity > capacity_) grow(capacity);
@@ -77,35 +114,44 @@ class List {
   constexpr void clear() { shrink_to(0); }
 
  private:
-  [[gnu::noinline]] constexpr void release() {
-    clear();
-    const auto capacity = static_cast<std::size_t>(capacity_);
-    if (arena_ != nullptr) {
-      arena_->give_back(data_, capacity * sizeof(T));
-    } else {
-      std::allocator<T>().deallocate(data_, capacity);
-    }
+  constexpr void forget() {
+    data_ = nullptr;
+    size_ = capacity_ = 0;
   }
 
-  [[gnu::noinline]] constexpr void grow(Index capacity) {
+  [[gnu::noinline]] constexpr void append(const T* values, Index count) {
+    reserve(size_ + count);
+    for (Index i = 0; i < count; ++i, ++size_) std::construct_at(data_ + size_, values[i]);
+  }
+
+  constexpr void release() {
+    if (std::is_constant_evaluated() || !std::is_trivially_copyable_v<T>) return release_each();
+    deallocate(data_, sizeof(T));
+  }
+  [[gnu::noinline]] constexpr void release_each() {
+    clear();
+    if (!std::is_constant_evaluated()) return deallocate(data_, sizeof(T));
+    std::allocator<T>().deallocate(data_, static_cast<std::size_t>(capacity_));
+  }
+
+  constexpr void grow(Index capacity) {
     static_assert(alignof(T) <= Arena::alignment);
-    if (capacity > INT32_MAX / 2)
-      fail<LimitError>({"a rank's plan needs more than 2^29 pieces. Use fewer or larger blocks."});
-    const auto count = static_cast<std::size_t>(capacity);
-    T* larger = arena_ != nullptr ? static_cast<T*>(arena_->take(count * sizeof(T)))
-                                  : std::allocator<T>().allocate(count);
-    const int size = size_;
-    for (int i = 0; i < size; ++i) std::construct_at(larger + i, static_cast<T&&>(data_[i]));
-    if (data_ != nullptr) release();
-    data_ = larger;
-    size_ = size;
-    capacity_ = static_cast<int>(capacity);
+    constexpr bool as_bytes = std::is_trivially_copyable_v<T> || requires { typename T::MovesAsBytes; };
+    if (std::is_constant_evaluated() || !as_bytes) return grow_each(capacity);
+    data_ = static_cast<T*>(reallocate(data_, sizeof(T), capacity));
+  }
+  [[gnu::noinline]] constexpr void grow_each(Index capacity) {
+    if (capacity == 0) capacity = doubled();
+    List larger(arena_);
+    larger.data_ = std::is_constant_evaluated()
+                       ? std::allocator<T>().allocate(static_cast<std::size_t>(capacity))
+                       : static_cast<T*>(larger.reallocate(nullptr, sizeof(T), capacity));
+    larger.capacity_ = static_cast<int>(capacity);
+    for (T& value : *this) std::construct_at(larger.data_ + larger.size_++, static_cast<T&&>(value));
+    *this = static_cast<List&&>(larger);
   }
 
   T* data_ = nullptr;
-  Arena* arena_ = nullptr;
-  int size_ = 0;
-  int capacity_ = 0;
 };
 
 /// An array of things that hold Lists. In constant expressions, g++ 12 copies a plain array member bit for

@@ -56,7 +56,7 @@ constexpr bool contains(const Run& run, Index index) {
 }
 
 /// Appends the part of `run` within [low, high): a cut block, whole blocks and a cut block, where they exist.
-constexpr void clip(const Run& run, Index low, Index high, Runs& out) {
+[[gnu::noinline]] constexpr void clip(const Run& run, Index low, Index high, Runs& out) {
   low = greater(low, run.start);
   high = lesser(high, run.end());
   if (low >= high) return;
@@ -78,7 +78,8 @@ constexpr void clip(const Run& run, Index low, Index high, Runs& out) {
   if (tail_is_cut) out.push_back(interval(tail, high - tail));
 }
 
-constexpr void clip_by_blocks(const Run& fine, const Run& coarse, Index low, Index high, Runs& out) {
+[[gnu::noinline]] constexpr void clip_by_blocks(const Run& fine, const Run& coarse, Index low, Index high,
+                                                Runs& out) {
   if (low >= high) return;
   for (Index block = (low - coarse.start) / coarse.stride; block <= (high - 1 - coarse.start) / coarse.stride;
        ++block) {
@@ -150,7 +151,7 @@ struct Box {
 
   /// Slice `index` of `parts` nearly equal ones, perhaps empty. It cuts the outermost loop that splits evenly
   /// enough, so that slices stay contiguous, or else the longest.
-  constexpr Box slice(int index, int parts) const {
+  [[gnu::noinline]] constexpr Box slice(int index, int parts) const {
     int chosen = 0;
     Index longest = 0;
     for (int loop = 0; loop < 2 * dims; ++loop) {

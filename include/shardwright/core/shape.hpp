@@ -8,7 +8,7 @@ namespace shardwright {
 namespace detail {
 
 /// Refuses a negative extent, and a tensor whose elements or bytes do not fit 64-bit offsets.
-constexpr void check_shape(const Dims& shape, Index element_bytes = 1) {
+[[gnu::noinline]] constexpr void check_shape(const Dims& shape, Index element_bytes = 1) {
   Index bytes = element_bytes;
   for (int dim = 0; dim < shape.count; ++dim) {
     if (shape[dim] < 0) fail<ShapeError>({"shape ", shape, " has a negative extent."});
@@ -56,12 +56,15 @@ class Shape {
     detail::check_shape(extents_.values());
   }
 
-  SHARDWRIGHT_HOST_DEVICE constexpr std::int64_t extent(int dim) const { return extents_[dim]; }
+  /// A negative `dim` counts from the end.
+  SHARDWRIGHT_HOST_DEVICE constexpr std::int64_t extent(int dim) const {
+    return extents_[detail::existing_dim(dim, dims)];
+  }
 
   /// The number of elements.
   SHARDWRIGHT_HOST_DEVICE constexpr std::int64_t size() const {
     std::int64_t total = 1;
-    for (int dim = 0; dim < dims; ++dim) total *= extent(dim);
+    for (int dim = 0; dim < dims; ++dim) total *= extents_[dim];
     return total;
   }
 
@@ -93,10 +96,6 @@ constexpr Dims dims_of(const Shaped& shaped) {
   for (int dim = 0; dim < Shaped::dims; ++dim) all[dim] = shaped.extent(dim);
   return all;
 }
-
-/// Counts a negative dimension from the end.
-constexpr int wrap_dim(int dim, int dims) { return dim < 0 ? dim + dims : dim; }
-constexpr bool dim_exists(int dim, int dims) { return -dims <= dim && dim < dims; }
 
 template <int Dim, int DimCount>
 constexpr int checked_dim() {

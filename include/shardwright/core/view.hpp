@@ -8,7 +8,8 @@
 
 namespace shardwright {
 
-/// Strides count elements and may be negative; an input's may also be 0. Element access is unchecked.
+/// Strides count elements and may be negative; an input's may also be 0. A negative dimension counts from the
+/// end. Element access is unchecked.
 template <class T, int Dims>
 class View {
   static_assert(Dims >= 0 && Dims <= max_dims, "View: a tensor has at most 8 dimensions.");
@@ -46,8 +47,12 @@ class View {
   }
 
   SHARDWRIGHT_HOST_DEVICE constexpr T* data() const { return data_; }
-  SHARDWRIGHT_HOST_DEVICE constexpr std::int64_t extent(int dim) const { return extent_[dim]; }
-  SHARDWRIGHT_HOST_DEVICE constexpr std::int64_t stride(int dim) const { return stride_[dim]; }
+  SHARDWRIGHT_HOST_DEVICE constexpr std::int64_t extent(int dim) const {
+    return extent_[detail::existing_dim(dim, Dims)];
+  }
+  SHARDWRIGHT_HOST_DEVICE constexpr std::int64_t stride(int dim) const {
+    return stride_[detail::existing_dim(dim, Dims)];
+  }
   constexpr DynShape<Dims> shape() const { return DynShape<Dims>(detail::dims_of(*this)); }
 
   SHARDWRIGHT_HOST_DEVICE constexpr std::int64_t size() const {
@@ -102,9 +107,10 @@ class View {
     View turned = *this;
     unsigned seen = 0;
     int to = 0;
-    for (const int dim : order) {
-      if (dim < 0 || dim >= Dims || (seen >> dim & 1U) != 0)
-        detail::fail<ShapeError>({"permute: the order must name each of ", Dims, " dimensions once; ", dim,
+    for (const int named : order) {
+      const int dim = detail::wrap_dim(named, Dims);
+      if (!detail::dim_exists(named, Dims) || (seen >> dim & 1U) != 0)
+        detail::fail<ShapeError>({"permute: the order must name each of ", Dims, " dimensions once; ", named,
                                   " is repeated or out of range."});
       seen |= 1U << dim;
       turned.extent_[to] = extent_[dim];

@@ -10,6 +10,7 @@ enum class Rule { chunks, units, repeated, sizes, weights, cyclic, strided };
 
 /// A stretch of a dimension, and the rule that cuts it.
 struct SegmentRule {
+  using MovesAsBytes = void;
   static constexpr Index whole = -1;
 
   Rule rule = Rule::chunks;
@@ -133,7 +134,7 @@ constexpr Index share_size(const Cut& cut, Index extent, int n, int coordinate) 
 }
 
 /// No coordinate gets more than this of `extent`, or of any smaller one.
-constexpr Index share_bound(const Cut& cut, Index extent, int n) {
+[[gnu::noinline]] constexpr Index share_bound(const Cut& cut, Index extent, int n) {
   Index total = 0;
   for (const SegmentRule& segment : cut) {
     const Index length = segment.extent_within(extent);
@@ -191,7 +192,7 @@ constexpr SegmentRule stated_rule(Rule rule, std::span<const Index> values) {
   return segment;
 }
 
-constexpr Cut single(SegmentRule segment) {
+[[gnu::noinline]] constexpr Cut single(SegmentRule segment) {
   Cut cut;
   cut.push_back(std::move(segment));
   return cut;

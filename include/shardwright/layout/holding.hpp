@@ -24,7 +24,7 @@ struct Holding {
   constexpr Holding() = default;
   constexpr explicit Holding(Arena* arena) : runs(arena) {}
 
-  static constexpr Holding whole(Index extent, Arena* arena) {
+  [[gnu::noinline]] static constexpr Holding whole(Index extent, Arena* arena) {
     Holding all(arena);
     if (extent > 0) all.runs.push_back({interval(0, extent), interval(0, extent)});
     all.extent = extent;
@@ -38,6 +38,14 @@ struct Holding {
     const Run stored = periodic(extent, picked.length, picked.length, picked.count);
     Runs shared(runs.arena());
     for (const HeldRun& held : parent.runs) {
+      if (held.local.count == 1 && picked.count == 1) {  // the usual case, which needs no list
+        const Index low = greater(held.local.start, picked.start);
+        const Index length = lesser(held.local.end(), picked.end()) - low;
+        if (length > 0)
+          runs.push_back({interval(low - held.local.start + held.global.start, length),
+                          interval(low - picked.start + extent, length)});
+        continue;
+      }
       shared.clear();
       intersect(held.local, picked, shared);
       for (const Run& run : shared)
@@ -47,7 +55,7 @@ struct Holding {
   }
 
   /// What `coordinate` of `n` is left with when this holding is cut.
-  constexpr Holding cut_by(const Cut& cut, int n, int coordinate) const {
+  [[gnu::noinline]] constexpr Holding cut_by(const Cut& cut, int n, int coordinate) const {
     Holding part(runs.arena());
     Index base = 0;
     for (const SegmentRule& segment : cut) {

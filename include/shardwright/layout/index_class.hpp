@@ -7,6 +7,8 @@
 namespace shardwright::detail {
 
 struct Holder {
+  using MovesAsBytes = void;
+
   int offset = 0;  ///< on the axes that cut the dimension
   Holding holding;
 };
@@ -14,6 +16,8 @@ struct Holder {
 /// Indices of one dimension that all have the same holders. A cell is a product of index classes, one per
 /// dimension. An index class has several holders only under a repeated cut.
 struct IndexClass {
+  using MovesAsBytes = void;
+
   Runs runs;
   List<Holder> holders;
 
@@ -53,7 +57,8 @@ class IndexClassFinder {
  private:
   /// Appends the index classes of `within`, a part of `held`, which the ranks at `offset` hold after `level`
   /// cuts.
-  constexpr void descend(int level, Holding held, Runs within, int offset, List<IndexClass>& out) const {
+  [[gnu::noinline]] constexpr void descend(int level, Holding held, Runs within, int offset,
+                                           List<IndexClass>& out) const {
     if (level == cuts_.levels) {
       out.push_back({std::move(within), List<Holder>(arena_)}).holders.push_back({offset, std::move(held)});
       return;

@@ -58,7 +58,12 @@ struct Layout {
   int order[max_axes] = {0, 1, 2, 3, 4, 5, 6, 7};  ///< axes that cut the same dimension do so in this order
 
   constexpr Layout() = default;
-  constexpr explicit Layout(const Grid& mesh) : grid(mesh) {}
+  [[gnu::noinline]] constexpr explicit Layout(const Grid& mesh) : grid(mesh) {}
+  // Out of line, since a planner copies and drops layouts in many places.
+  [[gnu::noinline]] constexpr Layout(const Layout&) = default;
+  [[gnu::noinline]] constexpr Layout(Layout&&) = default;
+  [[gnu::noinline]] constexpr Layout& operator=(const Layout&) = default;
+  [[gnu::noinline]] constexpr ~Layout() = default;
 
   /// Axes of size 1 change nothing, so planners never see them.
   constexpr Chain chain(int dim, bool with_trivial_axes = false) const {
@@ -71,7 +76,7 @@ struct Layout {
     return cuts;
   }
 
-  constexpr Axes axes_of(Kind kind) const {
+  [[gnu::noinline]] constexpr Axes axes_of(Kind kind) const {
     Axes found = 0;
     for (int axis = 0; axis < grid.axes; ++axis)
       if (on[axis].kind == kind && grid.extent[axis] > 1) found |= 1U << axis;
@@ -95,7 +100,7 @@ struct Layout {
   }
 
   /// What is left of `extent` for `rank` after `cuts`.
-  constexpr Index local_extent(const Chain& cuts, Index extent, int rank) const {
+  [[gnu::noinline]] constexpr Index local_extent(const Chain& cuts, Index extent, int rank) const {
     for (int level = 0; level < cuts.levels; ++level) {
       const int axis = cuts.axis[level];
       extent = share_size(on[axis].cut, extent, grid.extent[axis], grid.coordinate(rank, axis));
@@ -117,8 +122,10 @@ constexpr Layout uniform_layout(const Grid& grid, const Placement& placement = {
 }
 
 /// How many cuts of `dim`, from the first, two layouts have in common.
-constexpr int common_cuts(const Layout& a, const Layout& b, int dim, bool with_trivial_axes = false) {
+[[gnu::noinline]] constexpr int common_cuts(const Layout& a, const Layout& b, int dim,
+                                            bool with_trivial_axes = false) {
   const Chain x = a.chain(dim, with_trivial_axes);
+  if (x.levels == 0) return 0;
   const Chain y = b.chain(dim, with_trivial_axes);
   int level = 0;
   while (level < x.levels && level < y.levels && x.axis[level] == y.axis[level] &&
@@ -138,7 +145,8 @@ constexpr bool partials_commute(const auto& roles) {
   return true;
 }
 
-constexpr void check_cuts(const Layout& layout, const Chain& cuts, int level, Index extent, int dim) {
+[[gnu::noinline]] constexpr void check_cuts(const Layout& layout, const Chain& cuts, int level, Index extent,
+                                            int dim) {
   const int axis = cuts.axis[level];
   const Cut& cut = layout.on[axis].cut;
   check_cut(cut, extent, layout.grid.extent[axis], dim, axis);
@@ -157,11 +165,15 @@ constexpr void check_cuts(const Layout& layout, const Chain& cuts, int level, In
 [[gnu::noinline]] constexpr void check_layout(const Layout& layout, const Dims& shape) {
   if (!partials_commute(layout.on))
     fail<UsageError>({"a sharding mixes Partial ops that do not commute. Only Sum and Avg go together."});
-  for (const Placement& placement : layout.on)
-    if (placement.kind == Kind::shard && (placement.dim < 0 || placement.dim >= shape.count))
+  bool all_plain = true;
+  for (const Placement& placement : layout.on) {
+    if (placement.kind != Kind::shard) continue;
+    all_plain = all_plain && is_plain(placement.cut);
+    if (placement.dim < 0 || placement.dim >= shape.count)
       fail<ShapeError>(
           {"Shard<", placement.dim, "> names a dimension that shape ", shape, " does not have."});
-  for (int dim = 0; dim < shape.count; ++dim) {
+  }
+  for (int dim = 0; !all_plain && dim < shape.count; ++dim) {
     const Chain cuts = layout.chain(dim, true);
     if (cuts.levels > 0) check_cuts(layout, cuts, 0, shape[dim], dim);
   }

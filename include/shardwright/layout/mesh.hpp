@@ -25,7 +25,7 @@ struct Grid {
   int stride[max_axes] = {};
 
   constexpr Grid() = default;
-  constexpr explicit Grid(const Dims& extents) : axes(extents.count) {
+  [[gnu::noinline]] constexpr explicit Grid(const Dims& extents) : axes(extents.count) {
     for (int axis = axes - 1; axis >= 0; --axis) {
       if (extents[axis] < 1) fail<ShapeError>({"mesh ", extents, ": every axis needs at least one rank."});
       if (saturated_product(size, extents[axis]) > max_ranks)
@@ -45,14 +45,14 @@ struct Grid {
   constexpr int coordinate(int rank, int axis) const { return rank / stride[axis] % extent[axis]; }
 
   /// The part of `rank` that its coordinates on `some` make up.
-  constexpr int offset(int rank, Axes some) const {
+  [[gnu::noinline]] constexpr int offset(int rank, Axes some) const {
     int total = 0;
     for (int axis = 0; some >> axis != 0; ++axis)
       if (has_axis(some, axis)) total += coordinate(rank, axis) * stride[axis];
     return total;
   }
 
-  constexpr int count(Axes some) const {
+  [[gnu::noinline]] constexpr int count(Axes some) const {
     int total = 1;
     for (int axis = 0; some >> axis != 0; ++axis)
       if (has_axis(some, axis)) total *= extent[axis];
@@ -60,7 +60,7 @@ struct Grid {
   }
 
   /// The offset of position `index`, in row-major order, of the grid that `some` span.
-  constexpr int nth_offset(Index index, Axes some) const {
+  [[gnu::noinline]] constexpr int nth_offset(Index index, Axes some) const {
     int total = 0;
     for (int axis = axes - 1; axis >= 0; --axis) {
       if (!has_axis(some, axis)) continue;
@@ -71,17 +71,22 @@ struct Grid {
   }
 
   /// Appends the ranks that differ from `rank` only on `some`, in ascending order.
-  constexpr void append_line(int rank, Axes some, List<int>& out) const {
+  [[gnu::noinline]] constexpr void append_line(int rank, Axes some, List<int>& out) const {
     const int first = rank - offset(rank, some);
     for (int i = 0, n = count(some); i < n; ++i) out.push_back(first + nth_offset(i, some));
   }
 
   constexpr void check_rank(int rank) const {
-    if (rank < 0 || rank >= size)
-      fail<UsageError>({"mesh ", extents(), " has no rank ", rank, ": its ranks are 0 to ", size - 1, "."});
+    if (rank < 0 || rank >= size) refuse_rank(rank);
   }
   constexpr void check_axis(int axis) const {
-    if (axis < 0 || axis >= axes) fail<UsageError>({"mesh ", extents(), " has no axis ", axis, "."});
+    if (axis < 0 || axis >= axes) refuse_axis(axis);
+  }
+  [[noreturn, gnu::cold, gnu::noinline]] void refuse_rank(int rank) const {
+    fail<UsageError>({"mesh ", extents(), " has no rank ", rank, ": its ranks are 0 to ", size - 1, "."});
+  }
+  [[noreturn, gnu::cold, gnu::noinline]] void refuse_axis(int axis) const {
+    fail<UsageError>({"mesh ", extents(), " has no axis ", axis, "."});
   }
 };
 
@@ -115,16 +120,17 @@ class Mesh {
   /// The number of ranks.
   constexpr int size() const { return static_cast<int>(extents_.values().product()); }
 
+  /// A negative `axis` counts from the end, here and in `coordinate`.
   constexpr int extent(int axis) const {
-    grid().check_axis(axis);
-    return static_cast<int>(extents_[axis]);
+    if (!detail::dim_exists(axis, axes)) grid().refuse_axis(axis);
+    return static_cast<int>(extents_[detail::wrap_dim(axis, axes)]);
   }
 
   constexpr int coordinate(int rank, int axis) const {
     const detail::Grid all = grid();
     all.check_rank(rank);
-    all.check_axis(axis);
-    return all.coordinate(rank, axis);
+    const int ranks = extent(axis);
+    return rank / all.stride[detail::wrap_dim(axis, axes)] % ranks;
   }
 
   constexpr int rank_at(const Coordinates& coordinates) const {
@@ -159,7 +165,7 @@ using DynMesh = typename detail::AllDyn<Mesh, Axes>::Type;
 namespace detail {
 
 template <Index... E>
-constexpr Grid grid_of(const Mesh<E...>& mesh) {
+[[gnu::noinline]] constexpr Grid grid_of(const Mesh<E...>& mesh) {
   Dims extents{Mesh<E...>::axes};
   for (int axis = 0; axis < extents.count; ++axis) extents[axis] = mesh.extent(axis);
   return Grid(extents);

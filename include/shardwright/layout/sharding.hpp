@@ -179,13 +179,21 @@ constexpr bool sharding_fits() {
   return axes_match && shards_exist;
 }
 
+/// Compiled once for each kind of cut, and not for each sharding.
+template <class C>
+[[gnu::noinline]] constexpr void place_shard(Placement& placement, int dim, const C& cut) {
+  placement.kind = Kind::shard;
+  placement.dim = dim;
+  placement.cut = cut_of(cut);
+}
+
 template <class Entry>
 constexpr void apply_entry(Layout& layout, int axis, const Entry&, int) {
-  layout.on[axis] = {EntryTraits<Entry>::role};
+  static_cast<Role&>(layout.on[axis]) = EntryTraits<Entry>::role;
 }
 template <int Dim, class C>
 constexpr void apply_entry(Layout& layout, int axis, const Shard<Dim, C>& entry, int dims) {
-  layout.on[axis] = Placement::shard(wrap_dim(Dim, dims), cut_of(entry.cut));
+  place_shard(layout.on[axis], wrap_dim(Dim, dims), entry.cut);
 }
 template <int... Axis>
 constexpr void apply_entry(Layout& layout, int, const CutOrder<Axis...>&, int) {

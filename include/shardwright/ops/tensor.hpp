@@ -15,7 +15,7 @@ class LocalTensor {
   LocalTensor() = default;
 
   /// Not collective.
-  LocalTensor(const Device& mesh, const DynShape<Dims>& shape, bool zeroed = true) {
+  [[gnu::noinline]] LocalTensor(const Device& mesh, const DynShape<Dims>& shape, bool zeroed = true) {
     detail::is_element<T>();
     memory_ =
         mesh.backend().allocate(detail::tensor_bytes(detail::dims_of(shape), sizeof(T)), alignof(T), zeroed);
@@ -33,13 +33,56 @@ class LocalTensor {
     return *this;
   }
 
-  View<T, Dims> local() { return view_; }
-  View<const T, Dims> local() const { return view_; }
+  View<T, Dims> local() SHARDWRIGHT_LIFETIME_BOUND { return view_; }
+  View<const T, Dims> local() const SHARDWRIGHT_LIFETIME_BOUND { return view_; }
 
  private:
   typename Device::Backend::Memory memory_;
   View<T, Dims> view_;
 };
+
+namespace detail {
+
+/// All of a Tensor that does not depend on its sharding's type, and so is compiled once for all shardings.
+template <class T, int DimCount, class Device>
+struct TensorPart {
+  /// Over `borrowed` if there is one, and else in new memory.
+  [[gnu::noinline]] TensorPart(const Device& device, const Layout& layout, const Dims& shape,
+                               const View<T, DimCount>* borrowed, bool zeroed)
+      : mesh(device) {
+    check_shape(shape, sizeof(T));
+    Dims extents = shape;
+    for (int dim = 0; dim < DimCount; ++dim) {
+      holdings[dim] = holding_of(layout, dim, shape[dim], mesh.rank());
+      extents[dim] = holdings[dim].extent;
+    }
+    if (borrowed == nullptr) {
+      values = {mesh, DynShape<DimCount>(extents), zeroed};
+    } else if (dims_of(*borrowed) == extents) {
+      values = LocalTensor<T, DimCount, Device>(*borrowed);
+    } else {
+      fail<ShapeError>({"from_local, rank ", mesh.rank(), " of ", mesh.size(), ": the view has shape ",
+                        dims_of(*borrowed), ", but this rank's part of ", shape, " has shape ", extents,
+                        ". Size it with local_shape, or state the sizes with Sizes."});
+    }
+  }
+  TensorPart(TensorPart&&) noexcept = default;
+  TensorPart& operator=(TensorPart&&) noexcept = default;
+  [[gnu::noinline]] ~TensorPart() = default;
+
+  [[gnu::noinline]] Index global_index(int dim, Index index) const {
+    if (!dim_exists(dim, DimCount) || index < 0 || index >= holdings[wrap_dim(dim, DimCount)].extent)
+      fail<ShapeError>({"global_index: rank ", mesh.rank(), " holds shape ", dims_of(values.local()),
+                        ", which has no index ", index, " along dimension ", dim, "."});
+    return holdings[wrap_dim(dim, DimCount)].global_index(index);
+  }
+
+  Device mesh;
+  LocalTensor<T, DimCount, Device> values;
+  Holding holdings[DimCount == 0 ? 1 : DimCount];
+};
+
+}  // namespace detail
 
 /// Movable; its views stay valid through a move, and until it is destroyed. It keeps its mesh's connection
 /// alive.
@@ -49,37 +92,28 @@ class Tensor {
   static constexpr int dims = ShapeType::dims;
 
   /// For the library's own use; see `make_tensor` and `from_local`.
-  Tensor(Device mesh, const ShapeType& shape, S sharding, LocalTensor<T, dims, Device> part)
-      : mesh_(std::move(mesh)), shape_(shape), sharding_(std::move(sharding)), part_(std::move(part)) {
-    const detail::Layout layout = detail::checked_layout(sharding_, mesh_.grid(), shape);
-    for (int dim = 0; dim < dims; ++dim)
-      holdings_[dim] = detail::holding_of(layout, dim, shape.extent(dim), mesh_.rank());
-  }
+  Tensor(const Device& mesh, const ShapeType& shape, S sharding, const View<T, dims>* borrowed, bool zeroed)
+      : shape_(shape),
+        sharding_(std::move(sharding)),
+        part_(mesh, detail::checked_layout(sharding_, mesh.grid(), shape), detail::dims_of(shape), borrowed,
+              zeroed) {}
 
   /// This rank's part.
-  View<T, dims> local() { return part_.local(); }
-  View<const T, dims> local() const { return part_.local(); }
+  View<T, dims> local() SHARDWRIGHT_LIFETIME_BOUND { return part_.values.local(); }
+  View<const T, dims> local() const SHARDWRIGHT_LIFETIME_BOUND { return part_.values.local(); }
 
-  const Device& mesh() const { return mesh_; }
+  const Device& mesh() const SHARDWRIGHT_LIFETIME_BOUND { return part_.mesh; }
   /// The global shape.
-  const ShapeType& shape() const { return shape_; }
-  const S& sharding() const { return sharding_; }
+  const ShapeType& shape() const SHARDWRIGHT_LIFETIME_BOUND { return shape_; }
+  const S& sharding() const SHARDWRIGHT_LIFETIME_BOUND { return sharding_; }
 
   /// The global index along `dim` of this rank's `index`.
-  std::int64_t global_index(int dim, std::int64_t index) const {
-    if (dim < 0 || dim >= dims || index < 0 || index >= holdings_[dim].extent)
-      detail::fail<ShapeError>({"global_index: rank ", mesh_.rank(), " holds shape ",
-                                detail::dims_of(local()), ", which has no index ", index, " along dimension ",
-                                dim, "."});
-    return holdings_[dim].global_index(index);
-  }
+  std::int64_t global_index(int dim, std::int64_t index) const { return part_.global_index(dim, index); }
 
  private:
-  Device mesh_;
   ShapeType shape_;
   S sharding_;
-  LocalTensor<T, dims, Device> part_;
-  detail::Holding holdings_[dims == 0 ? 1 : dims];
+  detail::TensorPart<T, dims, Device> part_;
 };
 
 namespace detail {
@@ -87,10 +121,7 @@ namespace detail {
 template <class T, class S, class ShapeType, class Device>
 Tensor<T, S, ShapeType, Device> allocate_tensor(const Device& mesh, const ShapeType& shape, S sharding,
                                                 bool zeroed) {
-  check_shape(dims_of(shape), sizeof(T));
-  LocalTensor<T, ShapeType::dims, Device> part(mesh, local_shape(mesh.grid(), shape, mesh.rank(), sharding),
-                                               zeroed);
-  return {mesh, shape, std::move(sharding), std::move(part)};
+  return {mesh, shape, std::move(sharding), nullptr, zeroed};
 }
 
 }  // namespace detail
@@ -99,7 +130,7 @@ Tensor<T, S, ShapeType, Device> allocate_tensor(const Device& mesh, const ShapeT
 template <class T, class S, class Device, std::int64_t... E>
 Tensor<T, S, Shape<E...>, Device> make_tensor(const Device& mesh, const Shape<E...>& shape,
                                               S sharding = detail::constant_sharding<S>()) {
-  return detail::allocate_tensor<T>(mesh, shape, std::move(sharding), true);
+  return {mesh, shape, std::move(sharding), nullptr, true};
 }
 
 /// A tensor over the caller's memory, which must outlive it. Not collective.
@@ -108,14 +139,7 @@ template <class S, class T, class Device, std::int64_t... E>
 Tensor<T, S, Shape<E...>, Device> from_local(const Device& mesh, const Shape<E...>& shape,
                                              View<T, int{sizeof...(E)}> local,
                                              S sharding = detail::constant_sharding<S>()) {
-  detail::check_shape(detail::dims_of(shape), sizeof(T));
-  const detail::Dims expected = detail::dims_of(local_shape(mesh.grid(), shape, mesh.rank(), sharding));
-  if (detail::dims_of(local) != expected)
-    detail::fail<ShapeError>({"from_local, rank ", mesh.rank(), " of ", mesh.size(), ": the view has shape ",
-                              detail::dims_of(local), ", but this rank's part of ", detail::dims_of(shape),
-                              " has shape ", expected,
-                              ". Size it with local_shape, or state the sizes with Sizes."});
-  return {mesh, shape, std::move(sharding), LocalTensor<T, sizeof...(E), Device>(local)};
+  return {mesh, shape, std::move(sharding), &local, false};
 }
 
 }  // namespace shardwright

@@ -15,11 +15,15 @@
 
 namespace shardwright::detail::host {
 
+struct Free {
+  void operator()(void* data) const { std::free(data); }
+};
+
 /// Aligned to a cache line at least. Large blocks ask for huge pages, which makes first touches much cheaper.
 class Memory {
  public:
   Memory() = default;
-  Memory(Index bytes, Index alignment, bool zeroed) {
+  [[gnu::noinline]] Memory(Index bytes, Index alignment, bool zeroed) {
     if (bytes == 0) return;
     constexpr Index huge_page = 2 << 20;
     alignment = greater(alignment, bytes >= 2 * huge_page ? huge_page : line_bytes);
@@ -35,9 +39,6 @@ class Memory {
   std::byte* data() const { return data_.get(); }
 
  private:
-  struct Free {
-    void operator()(std::byte* data) const { std::free(data); }
-  };
   std::unique_ptr<std::byte, Free> data_;
 };
 
