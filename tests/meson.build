@@ -65,6 +65,15 @@ foreach name : ['Api', 'MustFail', 'Headers', 'Layers']
   test('compile_' + name, python, args: arguments, suite: name == 'Headers' ? ['compile', 'once'] : 'compile', timeout: 900, priority: -1)
 endforeach
 
+foreach name : ['FastMath', 'Lifetimes']
+  arguments = [files('compile/flags_test.py'), name, meson.get_compiler('cpp').cmd_array()]
+  test('compile_' + name, python, args: arguments, suite: ['compile', 'once'], timeout: 900, priority: -1)
+endforeach
+
+# It limits its own address space, which no sanitizer could work in.
+program = executable('unit_limits', 'unit/limits_test.cpp', dependencies: main_dep)
+test('unit_limits', program, suite: ['unit', 'once'], timeout: 600, is_parallel: false)
+
 subdir('backend/mpi')
 
 if has_cuda
@@ -76,7 +85,7 @@ subdir('interop')
 
 # These show nothing more under a sanitizer.
 test('explain', python, args: [files('apps/explain_test.py'), explain_engine], suite: ['tools', 'once'], timeout: 600)
-test('excerpts', python, args: files('api/excerpts_test.py'), suite: ['tools', 'once'])
+test('excerpts', python, args: [files('api/excerpts_test.py'), meson.get_compiler('cpp').cmd_array()], suite: ['tools', 'once'], timeout: 300)
 slow_tool = {'suite': ['tools', 'once'], 'timeout': 600, 'is_parallel': false}
 if xxhash_dep.found() and blas_dep.found()
   test('checkpoint', python, args: [files('apps/checkpoint_test.py'), checkpoint_tool], kwargs: slow_tool)

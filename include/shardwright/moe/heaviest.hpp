@@ -1,15 +1,12 @@
 // SPDX-License-Identifier: MIT
-// The policy that keeps each expert's highest weights. Every rank sorts its slots by expert and falling
-// weight, sees the others' sorted keys, and drops the slots that too many others come before.
+// The policy that keeps each expert's highest weights. Every rank makes a key of each slot's expert and
+// weight, sees the others' keys, and drops the slots that too many others come before.
 #pragma once
 
 #include "shardwright/moe/config.hpp"
 #include "shardwright/moe/expert_counts.hpp"
 
 namespace shardwright::detail::moe {
-
-using WeightKey = std::uint64_t;
-inline constexpr WeightKey no_key = UINT64_MAX;
 
 template <class Id, class Weight>
 struct MakeWeightKeys {
@@ -18,12 +15,11 @@ struct MakeWeightKeys {
   Index slots;
   Count experts;
   WeightKey* keys;
-  WeightKey* sorted;
   Index* kept_ids;
 
   SHARDWRIGHT_HOST_DEVICE void operator()(Index slot, Fault*) const {
     if (slot >= slots) {
-      sorted[slot] = no_key;
+      keys[slot] = no_key;
       return;
     }
     const Index id = kept_ids[slot] = ids[slot];
@@ -34,34 +30,10 @@ struct MakeWeightKeys {
 
   /// The two zeros are equal, and NaN is the lightest.
   SHARDWRIGHT_HOST_DEVICE static std::uint32_t falling(float weight) {
-    const auto bits = bits_as<std::uint32_t>(weight);
+    const auto bits = opaque(bits_as<std::uint32_t>(weight));
     const std::uint32_t size = bits & 0x7fffffffU;
     if (size > 0x7f800000U) return UINT32_MAX;
     return bits == size ? 0x7fffffffU - size : 0x7fffffffU + size;
-  }
-};
-
-struct DropLightSlots {
-  const WeightKey* lines;
-  Index line;
-  int own;
-  int count;
-  const Count* order;
-  Index capacity;
-  Index* kept_ids;
-
-  SHARDWRIGHT_HOST_DEVICE void operator()(Index position, Fault*) const {
-    const WeightKey key = lines[own * line + position];
-    if (key == no_key) return;
-    Index ahead = 0;
-    for (int rank = 0; rank < count; ++rank)
-      ahead +=
-          (rank == own ? position : below(rank, key + (rank < own ? 1 : 0))) - below(rank, key >> 32 << 32);
-    if (ahead >= capacity) kept_ids[order[position]] = -1;
-  }
-
-  SHARDWRIGHT_HOST_DEVICE Index below(int rank, WeightKey key) const {
-    return count_below(lines + rank * line, line, key);
   }
 };
 
@@ -69,25 +41,23 @@ template <class Device>
 class HeaviestSlots {
  public:
   /// In the fixed form the capacity is each rank's own, so nothing is shared.
-  HeaviestSlots(const Device& mesh, const Geometry& geometry)
-      : experts_(geometry.experts),
-        drop_{nullptr,
-              geometry.max_slots,
-              geometry.fixed ? 0 : geometry.me,
-              geometry.fixed ? 1 : geometry.ranks,
-              nullptr,
-              geometry.capacity,
-              nullptr} {
-    if (drop_.count > 1)
-      gather_ = LineGather<WeightKey, Device>(mesh, "moe route by weight (" + geometry.description() + ")",
-                                              drop_.line);
+  HeaviestSlots(const Device& mesh, const Geometry& geometry) {
+    keys_.line = geometry.max_slots;
+    keys_.experts = geometry.experts;
+    keys_.capacity = geometry.capacity;
+    if (geometry.fixed || geometry.ranks == 1) return;
+    keys_.own = geometry.me;
+    keys_.ranks = geometry.ranks;
+    gather_ = LineGather<WeightKey, Device>(mesh, "moe route by weight (" + geometry.description() + ")",
+                                            keys_.line);
   }
 
   void lay_out(BumpAllocator& workspace) {
-    drop_.lines = lines_ = workspace.take<WeightKey>(drop_.line * drop_.count);
-    keys_ = workspace.take<WeightKey>(drop_.line);
-    drop_.order = order_ = workspace.take<Count>(drop_.line);
-    drop_.kept_ids = workspace.take<Index>(drop_.line);
+    keys_.lines = workspace.take<WeightKey>(keys_.line * keys_.ranks);
+    keys_.kept_ids = workspace.take<Index>(keys_.line);
+    keys_.order = workspace.take<Count>(keys_.line);
+    keys_.weights = workspace.take<std::uint32_t>(keys_.line * keys_.ranks);
+    keys_.per_expert = workspace.take<Index>(Index{2} * keys_.experts);
   }
 
   /// The ids, with -1 for the slots that are dropped. Bad ids stay, for the expert counts to report.
@@ -95,22 +65,19 @@ class HeaviestSlots {
   template <class Id, class Weight>
   const Index* prune(const Worker<typename Device::Backend>& worker, const Id* ids, const Weight* weights,
                      Index slots, const TaskScratch& scratch) {
-    WeightKey* const sorted = lines_ + drop_.own * drop_.line;
-    const MakeWeightKeys<Id, Weight> make{ids, weights, slots, experts_, keys_, sorted, drop_.kept_ids};
-    worker.each(drop_.line, make);
-    const SortSlots<WeightKey> sort{keys_, slots, sorted, order_, scratch};
-    worker.perform(sort);
-    gather_(lines_, worker.resources());
-    worker.each(slots, drop_);
-    return drop_.kept_ids;
+    keys_.slots = slots;
+    keys_.scratch = scratch;
+    const MakeWeightKeys<Id, Weight> make{
+        ids, weights, slots, keys_.experts, keys_.line_of(keys_.own), keys_.kept_ids};
+    worker.each(keys_.line, make);
+    worker.perform(ArrangeKeys{keys_});
+    gather_(keys_.lines, worker.resources());
+    worker.perform(DropLightSlots{keys_});
+    return keys_.kept_ids;
   }
 
  private:
-  Count experts_;
-  DropLightSlots drop_;
-  WeightKey* lines_ = nullptr;
-  WeightKey* keys_ = nullptr;
-  Count* order_ = nullptr;
+  WeightLines keys_;
   LineGather<WeightKey, Device> gather_;
 };
 

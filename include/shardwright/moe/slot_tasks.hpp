@@ -29,15 +29,34 @@ struct CountSlots {
   TaskScratch scratch = {};
 };
 
-/// A stable sort: `order[i]` is the slot whose key is `sorted[i]`.
-template <class Key>
-struct SortSlots {
-  const Key* keys = nullptr;
-  Index slots = 0;
-  Key* sorted = nullptr;
-  Count* order = nullptr;
+/// An expert in the high half, and in the low half a number that falls as the slot's weight rises.
+using WeightKey = std::uint64_t;
+inline constexpr WeightKey no_key = UINT64_MAX;
+
+/// The keys of all ranks' slots: `ranks` lines of `line` keys each, with `no_key` where there is no slot.
+struct WeightLines {
+  WeightKey* lines = nullptr;
+  Index line = 0;
+  int own = 0;
+  int ranks = 1;
+  Index slots = 0;  ///< in this rank's line
+  Count experts = 0;
+  Index capacity = 0;
+  Index* kept_ids = nullptr;
+  Count* order = nullptr;            ///< room for `line`, kept from one of the two tasks below to the other
+  std::uint32_t* weights = nullptr;  ///< room for `ranks * line`
+  Index* per_expert = nullptr;       ///< room for `2 * experts`
   TaskScratch scratch = {};
+
+  SHARDWRIGHT_HOST_DEVICE WeightKey* line_of(int rank) const { return lines + rank * line; }
 };
+
+/// Before the lines are gathered, puts this rank's in the order that the back end's DropLightSlots needs.
+struct ArrangeKeys : WeightLines {};
+
+/// Sets `kept_ids[s]` to -1 if `capacity` slots of the same expert come before this rank's slot s, in the
+/// order of key, rank and slot.
+struct DropLightSlots : WeightLines {};
 
 /// Calls `step(i, fault)` for each i below `count`, in any order or all at once.
 template <class Step>

@@ -89,11 +89,6 @@ class SlotSort {
   Index own_bytes_;
 };
 
-struct NumberSlots {
-  Count* numbers;
-  __device__ void operator()(Index slot, Fault*) const { numbers[slot] = static_cast<Count>(slot); }
-};
-
 template <class Id>
 struct ClearCounts {
   CountSlots<Id> task;
@@ -149,15 +144,54 @@ cudaError_t perform(Processor processor, const CountSlots<Id>& task) {
 }
 
 template <class Key>
-cudaError_t perform(Processor processor, const SortSlots<Key>& task) {
+struct TakeKeys {
+  const Key* from;
+  Key* to;
+  Count* numbers;
+
+  __device__ void operator()(Index slot, Fault*) const {
+    to[slot] = from[slot];
+    numbers[slot] = static_cast<Count>(slot);
+  }
+};
+
+/// Sorts the line. `order` then has the slot of each position.
+template <std::same_as<ArrangeKeys> Task>
+cudaError_t perform(Processor processor, const Task& task) {
   if (task.slots == 0) return cudaSuccess;
+  using Key =
+      std::remove_pointer_t<decltype(task.lines)>;  // so that only a program that needs it has the sort
   SlotSort<Key> sort(task.scratch, task.slots, 0, processor.stream);
-  const NumberSlots number{sort.numbers};
-  const cudaError_t status = perform(processor, EachItem<NumberSlots>{task.slots, number});
-  return status == cudaSuccess ? sort.sort(task.keys, task.sorted, task.order, 8 * sizeof(Key)) : status;
+  const TakeKeys<Key> take{task.line_of(task.own), sort.keys, sort.numbers};
+  const cudaError_t status = perform(processor, EachItem<TakeKeys<Key>>{task.slots, take});
+  return status == cudaSuccess ? sort.sort(sort.keys, task.line_of(task.own), task.order, 64) : status;
 }
 
-/// Enough for fewer slots or bins too, and for a SortSlots of as many.
+/// Counts what the other ranks' sorted lines put ahead of a key. Its own line then takes one look.
+template <class Task>
+struct DropIfLight {
+  Task task;
+
+  __device__ void operator()(Index position, Fault*) const {
+    const WeightKey* const own = task.line_of(task.own);
+    const WeightKey key = own[position];
+    if (key == no_key) return;
+    Index room = task.capacity;
+    for (int rank = 0; rank < task.ranks; ++rank)
+      if (rank != task.own)
+        room -= count_below(task.line_of(rank), task.line, key + (rank < task.own ? 1 : 0)) -
+                count_below(task.line_of(rank), task.line, key >> 32 << 32);
+    if (room <= 0 || (room <= position && own[position - room] >> 32 == key >> 32))
+      task.kept_ids[task.order[position]] = -1;
+  }
+};
+
+template <std::same_as<DropLightSlots> Task>
+cudaError_t perform(Processor processor, const Task& task) {
+  return task.slots == 0 ? cudaSuccess : perform(processor, EachItem<DropIfLight<Task>>{task.slots, {task}});
+}
+
+/// Enough for fewer slots or bins too, and for an ArrangeKeys of as many.
 template <class Id>
 cudaError_t measure_scratch(Processor processor, const CountSlots<Id>& task, Index& bytes) {
   SlotSort<std::uint64_t> sort({}, greater(task.slots, 1), task.bins, processor.stream);

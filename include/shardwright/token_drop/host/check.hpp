@@ -2,11 +2,16 @@
 // Checks kept indices. Every host kernel that follows indices does so before it writes anything.
 #pragma once
 
-#include <cstring>
-
+#include "shardwright/kernels/host/memory.hpp"
 #include "shardwright/token_drop/tasks.hpp"
 
 namespace shardwright::detail::host {
+
+/// False if it was set already.
+inline bool set_bit(std::uint64_t* words, Index bit) {
+  const std::uint64_t before = words[bit >> 6];
+  return (words[bit >> 6] = before | std::uint64_t{1} << (bit & 63)) != before;
+}
 
 /// A set of the tokens below `capacity`, on the stack.
 class TokenSet {
@@ -17,31 +22,44 @@ class TokenSet {
     std::memset(word, 0, static_cast<std::size_t>(words) * sizeof(word[0]));
   }
 
-  /// False if it was there already.
-  bool insert(Index token) {
-    const std::uint64_t before = word[token >> 6];
-    return (word[token >> 6] = before | std::uint64_t{1} << (token & 63)) != before;
-  }
-
   Index words;
   std::uint64_t word[capacity / 64];
 };
 
-/// An index that the row has twice, or -1.
-template <class I>
-Index repeated_index(IndexRow<I> row, Index count, Index length) {
-  for (Index first = 0; first < length; first += TokenSet::capacity) {
-    TokenSet seen(length - first);
-    for (Index i = 0; i < count; ++i)
-      if (const Index token = row[i] - first; token >= 0 && token < TokenSet::capacity && !seen.insert(token))
-        return row[i];
+/// Finds repeated indices in rows of `length` tokens. Past a TokenSet's capacity it takes a bit a token from
+/// the heap, once for all rows, and touches only the words that their indices name.
+class RepeatFinder {
+ public:
+  explicit RepeatFinder(Index length) : length_(length) {}
+
+  /// The first index that the row has for the second time, or -1.
+  template <class I>
+  Index find(IndexRow<I> row, Index count) {
+    if (length_ <= TokenSet::capacity) return find_with(TokenSet(length_).word, row, count);
+    if (!words_) words_.reset(std::calloc(static_cast<std::size_t>(ceil_div(length_, 64)), 8));
+    if (!words_) fail_out_of_memory();
+    auto* const words = static_cast<std::uint64_t*>(words_.get());
+    const Index repeated = find_with(words, row, count);
+    for (Index i = 0; i < count; ++i) words[row[i] >> 6] = 0;
+    return repeated;
   }
-  return -1;
-}
+
+ private:
+  template <class I>
+  static Index find_with(std::uint64_t* words, IndexRow<I> row, Index count) {
+    for (Index i = 0; i < count; ++i)
+      if (!set_bit(words, row[i])) return row[i];
+    return -1;
+  }
+
+  Index length_;
+  std::unique_ptr<void, Free> words_;
+};
 
 /// Reports the first index that breaks the rule.
 template <class I>
 bool follows_rule(const KeptIndices<I>& indices, Fault* fault) {
+  RepeatFinder repeats(indices.length);
   for (Index number = 0; number < indices.rows(); ++number) {
     const IndexRow<I> row = indices.row(number);
     for (Index i = 0; i < indices.count; ++i) {
@@ -53,9 +71,8 @@ bool follows_rule(const KeptIndices<I>& indices, Fault* fault) {
     Index ascending = 1;
     while (ascending < indices.count && row[ascending - 1] < row[ascending]) ++ascending;
     if (ascending >= indices.count) continue;
-    const Index culprit = indices.rule == IndexRule::ascending
-                              ? Index{row[ascending]}
-                              : repeated_index(row, indices.count, indices.length);
+    const Index culprit =
+        indices.rule == IndexRule::ascending ? Index{row[ascending]} : repeats.find(row, indices.count);
     if (culprit < 0) continue;
     report(fault, indices.rule_message, culprit, number);
     return false;

@@ -15,7 +15,7 @@ template <class I>
 bool sort_as_set(IndexRow<I> row, Index count, Index length) {
   TokenSet tokens(length);
   bool distinct = true;
-  for (Index i = 0; i < count; ++i) distinct &= tokens.insert(row[i]);
+  for (Index i = 0; i < count; ++i) distinct &= set_bit(tokens.word, row[i]);
   if (!distinct) return false;
   IndexWriter<I> writer(row);
   for (Index word = 0; word < tokens.words; ++word) writer.add(tokens.word[word], word * 64);
