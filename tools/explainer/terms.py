@@ -8,9 +8,16 @@ INVISIBLE = r"[\u200b\ufeff]"  # what comes along when text is pasted
 DEEPEST = 12
 LARGEST = 2**62
 
-# Namespaces, the keywords of Python's arguments, and quotes say nothing here.
+# PyTorch's names for the arguments of each placement, in their order. It prints `split_factor` as `sf`.
+KEYWORDS = {
+    **dict.fromkeys(("s", "shard"), ("dim",)),
+    **dict.fromkeys(("_s", "_stridedshard", "stridedshard"), ("dim", "split_factor")),
+    **dict.fromkeys(("p", "partial"), ("reduce_op",)),
+}
+
+# Namespaces and quotes say nothing here.
 TOKEN = re.compile(
-    r"""(?:[a-z_]+(?:::|\.)(?=[a-z_])|[a-z_]+\s*=|[\s'"\u2018\u2019\u201c\u201d])
+    r"""(?:[a-z_]+(?:::|\.)(?=[a-z_])|[\s'"\u2018\u2019\u201c\u201d])
       | (?P<token>[a-z_]+|-?[0-9]+|.)""",
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
 )
@@ -56,19 +63,34 @@ class Reader:
     def at_number(self) -> bool:
         return re.fullmatch(r"-?[0-9]+", self.peek()) is not None
 
-    def items(self, closer: str, depth: int) -> list[Term | int]:
-        """Up to `closer`, which is empty for the end of the text. Commas between items are optional."""
+    def place_of_keyword(self, owner: str) -> int:
+        """Takes `keyword=`, and says which of `owner`'s arguments it names."""
+        keyword, _ = self.tokens.pop(), self.tokens.pop()
+        known = KEYWORDS.get(owner.lower(), ())
+        name = "split_factor" if keyword.lower() == "sf" else keyword.lower()
+        if name not in known:
+            choices = f"It has {' and '.join(known)}" if known else "Leave the name out"
+            raise Refusal(f"{quoted(owner) if owner else 'a list'} has no argument named {quoted(keyword)}. {choices}")
+        return known.index(name)
+
+    def items(self, owner: str, closer: str, depth: int) -> list[Term | int]:
+        """The arguments of `owner` up to `closer`, which is empty for the end of the text. Commas are optional."""
         if depth > DEEPEST:
             raise Refusal(f"brackets nest more than {DEEPEST} deep")
-        found: list[Term | int] = []
+        found: dict[int, Term | int] = {}
         while self.peek() != closer:
             if not self.tokens:
                 raise Refusal(f"a closing {closer!r} is missing")
-            found.append(self.item(depth))
+            place = self.place_of_keyword(owner) if self.tokens[-2:-1] == ["="] else len(found)
+            if place in found:
+                raise Refusal(f"{quoted(owner)} is given {KEYWORDS[owner.lower()][place]} twice")
+            found[place] = self.item(depth)
             if self.peek() in (",", ";"):
                 self.tokens.pop()
         del self.tokens[-1:]
-        return found
+        if missing := set(range(len(found))) - set(found):
+            raise Refusal(f"{quoted(owner)} is not given {KEYWORDS[owner.lower()][min(missing)]}")
+        return [found[place] for place in range(len(found))]
 
     def item(self, depth: int) -> Term | int:
         if self.at_number():
@@ -81,11 +103,11 @@ class Reader:
         if self.at_number():
             term.arguments.append(read_number(self.tokens.pop()))
         elif self.peek() in CLOSERS:
-            term.arguments = self.items(CLOSERS[self.tokens.pop()], depth + 1)
+            term.arguments = self.items(term.typed, CLOSERS[self.tokens.pop()], depth + 1)
             if self.tokens[-2:] == ["}", "{"]:  # a C++ value: Shard<0>{}
                 del self.tokens[-2:]
         return term
 
 
 def read_terms(text: str) -> list[Term | int]:
-    return Reader(text).items("", 0)
+    return Reader(text).items("", "", 0)
