@@ -88,8 +88,9 @@ void own_threads() {
     const sw::threads::DeviceMesh<sw::Mesh<2>> mesh = group.join(rank);
     sw::barrier(mesh);
   };
-  const std::jthread second(work, 1);
+  std::thread second(work, 1);
   work(0);
+  second.join();
 }
 
 }  // namespace

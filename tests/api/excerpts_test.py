@@ -1,6 +1,9 @@
 """Each block of code in the manual stands, line for line, in the source file that its page last linked to."""
 
 import re
+import subprocess
+import sys
+import tempfile
 import textwrap
 import unittest
 from pathlib import Path
@@ -8,6 +11,9 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent.parent
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
 LINK = r"\]\(([^)#:& ]+)(?:#[^)]*)?\)"
+
+COMPILER = sys.argv[1:] or ["g++"]
+del sys.argv[1:]
 
 
 class Manual(unittest.TestCase):
@@ -25,6 +31,13 @@ class Manual(unittest.TestCase):
                 self.assertTrue(block[2] in windows, f"{page.name} has code that {source} has not:\n{block[2]}")
                 checked += 1
         self.assertGreater(checked, 20)
+
+    def test_the_first_program_runs_as_it_is_shown(self):
+        program = re.findall(r"^```cpp\n(.*?)^```", PAGES[0].read_text(), re.DOTALL | re.MULTILINE)[0]
+        with tempfile.TemporaryDirectory() as folder:
+            command = [*COMPILER, "-std=c++20", "-pthread", f"-I{ROOT / 'include'}", "-xc++", "-", "-o", f"{folder}/a"]
+            subprocess.run(command, input=program, text=True, check=True)
+            self.assertEqual(subprocess.check_output([f"{folder}/a"], text=True), "8 x 2\n")
 
     def test_links_lead_somewhere(self):
         for page in PAGES:
