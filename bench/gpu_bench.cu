@@ -83,7 +83,7 @@ void launch(const Device& mesh, std::initializer_list<View> sources, View target
   using namespace sw::detail;
   const Box box = Box::whole(dims_of(target));
   JobList jobs;
-  jobs.open(job_of(box, sources.size() == 1 ? Combine::copy : Combine::reduce));
+  jobs.open(job_of(box, 4, sources.size() == 1 ? Combine::copy : Combine::reduce));
   for (const View& source : sources) jobs.add_source(operand_of(buffer_of(source), box, 4));
   jobs.add_target(operand_of(buffer_of(target), box, 4));
   jobs.close();

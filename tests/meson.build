@@ -18,7 +18,7 @@ program = executable(
 test('unit_traffic', program, suite: ['unit', 'once'], timeout: 600, verbose: true)
 
 # Programs with many ranks run one at a time: a busy neighbour takes a whole time slice at each of their yields.
-foreach name : ['threads', 'counted']
+foreach name : ['threads', 'counted', 'reshard_cost']
   program = executable('own_' + name, 'backend/threads' / name + '_test.cpp', dependencies: main_dep)
   test('own_' + name, program, suite: ['threads', 'concurrent'], timeout: 600, is_parallel: false)
 endforeach

@@ -68,12 +68,9 @@ using DLPackPtr = std::unique_ptr<Form, detail::dlpack::Release>;
 
 /// Where this rank of `mesh` keeps its tensors.
 template <class Backend, class MeshType>
-DLDevice dlpack_device([[maybe_unused]] const DeviceMesh<Backend, MeshType>& mesh) {
-  if constexpr (requires { mesh.backend().cuda_device(); }) {
-    return {kDLCUDA, mesh.backend().cuda_device()};
-  } else {
-    return {kDLCPU, 0};
-  }
+DLDevice dlpack_device(const DeviceMesh<Backend, MeshType>& mesh) {
+  const int device = mesh.backend().cuda_device();
+  return device < 0 ? DLDevice{kDLCPU, 0} : DLDevice{kDLCUDA, device};
 }
 
 namespace detail::dlpack {

@@ -3,10 +3,5 @@
 // them.
 #pragma once
 
-#include "shardwright/kernels/host/narrow.hpp"
 #include "shardwright/ops/reshard/reshard.hpp"
 #include "shardwright/shardwright.hpp"
-
-#if defined(__CUDACC__)
-#include "shardwright/kernels/cuda/narrow.cuh"
-#endif

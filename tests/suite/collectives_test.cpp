@@ -47,7 +47,7 @@ TEST_CASE("all_gather joins uneven parts along any dimension, in place too") {
     check_mentions(error_of<sw::UsageError>([&] {
                      sw::all_gather<0>(mesh, own.local().slice(0, (mesh.rank() + 1) % 3, 1), own.local());
                    }),
-                   {"overlaps the input"});
+                   {"the output and the input overlap"});
   });
 }
 
@@ -166,42 +166,6 @@ TEST_CASE("a message of no rows is skipped on both sides") {
     sw::all_to_all(mesh, in.local(), Counts{mesh.rank() == 1 ? 3 : 0, 0}, out.local(),
                    Counts{0, mesh.rank() == 0 ? 3 : 0});
     CHECK(read(mesh, out.local()) == (mesh.rank() == 0 ? Ints{7, 8, 9} : Ints{-1, -1, -1}));
-  });
-}
-
-TEST_CASE("one prepared exchange picks and places rows by index") {
-  using namespace sw::detail;
-  harness::launch(Mesh{3}, [](const Line& mesh) {
-    RowCall<harness::Backend> call(mesh.backend(), mesh.options(), make_dims(9, 5), element_type<int>, true);
-    for (int step = 0; step < 4; ++step) {
-      const RowCase rows(mesh, step);
-      // Row i of the stream lies at row 7 i mod 29 of the input, and at row 11 i mod 29 of the output.
-      const auto scattered = [](const Ints& values, Index factor, Counts& index) {
-        Ints all(std::size_t{29} * 5, -1);
-        for (Index i = 0; i < std::ssize(values) / 5; ++i) {
-          index.push_back(i * factor % 29);
-          std::copy_n(values.begin() + 5 * i, 5, all.begin() + 5 * index.back());
-        }
-        index.resize(29);
-        return all;
-      };
-      Counts picks;
-      Counts places;
-      auto in = holding(mesh, Shape{29, 5}, scattered(rows.input, 7, picks));
-      const Ints expected = scattered(rows.expected, 11, places);
-      auto out = filled(mesh, Shape{29, 5}, -1);
-      auto in_rows = holding(mesh, Shape{29}, picks);
-      auto out_rows = holding(mesh, Shape{29}, places);
-      const long before = allocations;
-      call.execution.run<Arithmetic<int>>(
-          call.signature,
-          call.check(buffer_of(in.local()), rows.sent, buffer_of(out.local()), rows.received, {},
-                     in_rows.local().data(), out_rows.local().data()),
-          mesh.backend().default_stream());
-      const long made = allocations - before;
-      CHECK(made == 0);
-      CHECK(read(mesh, out.local()) == expected);
-    }
   });
 }
 

@@ -34,7 +34,7 @@ TEST_CASE("bad arguments are refused before anything is written, and the mesh go
     check_mentions(error_of<sw::ShapeError>([&] { call(in.local().permute({1, 0}), out); }),
                    {"input has shape (4, 2)"});
     check_mentions(error_of<sw::UsageError>([&] { call(memory.local().slice(0, 0, 2).slice(1, 3, 4), out); }),
-                   {"overlaps the input"});
+                   {"the output and the input overlap"});
     check_mentions(
         error_of<sw::UsageError>([&] { call(in.local(), sw::make_view(out.data(), Shape{4, 4}, {2, 1})); }),
         {"two elements in one place"});

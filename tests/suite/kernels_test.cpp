@@ -60,9 +60,10 @@ void check_job(const testing::Line& mesh, Dice& dice, const Dims& shape, int sou
 
   std::vector<shardwright::LocalTensor<T, 1, testing::Line>> copies;
   JobList jobs;
-  jobs.open(job_of(Box::whole(shape), source_count == 0   ? Combine::zero
-                                      : source_count == 1 ? Combine::copy
-                                                          : Combine::reduce));
+  jobs.open(job_of(Box::whole(shape), sizeof(T),
+                   source_count == 0   ? Combine::zero
+                   : source_count == 1 ? Combine::copy
+                                       : Combine::reduce));
   for (Array<T>& source : sources) jobs.add_source(source.operand(mesh, shape, copies));
   for (Array<T>& target : targets) jobs.add_target(target.operand(mesh, shape, copies));
   jobs.close();

@@ -462,7 +462,7 @@ TEST_CASE("bad settings and arguments are refused") {
     check_mentions(complaint(tokens, two.permute({1, 0}), rows), {"row-major"});
     check_mentions(complaint(tokens.permute({1, 0}), two, rows), {"do not adjoin"});
     check_mentions(complaint(x.local().slice(0, 0, 2), two, memory.local()), {"max_row_bytes is 16"});
-    check_mentions(complaint(rows.slice(0, 0, 2), two, rows), {"overlaps"});
+    check_mentions(complaint(rows.slice(0, 0, 2), two, rows), {"overlap"});
     router.route(two);
     check_mentions(complaint(tokens, rows.slice(0, 0, 3)), {"has 3 rows", "needs 4"});
     CHECK(read(mesh, memory.local()) == Floats(40, -1));

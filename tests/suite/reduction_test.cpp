@@ -64,7 +64,7 @@ TEST_CASE_TEMPLATE("Max and Min keep a NaN from any rank", T, float, sw::BFloat1
   }
 }
 
-TEST_CASE("terms are folded in rank order, and narrowed once") {
+TEST_CASE("terms are reduced in rank order, and converted once") {
   const harness::Demand ordered(harness::demands.ordered_reductions);
   check_gives<sw::Sum, float>({1e8F, 1, -1e8F}, 0);
   check_gives<sw::Sum, float>({1e8F, -1e8F, 1}, 1);
@@ -73,7 +73,7 @@ TEST_CASE("terms are folded in rank order, and narrowed once") {
   check_gives<sw::Avg>({sw::BFloat16(1), sw::BFloat16(2)}, sw::BFloat16(1.5F));
 }
 
-TEST_CASE("two Partial axes are folded in row-major order") {
+TEST_CASE("two Partial axes are reduced in row-major order") {
   const harness::Demand ordered(harness::demands.ordered_reductions);
   harness::launch(Mesh{2, 2}, [](const auto& mesh) {
     auto x = sw::make_tensor<float, Sharding<Partial, Partial>>(mesh, Shape{9});
@@ -102,6 +102,20 @@ TEST_CASE("changing the kind of Partial keeps the value") {
     const auto averaged = sw::redistribute<Sharding<PartialOf<sw::Avg>>>(x);
     CHECK(read(mesh, averaged.local()) == Floats{4});
     CHECK(read(mesh, sw::full_tensor(averaged).local()) == Floats{4});
+  });
+}
+
+TEST_CASE_TEMPLATE("a negative zero becomes terms whose sum is a negative zero", T, float, sw::Half,
+                   std::complex<float>) {
+  harness::launch(Mesh{3}, [](const Line& mesh) {
+    T zero = static_cast<T>(-0.0F);
+    if constexpr (sw::detail::ComplexLike<T>) zero.imag(-0.0F);
+    auto zeros = filled(mesh, Shape{70}, zero);
+    const auto terms =
+        sw::redistribute<Sharding<Partial>>(sw::from_local<Sharding<R>>(mesh, Shape{70}, zeros.local()));
+    const auto sums = sw::full_tensor(terms);
+    for (const T& sum : read(mesh, sums.local()))
+      CHECK(std::ranges::equal(std::as_bytes(std::span(&sum, 1)), std::as_bytes(std::span(&zero, 1))));
   });
 }
 

@@ -352,6 +352,60 @@ TEST_CASE("the bits of host sums depend neither on the budget nor on which repli
   });
 }
 
+TEST_CASE("an average of halves does not overflow in a host's sum") {
+  for (const int ranks : {3, 4}) {
+    harness::launch(Mesh{ranks}, [&](const Line& group) {
+      sw::ReshardList list;
+      list.add("x", {600}, DynElement::of<sw::Half>(), {{ranks}, {sw::PartialOf<sw::Avg>{}}},
+               {{ranks}, {whole}});
+      std::vector hosts{0, 0, 0, 1};
+      hosts.erase(hosts.begin(), hosts.end() - ranks);
+      auto call = sw::prepare_reshard<sw::Reduce<sw::Half, sw::Avg>>(group, list, {1 << 20, hosts, true});
+      for (const float value : {60000.0F, -65504.0F}) {
+        const auto in = filled(group, Shape{600}, sw::Half(value));
+        auto out = filled(group, Shape{600}, sw::Half(0));
+        call({in.local()}, {out.local()});
+        for (const float average : read(group, out.local())) REQUIRE(std::abs(average - value) <= 32);
+      }
+      if (ranks == 4) CHECK(call.bytes_between_hosts() == 2 * 1200);
+    });
+  }
+}
+
+TEST_CASE("a list that is repeated on the same buffers moves their new values") {
+  harness::launch(
+      Mesh{2},
+      [](const Line& group) {
+        constexpr std::int64_t count = 150;
+        sw::ReshardList list;
+        for (int i = 0; i < count; ++i)
+          list.add(std::to_string(i), {64, 64}, floats, {{2}, {rows}}, {{2}, {columns}});
+        auto call = sw::prepare_reshard(group, list);
+        Floats own[2] = {Floats(count * 2048), Floats(count * 2048)};
+        auto memory = filled(group, Shape{2, count * 2048}, 0.0F);
+        const auto side = [&](int which) {
+          return harness::on_host ? sw::make_view(own[which].data(), Shape{count * 2048})
+                                  : memory.local().select(0, which);
+        };
+        std::vector<DynView> views[2];
+        for (int i = 0; i < 2 * count; ++i)
+          views[i % 2].push_back(bytes_of(side(i % 2).slice(0, i / 2 * 2048, 2048)));
+        for (int turn = 0; turn < (harness::on_host ? 4 : 1); ++turn) {
+          Floats values;
+          Floats expected;
+          for (int i = 0; i < count * 2048; ++i) {
+            const int first = turn + i / 2048 * 4096;
+            values.push_back(static_cast<float>(first + 2048 * group.rank() + i % 2048));
+            expected.push_back(static_cast<float>(first + i % 2048 / 32 * 64 + 32 * group.rank() + i % 32));
+          }
+          write(group, side(0), values);
+          call(views[0], views[1]);
+          CHECK((read(group, side(1)) == expected));
+        }
+      },
+      sw::Options{});
+}
+
 TEST_CASE("all tensors are checked before any is written, on any rank") {
   const harness::Demand checked(harness::demands.checks);
   harness::launch(Mesh{2}, [](const Line& group) {
@@ -374,8 +428,8 @@ TEST_CASE("all tensors are checked before any is written, on any rank") {
     check_mentions(complaint({first.local(), numbers.local()}), {"int32", "float32"});
     check_mentions(complaint({first.local(), std::as_const(second).local()}), {"is const"});
     check_mentions(complaint({in.local().slice(0, 2, 2), second.local()}),
-                   {"input 0 (\"kept\")", "output 0", "overlaps"});
-    check_mentions(complaint({first.local(), bytes_of(first.local())}), {"overlaps"});
+                   {"input 0 (\"kept\")", "output 0", "overlap"});
+    check_mentions(complaint({first.local(), bytes_of(first.local())}), {"overlap"});
 
     if (group.rank() == 1) complaint({first.local(), row.local()});
     check_mentions(complaint({first.local(), second.local()}), {"ranks disagree"});
@@ -425,9 +479,14 @@ TEST_CASE("bad lists are refused, and ranks whose lists differ are told which te
     check_mentions(
         refusal([&](auto& to) { to.add("top", {4}, floats, {{2}, {sw::PartialOf<sw::Max>{}}}, two); }),
         {"Reduce<T, Max>"});
-    check_mentions(
-        refusal([&](auto& to) { to.add("fat", {4}, DynElement::bytes(4000), two, {{2}, {whole}}); }, {4096}),
-        {"\"fat\" does not fit", "It needs"});
+    // Ranks that share memory need no workspace for it.
+    const std::string fat =
+        refusal([&](auto& to) { to.add("fat", {4}, DynElement::bytes(4000), two, {{2}, {whole}}); }, {4096});
+    if (group.backend().has_peer_memory()) {
+      CHECK(fat == "nothing was thrown");
+    } else {
+      check_mentions(fat, {"\"fat\" does not fit", "It needs"});
+    }
     check_mentions(refusal([](auto&) {}, {100}), {"2048 bytes or more"});
     check_mentions(refusal([](auto&) {}, {1 << 20, {0}}), {"hosts has 1 entries"});
     sw::barrier(group);

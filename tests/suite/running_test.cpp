@@ -183,6 +183,49 @@ TEST_CASE("the caller brings the workspace") {
       options);
 }
 
+TEST_CASE("one-shot calls take resources") {
+  harness::launch(Mesh{2}, [](const Line& mesh) {
+    using Rows = Sharding<S0>;
+    auto whole = holding(mesh, Shape{4}, counting<float>(4));
+    auto scratch = filled(mesh, Shape{1 << 12}, std::byte{});
+    const sw::Resources<harness::Backend::Stream> with{.workspace = {scratch.local().data(), 1 << 12},
+                                                       .stream = mesh.backend().default_stream()};
+    const auto x = sw::distribute<Rows>(mesh, whole.local(), with);
+    const auto y = sw::redistribute<Sharding<R>, sw::Stepwise>(x, with);
+    CHECK(read(mesh, y.local()) == counting<float>(4));
+    const auto z = sw::redistribute<Sharding<R>>(x, {});
+    CHECK(read(mesh, z.local()) == counting<float>(4));
+    check_mentions(error_of<sw::UsageError>([&] {
+                     sw::redistribute<Sharding<R>, sw::Stepwise>(x, {.workspace = with.workspace.first(1)});
+                   }),
+                   {"bytes of workspace"});
+
+    // Each call looks at the timeout that it is given.
+    auto in = filled(mesh, Shape{4}, 1.0F);
+    auto half = filled(mesh, Shape{2}, 1.0F);
+    const std::vector<std::int64_t> counts{2, 2};
+    const sw::Resources<harness::Backend::Stream> none{.timeout = std::chrono::milliseconds(0)};
+    const auto refuses = [](const auto& call) {
+      check_mentions(error_of<sw::UsageError>(call), {"above 0"});
+    };
+    refuses([&] { sw::full_tensor(x, none); });
+    refuses([&] { sw::redistribute<Sharding<R>>(x, {}, none); });
+    refuses([&] { sw::redistribute_backward<Sharding<R>>(x, none); });
+    refuses([&] { sw::distribute<Rows>(mesh, Shape{4}, whole.local(), {0}, none); });
+    refuses([&] { sw::all_gather<0>(mesh, half.local(), whole.local(), none); });
+    refuses([&] { sw::gather_tokens(mesh, half.local(), whole.local(), none); });
+    refuses([&] { sw::all_reduce(mesh, whole.local(), none); });
+    refuses([&] { sw::all_reduce(mesh, in.local(), whole.local(), none); });
+    refuses([&] { sw::reduce_scatter<0>(mesh, in.local(), half.local(), none); });
+    refuses([&] { sw::all_to_all(mesh, in.local(), whole.local(), none); });
+    refuses([&] { sw::all_to_all(mesh, in.local(), counts, whole.local(), counts, none); });
+    refuses([&] { sw::mesh_broadcast(mesh, whole.local(), {0}, none); });
+    refuses([&] { sw::mesh_scatter(mesh, in.local(), half.local(), {0}, none); });
+    refuses([&] { sw::barrier(mesh, none); });
+    refuses([&] { sw::check_tensor_meta(mesh, in.local(), true, none); });
+  });
+}
+
 TEST_CASE("sub-meshes number their own ranks, in the order of their axes") {
   harness::launch(Mesh<2, 2, sw::dyn>{3}, [](const auto& mesh) {
     const auto turned = mesh.template submesh<2, 0>();

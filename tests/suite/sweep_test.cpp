@@ -13,6 +13,7 @@ using namespace testing;
 struct Case {
   Move move;
   Dims shape;
+  std::vector<int> hosts = {};
 };
 
 template <class T, class Planner>
@@ -25,7 +26,7 @@ void check_all(const Grid& grid, const std::vector<Case>& cases) {
       const reference::Values input = reference::input(move.from, cases[i].shape, mesh.rank());
       std::vector<T> part;
       for (const double value : input) part.push_back(static_cast<T>(value));
-      for (const T value : run_move<T, Planner>(mesh, move, cases[i].shape, part))
+      for (const T value : run_move<T, Planner>(mesh, move, cases[i].shape, part, cases[i].hosts))
         outputs[i][static_cast<std::size_t>(mesh.rank())].push_back(static_cast<double>(value));
     }
   });
@@ -85,6 +86,26 @@ TEST_CASE("all planners give the same tensor for random cuts") {
   }
 }
 
+TEST_CASE("a host map changes no value") {
+  Dice dice(5 + 10 * sweep_turn(thinning));
+  for (const Dims& mesh : {make_dims(5), make_dims(3, 2), make_dims(2, 2, 2)}) {
+    const Grid grid(mesh);
+    const std::vector<Layout> plain = all_layouts(grid, 1);
+    const auto any_plain = [&] {
+      return plain[static_cast<std::size_t>(dice.roll(0, static_cast<int>(plain.size()) - 1))];
+    };
+    std::vector<Case> cases;
+    for (int i = 0; i < 240 / thinning + 4; ++i) {
+      const Dims shape = dice.shape(2, 6000);
+      cases.push_back({i % 2 == 0 ? Move{any_plain(), any_plain()}
+                                  : Move{dice.layout(grid, shape), dice.layout(grid, shape)},
+                       shape});
+      for (int rank = 0; rank < grid.size; ++rank) cases.back().hosts.push_back(dice.roll(0, 2));
+    }
+    check_all<float, sw::Direct>(grid, cases);
+  }
+}
+
 TEST_CASE("a tensor that one rank holds is spread before it is shared") {
   const Grid grid(make_dims(3, 2));
   std::vector<Case> cases;
@@ -97,7 +118,7 @@ TEST_CASE("a tensor that one rank holds is spread before it is shared") {
   check_all<float, sw::Direct>(grid, cases);
 }
 
-TEST_CASE("a sum that few ranks want is folded by the holders of its terms") {
+TEST_CASE("a sum that few ranks want is reduced by the holders of its terms") {
   using namespace sw::detail;
   Dice dice(4 + 10 * sweep_turn(thinning));
   int by_rounds[4] = {};
@@ -152,7 +173,7 @@ TEST_CASE_TEMPLATE("planning for a smaller shape allocates nothing, under any cu
           call.template resize<Planner>(shape);
           const long made = allocations - before;
           REQUIRE_MESSAGE(made == 0, text({to_text(move), " from ", largest, " to ", shape}));
-          REQUIRE(call.execution.workspace_bytes() <= call.workspace_bytes);
+          REQUIRE(call.execution.workspace_bytes(0) <= call.workspace_bytes);
         }
       }
     });

@@ -22,9 +22,8 @@ using Members = std::vector<int>;
 struct Header {
   std::vector<std::byte> bytes = {};
   // In a handshake:
-  long call = 0;
-  std::string signature = {};
-  Traffic traffic = {};
+  std::uint64_t call = 0;
+  CallHeader details = {};
 };
 
 /// The mailboxes of one launch. Failures and departures are kept by a threads World.
@@ -39,7 +38,7 @@ struct Post {
 struct Queue {
   std::deque<std::function<void()>> work;
   long given = 0;
-  std::map<Members, long> calls;
+  std::map<Members, std::uint64_t> calls;
   Traffic bytes_moved;
   Fault fault;
 
@@ -58,7 +57,7 @@ void perform_on_host(const Task& task, Fault* fault) {
   perform(host::Processor{fault}, task);
 }
 
-class Backend {
+class Backend : public BackendDefaults {
  public:
   struct Stream {};
   using Execution = StagedExecution<Backend>;
@@ -132,6 +131,9 @@ class Backend {
     if (bytes > 0) std::memcpy(to, from, static_cast<std::size_t>(bytes));
   }
   void download(std::byte* to, const std::byte* from, Index bytes) const { upload(to, from, bytes); }
+  void download_after(Stream, Timeout, std::byte* to, const std::byte* from, Index bytes) const {
+    upload(to, from, bytes);
+  }
   Stream default_stream() const { return {}; }
 
   template <class A>
@@ -154,26 +156,17 @@ class Backend {
   void agree(const Signature& signature, std::span<const Traffic> traffic, const sw::Options& options,
              Stream) const {
     const Uncounted uncounted;
-    defer([self = unowned(), call = ++queue_->calls[members_], own = to_text(signature),
-           timeout = options.timeout, traffic = std::vector(traffic.begin(), traffic.end())] {
-      for (int peer = 0; peer < self.size(); ++peer)
-        self.send(peer, {{}, call, own, traffic[static_cast<std::size_t>(peer)]});
+    defer([self = unowned(), call = ++queue_->calls[members_], signature, options,
+           traffic = std::vector(traffic.begin(), traffic.end())] {
+      const auto own = [&](int peer) {
+        return CallHeader{traffic[static_cast<std::size_t>(peer)], Staging(options), signature};
+      };
+      for (int peer = 0; peer < self.size(); ++peer) self.send(peer, {{}, call, own(peer)});
       for (int peer = 0; peer < self.size(); ++peer) {
-        const Header theirs = self.receive(peer, timeout);
-        const Index expected = traffic[static_cast<std::size_t>(peer)].received;
-        const int me = self.in_world_;
-        const int other = self.member(peer);
-        if (theirs.call != call)
-          self.fail(Failure::mismatch, skipped_text(me, own, theirs.call > call ? other : me));
-        if (theirs.signature != own)
-          self.fail(Failure::mismatch, mismatch_text(me, own, other, theirs.signature));
-        if (theirs.traffic.sent != expected)
-          self.fail(Failure::mismatch,
-                    count_mismatch_text(other, theirs.traffic.sent, me, expected, "elements"));
-        const Index sent = traffic[static_cast<std::size_t>(peer)].sent;
-        if (theirs.traffic.received != sent)
-          self.fail(Failure::mismatch,
-                    count_mismatch_text(me, sent, other, theirs.traffic.received, "elements"));
+        const Header theirs = self.receive(peer, options.timeout);
+        const std::string words =
+            disagreement(self.in_world_, call, own(peer), self.member(peer), theirs.call, theirs.details);
+        if (!words.empty()) self.fail(Failure::mismatch, words);
       }
     });
   }

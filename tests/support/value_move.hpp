@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 // Runs a move whose placements are read at run time, through the same planners and executors as the typed
-// calls.
+// calls. `hosts` need not be true.
 #pragma once
 
 #include "support/device_data.hpp"
@@ -9,22 +9,23 @@ namespace testing {
 
 template <class T, class Planner>
 std::vector<T> run_move(const Line& mesh, const sw::detail::Move& move, const sw::detail::Dims& shape,
-                        const std::vector<T>& input) {
+                        const std::vector<T>& input, std::span<const int> hosts = {}) {
   using namespace sw::detail;
   move.check(shape);
   MoveCall<harness::Backend> call(mesh.backend(), mesh.options(),
-                                  redistribution_recipe<Planner>(move, shape, false), element_type<T>,
-                                  schedule_of<Planner>(move, shape, mesh.rank()));
-  const Dims from = call.schedule.input;
-  const Dims to = call.schedule.output;
+                                  redistribution_recipe<Planner>(Move(move), shape, false), element_type<T>,
+                                  schedule_on<Planner, true>(hosts, move, shape, mesh.rank()));
+  const Dims from = call.schedule.buffers[input_buffer].extents;
+  const Dims to = call.schedule.buffers[output_buffer].extents;
   auto in = holding(mesh, sw::Shape{from.product()}, input);
   auto out = filled(mesh, sw::Shape{to.product()}, T{-77});
   const Buffer source{buffer_of(in.local()).data, from, from.dense_strides()};
   const Buffer target{buffer_of(out.local()).data, to, to.dense_strides()};
-  const Arguments& arguments = call.check(source, target, {});
+  call.take({});
+  call.check(source, target);
   const auto run = [&]<Op Reduction>() {
     using A = Arithmetic<T, Reduction, Reduction == Op::sum, true, true>;
-    call.execution.template start<A>(call.signature, arguments, mesh.backend().default_stream());
+    call.template start<A>();
     call.execution.template wait<A>();
   };
   switch (needs_between(move.from.on, move.to.on, true).reduction) {

@@ -159,7 +159,7 @@ class Tally {
           {"the plan has more than ", most_transfers, " pieces. Use fewer ranks or larger blocks."});
     if (request_.with_copies && transfers_ > 2 * most_listed)
       fail<sw::LimitError>({"the plan has too many copies to list: --json takes about ", most_listed, "."});
-    workspace_ = greater(workspace_, schedule.scratch_elements);
+    workspace_ = greater(workspace_, schedule.scratch_bytes);
     (void)schedule.elements_sent();  // these refuse a rank's totals if they overflow
     (void)schedule.elements_received();
     if (request_.with_pairs) pairs_.emplace_back(request_.move.grid().size);
@@ -212,7 +212,7 @@ class Tally {
   }
 
   static Json describe_copy(const Schedule& schedule, const Receive& receive) {
-    const char* const combines[] = {"copy", "reduce", "split", "zero", "one"};
+    const char* const combines[] = {"copy", "reduce", "split", "zero", "one", "zero"};
     Json sources = Json::array();
     for (const Source& source : schedule.sources(receive))
       sources.push_back(describe(schedule, source.peer, source.from));

@@ -1,156 +1,110 @@
 // SPDX-License-Identifier: MIT
-// What a back end is, and what it is given for one call.
+// What a back end supplies. Each executor's header has the further concept that it asks for: PeerMemory,
+// StreamChannel with NativeCollectives, or PolledLinks.
 #pragma once
 
-#include <chrono>
 #include <concepts>
 #include <span>
-#include <string>
 
-#include "shardwright/core/job.hpp"
+#include "shardwright/comm/agreement.hpp"
+#include "shardwright/comm/arguments.hpp"
 #include "shardwright/core/reduction.hpp"
 #include "shardwright/core/task.hpp"
 
-namespace shardwright {
+namespace shardwright::detail {
 
-/// A device mesh's settings. Calls take them when they are prepared.
-struct Options {
-  /// How long a rank waits for a peer before it throws TimeoutError.
-  std::chrono::milliseconds timeout = std::chrono::seconds(60);
-  /// The workspace through which a staged back end streams a large move. The same on every rank.
-  std::int64_t staging_bytes = std::int64_t{64} << 20;
-  /// If false, a prepared call allocates no workspace, and each call must bring `workspace_bytes()` of it.
-  bool own_workspace = true;
-  /// If false, a round that is a standard collective goes through sends and receives like any other, and not
-  /// to the engine's own. The same on every rank.
-  bool native_collectives = true;
-};
-
-namespace detail {
-
-inline void check_options(const Options& options) {
-  if (options.timeout.count() <= 0 || options.staging_bytes <= 0)
-    fail<UsageError>({"Options: timeout and staging_bytes must be above 0."});
-}
-
-/// What ranks must agree on before anything is written.
-struct Signature {
-  std::string call;  ///< the operation with all its values, and the element type
-  Dims shape;
-
-  friend bool operator==(const Signature&, const Signature&) = default;
-};
-
-inline std::string to_text(const Signature& signature) {
-  return text({signature.call, ", shape ", signature.shape});
-}
-
-inline constexpr const char* same_calls = " Every rank must make the same calls in the same order.";
-
-inline std::string mismatch_text(int rank, const std::string& call, int peer, const std::string& peer_call) {
-  return text({"ranks disagree: rank ", rank, " calls ", call, ", but rank ", peer, " calls ", peer_call, ".",
-               same_calls});
-}
-
-inline std::string skipped_text(int rank, const std::string& call, int ahead) {
-  return text({"ranks disagree: rank ", rank, " calls ", call, ", but rank ", ahead,
-               " is a call ahead: it refused its arguments, or made a call that needs no peers.",
-               same_calls});
-}
-
-inline std::string count_mismatch_text(int sender, Index sent, int receiver, Index expected,
-                                       const char* unit) {
-  return text({"ranks disagree: rank ", sender, " sends ", sent, " ", unit, " to rank ", receiver,
-               ", which expects ", expected, ". Exchange the counts first."});
-}
-
-/// One rank's memory for one call. All of it but `ranges` is in the back end's address space.
-struct Arguments {
-  Buffer buffer[2];  ///< the input and the output
-  std::byte* workspace = nullptr;
-  const RowRange* ranges = nullptr;
-  const Index* rows[2] = {};  ///< the buffers' index arrays
-
-  friend bool operator==(const Arguments&, const Arguments&) = default;
-};
-
-/// A region's box in a call that has `arguments`.
-inline Box box_in(const Schedule& schedule, const Region& region, const Arguments& arguments) {
-  Box box = schedule.box(region);
-  if (region.rows.range >= 0)
-    box.at[0] =
-        interval(arguments.ranges[region.rows.range].first, arguments.ranges[region.rows.range].count);
-  return box;
-}
-
-/// `box` is a part of the region's.
-[[gnu::noinline]] inline Operand operand_in(const Schedule& schedule, const Region& region, const Box& box,
-                                            const Arguments& arguments, Index width) {
-  if (region.buffer < first_scratch_buffer)
-    return operand_of(arguments.buffer[region.buffer], box, width,
-                      region.rows.indexed ? arguments.rows[region.buffer] : nullptr);
-  const Scratch& scratch = schedule.scratch[region.buffer - first_scratch_buffer];
-  return operand_of(
-      {arguments.workspace + scratch.offset * width, scratch.extents, scratch.extents.dense_strides()}, box,
-      width);
-}
-
-inline Operand operand_in(const Schedule& schedule, const Region& region, const Arguments& arguments,
-                          Index width) {
-  return operand_in(schedule, region, box_in(schedule, region, arguments), arguments, width);
-}
-
-/// What an execution is made for, beyond its first schedule.
-struct Capacity {
-  Index width = 1;           ///< of an element, in bytes
-  Index later_elements = 0;  ///< if schedules for other shapes may follow: the largest tensor's elements
-};
+/// Runs one schedule at a time, and allocates only when it is made or loaded.
+template <class E, class B>
+concept Executor = std::constructible_from<E, B, Options> &&
+                   requires(E execution, typename B::Stream stream, const Schedule schedule,
+                            const Signature signature, const Arguments arguments, Index later_elements) {
+                     // The schedule outlives its use; the execution takes memory from the schedule's arena.
+                     execution.load(schedule);
+                     execution.unload();
+                     // For the calls that are started from now on.
+                     execution.set_timeout(std::chrono::milliseconds());
+                     // Enough, too, for schedules of the same move for tensors of up to so many elements.
+                     { execution.workspace_bytes(later_elements) } -> std::same_as<Index>;
+                     // Ordered with the caller's work, as the back end defines it.
+                     execution.template run<Arithmetic<char>>(signature, arguments, stream);
+                     execution.template start<Arithmetic<char>>(signature, arguments, stream);
+                     execution.template wait<Arithmetic<char>>();
+                     // In place of `wait`: afterwards no peer touches the call's buffers. If unwinding, it
+                     // does not wait for peers.
+                     { execution.template drop<Arithmetic<char>>(true) } noexcept;
+                   };
 
 /// One rank's handle on a group of ranks. Copies share the group.
-///
-/// Its `Execution` runs one schedule at a time and allocates only when it is made or loaded. A back end gets
-/// one by naming DirectExecution or StagedExecution and giving that executor what its header asks for.
-///
-/// Token ops also need `perform(task, stream)`; see core/task.hpp. They use these where they exist: the
-/// execution's `reach`, `one_address_space` if that always succeeds, `scratch_bytes(task)`,
-/// `captures(stream)`, and a `download` that waits for one stream.
 template <class B>
-concept Backend = requires(const B backend, typename B::Execution execution, typename B::Stream stream,
-                           const Schedule schedule, const Signature signature, const Arguments arguments,
-                           std::span<const int> members, Batch batch, std::byte* bytes, Index count) {
-  { backend.rank() } -> std::same_as<int>;
-  { backend.size() } -> std::same_as<int>;
-  // The group of `members`, in that order. Collective: the ranks of this group name disjoint subsets.
-  { backend.subset(members, Options{}) } -> std::same_as<B>;
-  // Raises whatever has gone wrong on the group.
-  backend.check();
-  // This rank refused a collective call that its peers may be making.
-  { backend.skip_call() } noexcept;
+concept Backend = Executor<typename B::Execution, B> &&
+                  requires(const B backend, typename B::Stream stream, std::span<const int> members,
+                           Batch batch, std::byte* bytes, Index count, MoveRows task) {
+                    { backend.rank() } -> std::same_as<int>;
+                    { backend.size() } -> std::same_as<int>;
+                    // The group of `members`, in that order. Collective: the ranks of this group name
+                    // disjoint subsets.
+                    { backend.subset(members, Options{}) } -> std::same_as<B>;
+                    // Raise whatever has gone wrong on the group, and the bad data that a kernel has met.
+                    backend.check();
+                    backend.check_data();
+                    // This rank refused a collective call that its peers may be making.
+                    { backend.skip_call() } noexcept;
 
-  // Bytes, their alignment, and whether to zero them.
-  { backend.allocate(count, count, true) } -> std::same_as<typename B::Memory>;
-  { backend.allocate(count, count, true).data() } -> std::same_as<std::byte*>;
-  // Between its memory and the host's; complete on return.
-  backend.upload(bytes, bytes, count);
-  backend.download(bytes, bytes, count);
-  { backend.default_stream() } -> std::same_as<typename B::Stream>;
-  backend.template launch<Arithmetic<char>>(batch, stream);
+                    // For each rank, a number that those of one host share. It may be empty unless the back
+                    // end `spans_hosts`.
+                    { backend.hosts() } -> std::same_as<List<int>>;
+                    { B::spans_hosts } -> std::convertible_to<bool>;
+                    // Whether the direct executor may run the group's calls, on host memory; and whether it
+                    // always does.
+                    { backend.has_peer_memory() } -> std::same_as<bool>;
+                    { B::one_address_space } -> std::convertible_to<bool>;
+                    // The GPU that has its memory, or -1.
+                    { backend.cuda_device() } -> std::same_as<int>;
 
-  requires std::constructible_from<typename B::Execution, B, Options, Capacity>;
-  // The schedule outlives its use; the execution takes memory from the schedule's arena.
-  execution.load(schedule);
-  execution.unload();
-  // For the calls that are started from now on.
-  execution.set_timeout(std::chrono::milliseconds());
-  { execution.workspace_bytes() } -> std::same_as<Index>;
-  // Ordered with the caller's work, as the back end defines it.
-  execution.template run<Arithmetic<char>>(signature, arguments, stream);
-  execution.template start<Arithmetic<char>>(signature, arguments, stream);
-  execution.template wait<Arithmetic<char>>();
-  // In place of `wait`: afterwards no peer touches the call's buffers. If unwinding, it does not wait for
-  // peers.
-  { execution.template drop<Arithmetic<char>>(true) } noexcept;
+                    // Bytes, their alignment, and whether to zero them.
+                    { backend.allocate(count, count, true) } -> std::same_as<typename B::Memory>;
+                    { backend.allocate(count, count, true).data() } -> std::same_as<std::byte*>;
+                    // Between its memory and the host's; complete on return. The last waits for one stream
+                    // alone.
+                    backend.upload(bytes, bytes, count);
+                    backend.download(bytes, bytes, count);
+                    backend.download_after(stream, std::chrono::milliseconds(), bytes, bytes, count);
+
+                    { backend.default_stream() } -> std::same_as<typename B::Stream>;
+                    { backend.captures(stream) } -> std::same_as<bool>;
+                    backend.template launch<Arithmetic<char>>(batch, stream);
+                    // See core/task.hpp.
+                    backend.perform(task, stream);
+                    { backend.scratch_bytes(task) } -> std::same_as<Index>;
+                  };
+
+/// The members of a Backend that most have no use for.
+struct BackendDefaults {
+  static constexpr bool spans_hosts = false;
+  static constexpr bool one_address_space = false;
+  static constexpr bool has_collectives = false;
+
+  static void check_data() {}
+  static List<int> hosts() { return {}; }
+  static bool has_peer_memory() { return false; }
+  static int cuda_device() { return -1; }
+  static bool captures(const auto&) { return false; }
+  static Index scratch_bytes(const auto&) { return 0; }
 };
 
-}  // namespace detail
-}  // namespace shardwright
+/// The same for one whose work is done on the calling thread, at once.
+struct HostBackend : BackendDefaults {
+  struct Stream {};
+
+  static Stream default_stream() { return {}; }
+  static void upload(std::byte* to, const std::byte* from, Index bytes) {
+    std::memcpy(to, from, static_cast<std::size_t>(bytes));
+  }
+  static void download(std::byte* to, const std::byte* from, Index bytes) { upload(to, from, bytes); }
+  static void download_after(Stream, std::chrono::milliseconds, std::byte* to, const std::byte* from,
+                             Index bytes) {
+    upload(to, from, bytes);
+  }
+};
+
+}  // namespace shardwright::detail

@@ -62,7 +62,7 @@ class DeviceMesh {
   /// a GPU it also throws, once, if a kernel has met bad data; the mesh then goes on.
   void check() const {
     backend_.check();
-    if constexpr (requires { backend_.check_data(); }) backend_.check_data();
+    backend_.check_data();
   }
 
   /// For the library's own use.

@@ -13,4 +13,12 @@ constexpr std::uint64_t digest_of(std::string_view bytes, std::uint64_t digest =
   return digest;
 }
 
+/// The same for a number, in one step. It is SplitMix64's mixer, so every bit of both counts.
+constexpr std::uint64_t digest_of_number(std::int64_t number, std::uint64_t digest) {
+  digest = digest * 0x100000001b3U + static_cast<std::uint64_t>(number) + 0x9e3779b97f4a7c15U;
+  digest = (digest ^ digest >> 30) * 0xbf58476d1ce4e5b9U;
+  digest = (digest ^ digest >> 27) * 0x94d049bb133111ebU;
+  return digest ^ digest >> 31;
+}
+
 }  // namespace shardwright::detail

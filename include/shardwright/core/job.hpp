@@ -11,19 +11,20 @@ inline constexpr int max_loops = 2 * max_dims;
 
 struct Operand {
   std::byte* data = nullptr;
-  const Index* rows = nullptr;   ///< if set, trip `i` of the outermost loop goes to row `rows[i]`
+
   Index stride[max_loops] = {};  ///< in bytes, innermost loop first
 };
 
 /// Combines the sources and stores the result to every target. A target may be the very same as a source.
 struct Job {
+  Index width = 1;  ///< of the targets' elements, in bytes
   Combine combine = Combine::copy;
   int divisor = 1;
   int first_operand = 0;  ///< the sources, in order, and then the targets
   int sources = 0;
   int targets = 0;
   int depth = 0;
-  bool indexed = false;          ///< some operand has `rows`
+
   Index extent[max_loops] = {};  ///< innermost loop first
 
   Index elements() const {
@@ -41,33 +42,28 @@ struct Batch {
 };
 
 /// A box of a buffer, as two loops per dimension.
-inline Operand operand_of(const Buffer& buffer, const Box& box, Index element_bytes,
-                          const Index* rows = nullptr) {
+inline Operand operand_of(const Buffer& buffer, const Box& box, Index element_bytes) {
   Operand operand{buffer.data};
   for (int dim = 0; dim < box.dims; ++dim) {
     const Run& run = box.at[dim];
-    // The stride of a dimension of extent 1 may be anything, unless an index picks from it.
+    // The stride of a dimension of extent 1 may be anything.
     const Index stride = buffer.extents[dim] > 1 ? buffer.strides[dim] * element_bytes : 0;
     const int loop = 2 * (box.dims - 1 - dim);
     operand.stride[loop] = stride;
     operand.stride[loop + 1] = run.count > 1 ? stride * run.stride : 0;
-    if (dim == 0 && rows != nullptr) {
-      operand.rows = rows + run.start;
-    } else {
-      operand.data += run.start * stride;
-    }
+    operand.data += run.start * stride;
   }
   return operand;
 }
 
 /// A job with the loops of `operand_of`, and no operands yet.
-inline Job job_of(const Box& box, Combine combine, int divisor = 1) {
-  Job job{combine, divisor};
+inline Job job_of(const Box& box, Index width, Combine combine, int divisor = 1) {
+  Job job{width, combine, divisor};
   for (int dim = box.dims - 1; dim >= 0; --dim) {
     job.extent[job.depth++] = box.at[dim].length;
     job.extent[job.depth++] = box.at[dim].count;
   }
-  if (job.extent[job.depth - 1] == 1) --job.depth;  // so that indexed rows are the outermost loop
+  if (job.extent[job.depth - 1] == 1) --job.depth;
   return job;
 }
 
@@ -85,13 +81,12 @@ inline Operand packed_operand(const Job& loops, std::byte* data, Index width) {
 /// If the first source is densest along another, that one is loop 1, so a kernel sees a transposition there.
 [[gnu::noinline]] inline void simplify(Job& job, Operand* operands) {
   const std::span<Operand> all(operands, static_cast<std::size_t>(job.sources + job.targets));
-  for (const Operand& operand : all) job.indexed = job.indexed || operand.rows != nullptr;
-  const int free_loops = job.depth - (job.indexed ? 1 : 0);
+
   const Operand& target = operands[job.sources];
 
   int order[max_loops + 2] = {};
   int kept = 0;
-  for (int loop = 0; loop < free_loops; ++loop) {
+  for (int loop = 0; loop < job.depth; ++loop) {
     if (job.extent[loop] == 1) continue;
     int at = kept++;
     for (; at > 0 && magnitude(target.stride[order[at - 1]]) > magnitude(target.stride[loop]); --at)
@@ -120,7 +115,7 @@ inline Operand packed_operand(const Job& loops, std::byte* data, Index width) {
   for (; densest > 1; --densest) std::swap(order[densest], order[densest - 1]);
 
   while (depth < 2) order[depth++] = -1;
-  if (job.indexed) order[depth++] = free_loops;
+
   const auto reorder = [&](Index(&values)[max_loops], Index filler) {
     Index reordered[max_loops];
     for (int i = 0; i < depth; ++i) reordered[i] = order[i] < 0 ? filler : values[order[i]];
@@ -156,8 +151,7 @@ class JobList {
   }
   /// Leaves out a copy onto itself, which is what a call in place makes of the rank's own part.
   [[gnu::noinline]] void add_target(const Operand& target) {
-    if (jobs_.back().combine == Combine::copy && operands_[jobs_.back().first_operand].data == target.data &&
-        target.rows == nullptr && operands_[jobs_.back().first_operand].rows == nullptr)
+    if (jobs_.back().combine == Combine::copy && operands_[jobs_.back().first_operand].data == target.data)
       return;
     operands_.push_back(target);
     ++jobs_.back().targets;

@@ -78,9 +78,9 @@ struct Needs {
   Op reduction = Op::none;  ///< never avg: that is a sum that averages
   bool averages = false;    ///< a reduction may end in a division
   bool splits = false;      ///< a value may be divided into equal terms
-  bool ones = false;        ///< a region may be filled with ones
+  bool fills = false;       ///< a region may be filled with an identity
 
-  constexpr bool any() const { return reduction != Op::none || splits || ones; }
+  constexpr bool any() const { return reduction != Op::none || splits || fills; }
 };
 
 template <std::size_t Width>
@@ -134,20 +134,63 @@ struct Standing<T> {
   using Type = Complex<typename T::value_type>;
 };
 
-template <class T, Op Reduction, bool Averages, bool Splits, bool Ones>
+/// The identity of a product, or else of a sum: -0, since -0 + 0 is not -0.
+template <class A>
+SHARDWRIGHT_HOST_DEVICE constexpr A identity(bool of_product) {
+  if constexpr (ComplexLike<A>) {
+    return of_product ? A(1) : A(-0.0, -0.0);
+  } else {
+    return static_cast<A>(of_product ? 1.0F : -0.0F);
+  }
+}
+
+/// What kernels are instantiated for.
+template <class T, Op Reduction = Op::none, bool Averages = false, bool Splits = false, bool Fills = false,
+          class To = T>
 struct ArithmeticOf {
   using Element = T;
+  using Target = To;  ///< of conversions and reductions
   static constexpr Op reduction = Reduction;
   static constexpr bool averages = Averages;
   static constexpr bool splits = Splits;
-  static constexpr bool ones = Ones;
+  static constexpr bool fills = Fills;
+  static constexpr bool converts = !std::same_as<T, To>;
+  static constexpr bool any_width = converts;  ///< copies have the width that their job says
+  static constexpr bool has_row_transfers = false;
+
+  /// Calls `launch` with the arithmetic of a round's kernel.
+  template <class Launch>
+  static void with_kernel(int, const Launch& launch) {
+    launch(ArithmeticOf());
+  }
 };
 
 /// Calls that only move elements share their kernels with all other types of that width.
-template <class T, Op Reduction = Op::none, bool Averages = false, bool Splits = false, bool Ones = false>
-using Arithmetic = ArithmeticOf<
-    std::conditional_t<Reduction != Op::none || Splits || Ones, typename Standing<T>::Type, Bytes<sizeof(T)>>,
-    Reduction, Averages, Splits, Ones>;
+template <class T, Op Reduction = Op::none, bool Averages = false, bool Splits = false, bool Fills = false>
+using Arithmetic = ArithmeticOf<std::conditional_t<Reduction != Op::none || Splits || Fills,
+                                                   typename Standing<T>::Type, Bytes<sizeof(T)>>,
+                                Reduction, Averages, Splits, Fills>;
+
+struct AnyWidth : Arithmetic<std::byte> {
+  static constexpr bool any_width = true;
+};
+
+/// For a schedule with several element types. Kernel 0 copies any of them, and `Kernel...` follow.
+template <class... Kernel>
+struct KernelSet : AnyWidth {
+  template <class Launch>
+  static void with_kernel(int number, const Launch& launch) {
+    if (number == 0) launch(AnyWidth());
+    ((--number == 0 ? launch(Kernel()) : void()), ...);
+  }
+};
+
+/// For a schedule with row transfers, whose sums are of `T`; void if it has none.
+template <class T>
+struct RowArithmetic : Arithmetic<std::byte> {
+  using Summed = T;
+  static constexpr bool has_row_transfers = true;
+};
 
 }  // namespace detail
 }  // namespace shardwright

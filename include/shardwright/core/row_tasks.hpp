@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-// Tasks on rows that lie wherever a table says: copy them, sum them with weights, and weigh gradients.
+// Tasks on rows that lie wherever a table says: copy them, or sum them with weights.
 #pragma once
 
 #include "shardwright/core/reduction.hpp"
@@ -37,7 +37,7 @@ struct RowFinder {
   int group = 1;
   int me = 0;                     ///< places of this rank are in `own`
   RowArray other = {};            ///< and those of the rest in this, if it is set
-  bool other_by_item = false;     ///< `other` has a row for each item, whatever its place says
+  bool staged = false;            ///< the rows of other ranks are messages, which are read again at once
   const RowArray* all = nullptr;  ///< on the host: each rank's rows, in place of `own` and `other`
 
   /// Null if the item has none.
@@ -49,7 +49,7 @@ struct RowFinder {
     if (place.rank < 0) return nullptr;
     if (all != nullptr) return all[place.rank].row(place.row);
     if (place.rank == me) return own.row(place.row);
-    return other.data == nullptr ? nullptr : other.row(other_by_item ? item : place.row);
+    return other.data == nullptr ? nullptr : other.row(place.row);
   }
 };
 
@@ -77,22 +77,6 @@ struct SumRows {
   const Accumulator<T>* weights = nullptr;  ///< if null, all are 1
   RowArray to;
   Index call_bytes = 0;
-};
-
-/// For each row below `*used`: its dot product with the row of `values`, and then the row times its weight.
-/// Column c is added to partial sum `c % partial_sums`, and the upper half of those to the lower until one is
-/// left.
-template <class T>
-struct WeighRows {
-  static constexpr int partial_sums = 256;
-
-  Index most_rows = 0;
-  const std::int32_t* used = nullptr;
-  Index columns = 0;
-  RowArray gradients;
-  RowArray values;
-  const Accumulator<T>* weights = nullptr;
-  Accumulator<T>* dots = nullptr;
 };
 
 }  // namespace shardwright::detail

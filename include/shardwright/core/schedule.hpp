@@ -2,22 +2,25 @@
 // The seam between planners and back ends: what one rank sends, receives and combines, round by round.
 #pragma once
 
+#include "shardwright/core/element.hpp"
 #include "shardwright/core/run.hpp"
 
 namespace shardwright::detail {
 
-/// Buffers are numbered: the call's input, its output, and then the schedule's scratch buffers.
+enum class BufferRole { input, output, scratch };
+
+/// A schedule numbers its buffers. The call's arguments come first, and have the same numbers on every rank.
+struct BufferSpec {
+  BufferRole role = BufferRole::input;
+  Dims extents;
+  ElementType type = {};
+  Index offset = 0;  ///< of scratch, which is row-major, in the workspace; in elements
+};
+
+/// The numbers in a schedule that has one input and one output.
 inline constexpr int input_buffer = 0;
 inline constexpr int output_buffer = 1;
 inline constexpr int first_scratch_buffer = 2;
-
-/// Rows along dimension 0 that are chosen anew in each call: the call's `RowRange` number `range`.
-struct Rows {
-  int range = -1;        ///< -1 if the region's own run holds; else that run gives the capacity
-  bool indexed = false;  ///< the range is one of the buffer's index array, which names the rows
-
-  friend constexpr bool operator==(const Rows&, const Rows&) = default;
-};
 
 struct RowRange {
   Index first = 0;
@@ -29,18 +32,21 @@ struct RowRange {
 struct Region {
   int buffer = input_buffer;
   int first_run = 0;  ///< its runs, one per dimension, begin here in Schedule::runs
-  Rows rows = {};
+  int dims = 0;
+  int range = -1;  ///< if not -1, that RowRange of each call picks the rows, and run 0 is only their capacity
 
   friend constexpr bool operator==(const Region&, const Region&) = default;
 };
 
 /// How the sources of a receive become its value.
 enum class Combine {
-  copy,    ///< one source
-  reduce,  ///< reduced in order, then divided by the round's divisor
-  split,   ///< one source, divided by the round's divisor
-  zero,    ///< no source
-  one,     ///< no source
+  copy,           ///< one source
+  reduce,         ///< combined in order, divided by the round's divisor, and converted to the target's type
+  split,          ///< one source, divided by the round's divisor
+  zero,           ///< no source; all bits are 0
+  one,            ///< no source; the identity of a product
+  negative_zero,  ///< no source; the identity of a sum
+  convert,        ///< what executors make of a copy between two element types
 };
 
 struct Source {
@@ -54,7 +60,7 @@ struct Send {
   Region from;
   Region into;          ///< in the peer's buffer
   bool pulled = false;  ///< the matching receive is `pulled`
-  int relayed = -1;  ///< in a round that relays: the receive, in Schedule::all_receives, that this passes on
+  int relayed = -1;     ///< in a round that relays: which receive of the round before this passes on
 };
 
 struct Receive {
@@ -63,8 +69,27 @@ struct Receive {
   Combine combine = Combine::copy;
   int first_source = 0;
   int source_count = 0;
-  bool pulled =
-      false;  ///< only the receiver can carry it out: it is a reduction, is relayed, or has per-call rows
+  bool pulled = false;  ///< only the receiver can carry it out: it reduces, is relayed, or has per-call rows
+};
+
+/// Where the items of a RowTransfer have their rows.
+struct IndexedRows {
+  static constexpr int none = -1;
+  static constexpr int at_peers = -2;
+
+  int buffer = input_buffer;
+  int table =
+      none;  ///< the call's table that gives each item a rank and a row; without one, rows are in order
+  int others = none;  ///< the scratch that stands for other ranks; or their own `buffer`, `at_peers`
+};
+
+/// Rows that the call's tables pick, for the items in its RowRange number `range`. They are copied, or with
+/// `Combine::reduce` each group of them is summed with the call's weights.
+struct RowTransfer {
+  Combine combine = Combine::copy;
+  int range = 0;
+  IndexedRows from;
+  IndexedRows into;
 };
 
 enum class NativeKind { none, all_gather, reduce_scatter, all_reduce, all_to_all, broadcast, barrier };
@@ -82,74 +107,99 @@ struct Native {
   int join_dim = -1;   ///< likewise `into`
 };
 
+/// How a round depends on those before it.
+enum class Dependence {
+  waits,   ///< it may read or overwrite anything that they touched
+  relays,  ///< it only passes on what the last one received
+  none,
+};
+
 /// Receives of one round write apart from one another. Between two ranks, sends and sources match in order,
-/// and all the sources of one receive have as many elements before them in the round.
+/// and all the sources of one receive have as many elements before them in the round. The fields from
+/// `dependence` to `most_peers` are the same on every rank.
 struct Round {
   int send_end = 0;
   int receive_end = 0;
+  Dependence dependence = Dependence::waits;
+  int kernel = 0;                 ///< its number in the call's KernelSet
+  ElementType message_type = {};  ///< in which its elements travel
   int divisor = 1;
-  int most_peers = 0;   ///< no rank sends to more, or receives from more; the same on every rank
-  bool relays = false;  ///< it only passes on what the round before received; the same on every rank
+  int most_peers = 0;  ///< no rank sends to more, or receives from more
   Native native = {};
-};
 
-/// A row-major buffer in the workspace. Ranks that exchange through it agree on both fields.
-struct Scratch {
-  Index offset = 0;  ///< in elements
-  Dims extents;
+  // Numbers in Schedule::row_transfers, or -1.
+  int before = -1;  ///< fills the scratch that the round sends
+  int after = -1;   ///< empties the scratch that it has received
+  int fused = -1;   ///< has the result of all three, for ranks that can address one another's buffers
 };
 
 struct ScheduleHeader {
   int rank = 0;
-  Dims input;                  ///< the local shape that the call must be given
-  Dims output;                 ///< likewise
-  Index scratch_elements = 0;  ///< covers the schedules that a prepared call makes for smaller shapes
-  bool local = false;          ///< no rank sends anything, whatever the shape
-  bool only_relays_scratch =
-      false;  ///< scratch only holds what the next round passes on; the same on every rank
+  Index scratch_bytes = 0;           ///< covers the schedules that a prepared call makes for smaller shapes
+  bool local = false;                ///< no rank sends anything, whatever the shape
+  bool only_relays_scratch = false;  ///< scratch only holds messages, so the direct executor needs none
+  bool outputs_may_overlap = false;  ///< those of different ranks
 };
 
-/// One rank's part in a call. Every rank has the same number of rounds.
+/// One rank's part in a call. Every rank has the same number of rounds. Planners count in elements, which
+/// have one byte until they are given a type.
 struct Schedule : ScheduleHeader {
+  List<BufferSpec> buffers;
   List<Round> all_rounds;
   List<Send> all_sends;
   List<Receive> all_receives;
   List<Source> all_sources;
   Runs runs;
-  List<Scratch> scratch;
   List<int> members;
+  List<RowTransfer> row_transfers;
 
   constexpr Schedule() = default;
   constexpr Schedule(const ScheduleHeader& header, Arena* arena)
       : ScheduleHeader(header),
+        buffers(arena),
         all_rounds(arena),
         all_sends(arena),
         all_receives(arena),
         all_sources(arena),
         runs(arena),
-        scratch(arena),
         members(arena) {}
+  /// With one input and one output.
+  [[gnu::noinline]] constexpr Schedule(int own_rank, const Dims& input, const Dims& output, Arena* arena)
+      : Schedule({own_rank}, arena) {
+    buffers.reserve(2);
+    add_buffer({BufferRole::input, input});
+    add_buffer({BufferRole::output, output});
+  }
+  constexpr Schedule(const Schedule&) = default;
+  constexpr Schedule(Schedule&&) = default;
+  constexpr Schedule& operator=(const Schedule&) = default;
+  [[gnu::noinline]] constexpr Schedule& operator=(Schedule&&) = default;
+  [[gnu::noinline]] constexpr ~Schedule() = default;
 
   // Reading.
 
-  constexpr int dims() const { return output.count; }
   constexpr int rounds() const { return all_rounds.size(); }
-  constexpr int first_receive(int round) const { return round == 0 ? 0 : all_rounds[round - 1].receive_end; }
   constexpr std::span<const Send> sends(int round) const {
     const int first = round == 0 ? 0 : all_rounds[round - 1].send_end;
     return all_sends.part(first, all_rounds[round].send_end - first);
   }
   constexpr std::span<const Receive> receives(int round) const {
-    return all_receives.part(first_receive(round), all_rounds[round].receive_end - first_receive(round));
+    const int first = round == 0 ? 0 : all_rounds[round - 1].receive_end;
+    return all_receives.part(first, all_rounds[round].receive_end - first);
   }
   constexpr std::span<const Source> sources(const Receive& receive) const {
     return all_sources.part(receive.first_source, receive.source_count);
   }
   constexpr Box box(const Region& region) const {
-    Box box{dims()};
+    Box box{region.dims};
     for (int dim = 0; dim < box.dims; ++dim) box.at[dim] = runs[region.first_run + dim];
     return box;
   }
+  constexpr const ElementType& type_of(const Region& region) const { return buffers[region.buffer].type; }
+  constexpr bool is_scratch(const Region& region) const {
+    return buffers[region.buffer].role == BufferRole::scratch;
+  }
+  constexpr bool begins_with_barrier() const { return all_rounds[0].native.kind == NativeKind::barrier; }
 
   constexpr Index elements_sent() const {
     Index total = 0;
@@ -164,23 +214,28 @@ struct Schedule : ScheduleHeader {
     return total;
   }
 
-  // Building: add regions, sends and receives, and then end the round.
+  // Building: add buffers, regions, sends and receives, and then end the round.
 
-  [[gnu::noinline]] constexpr Region add_region(int buffer, const Box& box, Rows rows = {}) {
+  [[gnu::noinline]] constexpr int add_buffer(const BufferSpec& buffer) {
+    buffers.push_back(buffer);
+    if (buffer.role == BufferRole::scratch)
+      scratch_bytes = greater(scratch_bytes,
+                              saturated_product(buffer.offset + buffer.extents.product(), buffer.type.bytes));
+    return buffers.size() - 1;
+  }
+  constexpr int add_scratch(Index offset, const Dims& extents, const ElementType& type = {}) {
+    return add_buffer({BufferRole::scratch, extents, type, offset});
+  }
+  [[gnu::noinline]] constexpr Region add_region(int buffer, const Box& box) {
     const int first = runs.size();
     for (int dim = 0; dim < box.dims; ++dim) runs.push_back(box.at[dim]);
-    return {buffer, first, rows};
+    return {buffer, first, box.dims};
   }
-  constexpr int add_scratch(Index offset, const Dims& extents) {
-    scratch.push_back({offset, extents});
-    return first_scratch_buffer + scratch.size() - 1;
-  }
-  /// One more buffer after the others, for `box.packed()`.
-  constexpr int add_scratch_for(const Box& box) {
+  /// A scratch buffer that holds `box` and nothing else.
+  constexpr Region add_packed(Index offset, const Box& box, const ElementType& type = {}) {
     Dims extents{box.dims};
     for (int dim = 0; dim < box.dims; ++dim) extents[dim] = box.at[dim].size();
-    scratch_elements += box.size();
-    return add_scratch(scratch_elements - box.size(), extents);
+    return add_region(add_scratch(offset, extents, type), box.packed());
   }
   /// Its sources are those that `add_source` adds next.
   [[gnu::noinline]] constexpr void add_receive(Index elements, const Region& into, Combine combine,
@@ -192,8 +247,21 @@ struct Schedule : ScheduleHeader {
     all_sources.push_back({peer, from});
     ++all_receives.back().source_count;
   }
-  constexpr Round& end_round(int most_peers) {
-    return all_rounds.push_back({all_sends.size(), all_receives.size(), 1, most_peers});
+  constexpr int add_row_transfer(const RowTransfer& transfer) {
+    row_transfers.push_back(transfer);
+    return row_transfers.size() - 1;
+  }
+  [[gnu::noinline]] constexpr Round& end_round(int most_peers) {
+    Round& round = all_rounds.push_back({all_sends.size(), all_receives.size()});
+    round.most_peers = most_peers;
+    return round;
+  }
+
+  /// Gives all buffers and messages one type. @pre They have none yet.
+  constexpr void set_type(const ElementType& type) {
+    for (BufferSpec& buffer : buffers) buffer.type = type;
+    for (Round& round : all_rounds) round.message_type = type;
+    scratch_bytes = saturated_product(scratch_bytes, type.bytes);
   }
 
  private:

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <numeric>
 
+#include "shardwright/core/digest.hpp"
 #include "shardwright/layout/local.hpp"
 #include "shardwright/layout/text.hpp"
+#include "shardwright/layout/values.hpp"
 
 namespace shardwright {
 namespace detail {
@@ -55,6 +57,14 @@ struct GroupLayout {
     return position < 0 ? Dims{shape.count} : layout.local_dims(shape, position);
   }
 };
+
+inline std::uint64_t layout_digest(const GroupLayout& placed, std::uint64_t digest) {
+  const auto add = [&](Index value) { digest = digest_of_number(value, digest); };
+  for (const int extent : placed.layout.grid.extent) add(extent);
+  for_each_value(placed.layout, add);
+  for (const int rank : placed.ranks) add(rank);
+  return digest;
+}
 
 inline std::string to_text(const GroupLayout& placed) {
   std::string out = text({to_text(placed.layout), " on mesh ", placed.layout.grid.extents(), " of ranks"});

@@ -108,6 +108,13 @@ struct Layout {
     return extent;
   }
 
+  /// No rank is left with more.
+  constexpr Index longest_extent(const Chain& cuts, Index extent) const {
+    for (int level = 0; level < cuts.levels; ++level)
+      extent = share_bound(on[cuts.axis[level]].cut, extent, grid.extent[cuts.axis[level]]);
+    return extent;
+  }
+
   [[gnu::noinline]] constexpr Dims local_dims(Dims shape, int rank) const {
     for (int dim = 0; dim < shape.count; ++dim) shape[dim] = local_extent(chain(dim), shape[dim], rank);
     return shape;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-// The one text form of layouts. It spells out every value, so ranks compare calls by comparing their text.
+// The one text form of layouts.
 #pragma once
 
 #include <string>

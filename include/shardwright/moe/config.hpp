@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "shardwright/comm/signature.hpp"
 #include "shardwright/core/row_tasks.hpp"
 #include "shardwright/moe/slot_tasks.hpp"
 
@@ -48,6 +49,7 @@ struct Geometry : Config {
   int me;
   int ranks;
   Index max_slots = 0;
+  std::uint64_t digest = 0;  ///< of all that ranks must agree on
   std::vector<int> own_experts;
   std::vector<Count> by_owner;     ///< the experts, rank by rank
   std::vector<Count> owner_start;  ///< where each rank's begin in that, and its end
@@ -72,6 +74,7 @@ struct Geometry : Config {
       fail<LimitError>({"moe::Config: up to ", most, " rows could come to rank ", me,
                         ", and the limit is 2^31 - 1. Set max_rows."});
     max_rows = max_rows == 0 ? most : lesser(max_rows, most);
+    digest = digest_of(description());
   }
 
   Index experts_of(int rank) const {
@@ -82,6 +85,12 @@ struct Geometry : Config {
   /// From one rank.
   Index most_slots_to(int rank) const {
     return lesser(max_slots, saturated_product(experts_of(rank), capacity));
+  }
+
+  Signature signature(const char* call) const {
+    Signature named(call);
+    named.digest = digest;
+    return named;
   }
 
   std::string description() const {

@@ -16,20 +16,6 @@ constexpr bool is_id() {
   return valid;
 }
 
-/// Tables of ids, weights and counts are read as flat arrays.
-template <class T, int DimCount>
-void check_flat(const char* call, int rank, const char* name, const View<T, DimCount>& view) {
-  Index dense = 1;
-  for (int dim = DimCount - 1; dim >= 0 && view.size() > 0; dense *= view.extent(dim--))
-    if (view.data() == nullptr || (view.extent(dim) > 1 && view.stride(dim) != dense))
-      fail<UsageError>({call, ", rank ", rank, ": the ", name,
-                        " must be row-major without gaps, and not null. Their strides are ",
-                        buffer_of(view).strides, "."});
-  if (view.size() >= INT32_MAX)
-    fail<LimitError>(
-        {call, ", rank ", rank, ": there are ", view.size(), " ", name, "; the limit is 2^31 - 2."});
-}
-
 /// A back end, and the stream and the deadline of the present call.
 template <class BackendType>
 struct Worker {
@@ -50,25 +36,16 @@ struct Worker {
   /// Waits for the stream.
   template <class T>
   void download(T* to, const T* from, Index count) const {
-    auto* const target = reinterpret_cast<std::byte*>(to);
-    const auto* const source = reinterpret_cast<const std::byte*>(from);
-    const Index bytes = count * Index{sizeof(T)};
-    if constexpr (requires { backend.download(target, source, bytes, stream, timeout); }) {
-      backend.download(target, source, bytes, stream, timeout);
-    } else if (bytes > 0) {
-      backend.download(target, source, bytes);
-    }
+    if (count > 0)
+      backend.download_after(stream, timeout, reinterpret_cast<std::byte*>(to),
+                             reinterpret_cast<const std::byte*>(from), count * Index{sizeof(T)});
   }
 };
 
 /// The scratch for sorting up to `slots` slots into up to `bins` bins.
 template <class BackendType>
 Index sort_scratch_bytes(const BackendType& backend, Index slots, Index bins) {
-  const CountSlots<Count> largest{nullptr, slots, static_cast<Count>(bins)};
-  if constexpr (requires { backend.scratch_bytes(largest); })
-    return backend.scratch_bytes(largest);
-  else
-    return 0;
+  return backend.scratch_bytes(CountSlots<Count>{nullptr, slots, static_cast<Count>(bins)});
 }
 
 /// One line for each rank: its count for each expert, and then these words.
@@ -119,7 +96,7 @@ class ExpertCounts {
   Count* turns = nullptr;  ///< each slot's place among this rank's slots for its expert; -1 if it has none
 
   /// `name` is what the ranks compare.
-  ExpertCounts(const Device& mesh, const std::string& name, Count experts, Index max_slots)
+  ExpertCounts(const Device& mesh, const Signature& name, Count experts, Index max_slots)
       : table{nullptr, experts}, me_(mesh.rank()), gather_(mesh, name, table.line_words()) {
     const auto lay_out = [&](BumpAllocator allocator) {
       table.data = allocator.take<Count>(table.line_words() * mesh.size());

@@ -15,25 +15,22 @@ namespace shardwright::detail::moe {
 using CountsIn = View<const Index, 1>;
 using CountsOut = View<Index, 1>;
 
-/// What every piece does: check its arrays, and move small ones to and from the host.
+/// What each of these calls does: check its arrays, and move small ones to and from the host.
 template <class Device>
-class Piece {
+class GateCall : public ArgumentChecks {
  public:
   const Worker<typename Device::Backend> worker;
 
-  Piece(const Device& mesh, const char* name)
-      : worker{mesh.backend(), mesh.backend().default_stream(), mesh.options().timeout}, name_(name) {}
-
-  template <class E>
-  [[noreturn]] void refuse(std::initializer_list<Word> words) const {
-    fail<E>({name_, ", rank ", worker.backend.rank(), ": ", text(words)});
-  }
+  GateCall(const Device& mesh, const char* name, const ResourcesOf<Device>& with = {})
+      : ArgumentChecks(name, mesh.rank(), mesh.size()),
+        worker{mesh.backend(), with.stream.value_or(mesh.backend().default_stream()),
+               choose_timeout(with.timeout, mesh.options().timeout)} {}
 
   template <class T, int DimCount>
   void check(const char* name, const View<T, DimCount>& view, const Dims& shape) const {
     if (dims_of(view) != shape)
       refuse<ShapeError>({"the ", name, " have shape ", dims_of(view), ", but must have ", shape, "."});
-    check_flat(name_, worker.backend.rank(), name, view);
+    check_flat({name, view});
   }
   template <class T, int DimCount>
   void check(const char* name, const View<T, DimCount>& view) const {
@@ -49,8 +46,7 @@ class Piece {
   }
   template <class In, int InDims, class Out, int OutDims>
   void check_apart(const View<In, InDims>& in, const View<Out, OutDims>& out) const {
-    if (Footprint(buffer_of(in), sizeof(In)).overlaps(Footprint(buffer_of(out), sizeof(Out))))
-      refuse<UsageError>({"an output overlaps an input. Give it memory of its own."});
+    check_memory({{"input", in}}, {{"output", out}});
   }
 
   void check_experts(Index experts, int ranks) const {
@@ -85,9 +81,6 @@ class Piece {
     worker.each(count, make(table));
     read(table, 1);
   }
-
- private:
-  const char* name_;
 };
 
 template <class Id>
@@ -134,9 +127,9 @@ template <class Device, class Id>
 class CountedGate {
  public:
   /// `room` is the number of positions that the rank has room for.
-  CountedGate(const Device& mesh, const Piece<Device>& piece, const char* name, const Id* ids, Index slots,
-              Index experts, bool shared, Index room = INT32_MAX)
-      : piece_(piece),
+  CountedGate(const Device& mesh, const GateCall<Device>& call, const Signature& name, const Id* ids,
+              Index slots, Index experts, bool shared, Index room = INT32_MAX)
+      : call_(call),
         ids_(ids),
         slots_(slots),
         me_(mesh.rank()),
@@ -145,10 +138,10 @@ class CountedGate {
         expert_counts_(mesh, name, static_cast<Count>(experts), slots) {
     const Index bytes = sort_scratch_bytes(mesh.backend(), slots, experts);
     const auto scratch = mesh.backend().allocate(bytes, 256, false);
-    expert_counts_.count(piece.worker, ids, slots, TaskScratch{scratch.data(), bytes}, 0, room);
-    if (shared) expert_counts_.share(piece.worker);
+    expert_counts_.count(call.worker, ids, slots, TaskScratch{scratch.data(), bytes}, 0, room);
+    if (shared) expert_counts_.share(call.worker);
     words_ =
-        piece.read(expert_counts_.table.line(first_), expert_counts_.table.line_words() * (end_ - first_));
+        call.read(expert_counts_.table.line(first_), expert_counts_.table.line_words() * (end_ - first_));
     words_.insert(words_.begin(), static_cast<std::size_t>(expert_counts_.table.line_words() * first_), 0);
     table_ = {words_.data(), static_cast<Count>(experts)};
   }
@@ -161,9 +154,9 @@ class CountedGate {
       if (fault.message != nullptr) raise_fault(fault, me_);
       const Index kept = std::accumulate(table_.line(rank), table_.line(rank) + table_.experts, Index{0});
       if (kept > table_.word(rank, CountTable::room))
-        piece_.template refuse<ShapeError>({"rank ", rank, " has ", kept,
-                                            " slots that are not dropped, but room for ",
-                                            table_.word(rank, CountTable::room), " positions."});
+        call_.template refuse<ShapeError>({"rank ", rank, " has ", kept,
+                                           " slots that are not dropped, but room for ",
+                                           table_.word(rank, CountTable::room), " positions."});
     }
   }
 
@@ -183,20 +176,20 @@ class CountedGate {
     std::vector<Index> starts = counts_of(me_);
     const Index total = std::accumulate(starts.begin(), starts.end(), Index{0});
     std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), Index{0});
-    piece_.each_with(slots_, starts, [&](const Index* table) {
+    call_.each_with(slots_, starts, [&](const Index* table) {
       return WritePositions<Id>{ids_, expert_counts_.turns, table, pos};
     });
     return total;
   }
 
   void prune(const std::vector<Index>& quota, Id* kept) const {
-    piece_.each_with(slots_, quota, [&](const Index* table) {
+    call_.each_with(slots_, quota, [&](const Index* table) {
       return PruneSlots<Id>{ids_, expert_counts_.turns, table, kept};
     });
   }
 
  private:
-  const Piece<Device>& piece_;
+  const GateCall<Device>& call_;
   const Id* ids_;
   Index slots_;
   int me_;
@@ -218,8 +211,9 @@ inline std::vector<Index> limit_in_turn(std::vector<Index> counts, std::vector<I
 
 /// From every rank's counts for all experts: what this rank sends, and what its experts get from each rank.
 template <class Device>
-std::vector<Index> write_counts(const Device& mesh, const Piece<Device>& piece, const std::vector<Index>& all,
-                                CountsOut local_count, CountsOut global_count) {
+std::vector<Index> write_counts(const Device& mesh, const GateCall<Device>& call,
+                                const std::vector<Index>& all, CountsOut local_count,
+                                CountsOut global_count) {
   const Index experts = local_count.size();
   const Index own = experts / mesh.size();
   std::vector<Index> local(all.begin() + mesh.rank() * experts, all.begin() + (mesh.rank() + 1) * experts);
@@ -227,41 +221,41 @@ std::vector<Index> write_counts(const Device& mesh, const Piece<Device>& piece, 
   global.reserve(local.size());
   for (Index i = 0; i < experts; ++i)
     global.push_back(all[static_cast<std::size_t>(i / own * experts + mesh.rank() * own + i % own)]);
-  piece.write(local_count, local);
-  piece.write(global_count, global);
+  call.write(local_count, local);
+  call.write(global_count, global);
   return local;
 }
 
 /// The checks that the two collective pieces share.
 template <class Device, class Id, int DimCount>
-void check_counted(const Device& mesh, const Piece<Device>& piece, View<Id, DimCount> gate,
+void check_counted(const Device& mesh, const GateCall<Device>& call, View<Id, DimCount> gate,
                    CountsOut local_count, CountsOut global_count) {
   is_id<std::remove_const_t<Id>>();
-  piece.check("ids", gate);
-  piece.check("local counts", local_count);
-  piece.check("global counts", global_count, dims_of(local_count));
-  piece.check_experts(local_count.size(), mesh.size());
-  piece.check_apart(local_count, global_count);
-  piece.check_apart(gate, local_count);
-  piece.check_apart(gate, global_count);
+  call.check("ids", gate);
+  call.check("local counts", local_count);
+  call.check("global counts", global_count, dims_of(local_count));
+  call.check_experts(local_count.size(), mesh.size());
+  call.check_apart(local_count, global_count);
+  call.check_apart(gate, local_count);
+  call.check_apart(gate, global_count);
 }
 
 template <class Device, class Id, int DimCount>
 Index count_by_gate(const Device& mesh, View<Id, DimCount> gate, CountsOut local_count,
                     CountsOut global_count, const CountsOut* pos) {
-  const Piece<Device> piece(mesh, "count_by_gate");
+  const GateCall<Device> call(mesh, "count_by_gate");
   Refusal refusal(mesh.backend());
-  check_counted(mesh, piece, gate, local_count, global_count);
+  check_counted(mesh, call, gate, local_count, global_count);
   if (pos != nullptr) {
-    piece.check("positions", *pos);
-    piece.check_apart(gate, *pos);
+    call.check("positions", *pos);
+    call.check_apart(gate, *pos);
   }
   refusal.dismiss();
-  const CountedGate<Device, std::remove_const_t<Id>> counted(mesh, piece, "count_by_gate", gate.data(),
+  const CountedGate<Device, std::remove_const_t<Id>> counted(mesh, call, "count_by_gate", gate.data(),
                                                              gate.size(), local_count.size(), true,
                                                              pos == nullptr ? INT32_MAX : pos->size());
   counted.check_ids_and_room();
-  const std::vector<Index> local = write_counts(mesh, piece, counted.all_counts(), local_count, global_count);
+  const std::vector<Index> local = write_counts(mesh, call, counted.all_counts(), local_count, global_count);
   return pos == nullptr ? std::accumulate(local.begin(), local.end(), Index{0})
                         : counted.write_positions(pos->data());
 }
@@ -274,13 +268,13 @@ namespace shardwright::moe {
 template <class Device, class Id, int Dims>
 void number_count(const Device& mesh, View<Id, Dims> gate, View<std::int64_t, 1> count) {
   detail::moe::is_id<std::remove_const_t<Id>>();
-  const detail::moe::Piece<Device> piece(mesh, "number_count");
-  piece.check("ids", gate);
-  piece.check("counts", count);
-  piece.check_experts(count.size(), 1);
-  const detail::moe::CountedGate<Device, std::remove_const_t<Id>> counted(mesh, piece, "", gate.data(),
+  const detail::moe::GateCall<Device> call(mesh, "number_count");
+  call.check("ids", gate);
+  call.check("counts", count);
+  call.check_experts(count.size(), 1);
+  const detail::moe::CountedGate<Device, std::remove_const_t<Id>> counted(mesh, call, "", gate.data(),
                                                                           gate.size(), count.size(), false);
-  piece.write(count, counted.counts_of(mesh.rank()));
+  call.write(count, counted.counts_of(mesh.rank()));
 }
 
 /// The start of `pos` becomes the slots that are not dropped, by expert and then in ascending order.
@@ -289,22 +283,22 @@ template <class Device, class Id, int Dims>
 std::int64_t assign_pos(const Device& mesh, View<Id, Dims> gate, View<const std::int64_t, 1> cum_count,
                         View<std::int64_t, 1> pos) {
   detail::moe::is_id<std::remove_const_t<Id>>();
-  const detail::moe::Piece<Device> piece(mesh, "assign_pos");
-  piece.check("ids", gate);
-  piece.check("positions", pos);
-  piece.check_apart(gate, pos);
-  piece.check_experts(cum_count.size(), 1);
-  const std::vector<std::int64_t> stated = piece.read_counts("running sums", cum_count);
+  const detail::moe::GateCall<Device> call(mesh, "assign_pos");
+  call.check("ids", gate);
+  call.check("positions", pos);
+  call.check_apart(gate, pos);
+  call.check_experts(cum_count.size(), 1);
+  const std::vector<std::int64_t> stated = call.read_counts("running sums", cum_count);
   const detail::moe::CountedGate<Device, std::remove_const_t<Id>> counted(
-      mesh, piece, "", gate.data(), gate.size(), cum_count.size(), false, pos.size());
+      mesh, call, "", gate.data(), gate.size(), cum_count.size(), false, pos.size());
   counted.check_ids_and_room();
   std::int64_t sum = 0;
   std::size_t expert = 0;
   for (const std::int64_t count : counted.counts_of(mesh.rank())) {
     sum += count;
     if (sum != stated[expert])
-      piece.template refuse<UsageError>({"cum_count[", expert, "] is ", stated[expert], ", but ", sum,
-                                         " slots have an id up to ", expert, "."});
+      call.template refuse<UsageError>({"cum_count[", expert, "] is ", stated[expert], ", but ", sum,
+                                        " slots have an id up to ", expert, "."});
     ++expert;
   }
   return counted.write_positions(pos.data());
@@ -329,13 +323,13 @@ std::int64_t count_by_gate(const Device& mesh, View<Id, Dims> gate, View<std::in
 template <class Device>
 void limit_by_capacity(const Device& mesh, View<const std::int64_t, 1> count,
                        View<const std::int64_t, 1> capacity, View<std::int64_t, 1> granted) {
-  const detail::moe::Piece<Device> piece(mesh, "limit_by_capacity");
-  piece.check("granted counts", granted, detail::dims_of(count));
+  const detail::moe::GateCall<Device> call(mesh, "limit_by_capacity");
+  call.check("granted counts", granted, detail::dims_of(count));
   if (capacity.size() == 0 || count.size() % capacity.size() != 0)
-    piece.template refuse<ShapeError>(
+    call.template refuse<ShapeError>(
         {count.size(), " counts are not whole lines for ", capacity.size(), " experts."});
-  piece.write(granted, detail::moe::limit_in_turn(piece.read_counts("counts", count),
-                                                  piece.read_counts("capacities", capacity)));
+  call.write(granted, detail::moe::limit_in_turn(call.read_counts("counts", count),
+                                                 call.read_counts("capacities", capacity)));
 }
 
 /// Each expert takes `capacity` slots over all ranks: the lowest ranks', and then the lowest slots. The
@@ -344,20 +338,21 @@ template <class Device, class Id, int Dims>
 void limit_by_capacity(const Device& mesh, detail::Input<Id, Dims> gate, std::int64_t capacity,
                        View<std::int64_t, 1> local_count, View<std::int64_t, 1> global_count,
                        View<Id, Dims> new_gate) {
-  const detail::moe::Piece<Device> piece(mesh, "limit_by_capacity");
+  const detail::moe::GateCall<Device> call(mesh, "limit_by_capacity");
   detail::Refusal refusal(mesh.backend());
-  detail::moe::check_counted(mesh, piece, gate, local_count, global_count);
-  piece.check_pair(gate, new_gate);
+  detail::moe::check_counted(mesh, call, gate, local_count, global_count);
+  call.check_pair(gate, new_gate);
   if (capacity < 0)
-    piece.template refuse<UsageError>({"the capacity is ", capacity, ", but must be 0 or more."});
+    call.template refuse<UsageError>({"the capacity is ", capacity, ", but must be 0 or more."});
   refusal.dismiss();
-  const std::string name = detail::text({"limit_by_capacity to ", capacity});
-  const detail::moe::CountedGate<Device, Id> counted(mesh, piece, name.c_str(), gate.data(), gate.size(),
+  detail::Signature name("limit_by_capacity to %", static_cast<int>(detail::lesser(capacity, INT32_MAX)));
+  name.digest = static_cast<std::uint64_t>(capacity);
+  const detail::moe::CountedGate<Device, Id> counted(mesh, call, name, gate.data(), gate.size(),
                                                      local_count.size(), true);
   counted.check_ids_and_room();
   const std::vector<std::int64_t> capacities(static_cast<std::size_t>(local_count.size()), capacity);
   const std::vector<std::int64_t> granted = detail::moe::limit_in_turn(counted.all_counts(), capacities);
-  counted.prune(detail::moe::write_counts(mesh, piece, granted, local_count, global_count), new_gate.data());
+  counted.prune(detail::moe::write_counts(mesh, call, granted, local_count, global_count), new_gate.data());
 }
 
 /// Keeps the lowest `quota[G]` slots of each expert G, and drops the rest. `new_gate` may be `gate`. Not
@@ -366,13 +361,13 @@ template <class Device, class Id, int Dims>
 void prune_gate_by_capacity(const Device& mesh, detail::Input<Id, Dims> gate,
                             View<const std::int64_t, 1> quota, View<Id, Dims> new_gate) {
   detail::moe::is_id<Id>();
-  const detail::moe::Piece<Device> piece(mesh, "prune_gate_by_capacity");
-  piece.check_pair(gate, new_gate);
-  piece.check_experts(quota.size(), 1);
-  const detail::moe::CountedGate<Device, Id> counted(mesh, piece, "", gate.data(), gate.size(), quota.size(),
+  const detail::moe::GateCall<Device> call(mesh, "prune_gate_by_capacity");
+  call.check_pair(gate, new_gate);
+  call.check_experts(quota.size(), 1);
+  const detail::moe::CountedGate<Device, Id> counted(mesh, call, "", gate.data(), gate.size(), quota.size(),
                                                      false);
   counted.check_ids_and_room();
-  counted.prune(piece.read_counts("quotas", quota), new_gate.data());
+  counted.prune(call.read_counts("quotas", quota), new_gate.data());
 }
 
 /// For `[T, 2]`: drops token t's second choice if `2 * value(t, 1) < prob(t)`. `new_gate` may be `gate`. Not
@@ -381,14 +376,14 @@ template <class Device, class Id, class Real>
 void random_routing(const Device& mesh, detail::Input<Id, 2> gate, View<Real, 2> value,
                     detail::Input<std::remove_const_t<Real>, 1> prob, View<Id, 2> new_gate) {
   detail::moe::is_id<Id>();
-  const detail::moe::Piece<Device> piece(mesh, "random_routing");
-  piece.check("ids", gate, detail::make_dims(gate.extent(0), 2));
-  piece.check_pair(gate, new_gate);
-  piece.check("values", value, detail::dims_of(gate));
-  piece.check("probabilities", prob, detail::make_dims(gate.extent(0)));
+  const detail::moe::GateCall<Device> call(mesh, "random_routing");
+  call.check("ids", gate, detail::make_dims(gate.extent(0), 2));
+  call.check_pair(gate, new_gate);
+  call.check("values", value, detail::dims_of(gate));
+  call.check("probabilities", prob, detail::make_dims(gate.extent(0)));
   const detail::moe::DropSecondChoices<Id, std::remove_const_t<Real>> step{gate.data(), value.data(),
                                                                            prob.data(), new_gate.data()};
-  piece.each_with(gate.size(), std::vector<std::int64_t>(), [&](const std::int64_t*) { return step; });
+  call.each_with(gate.size(), std::vector<std::int64_t>(), [&](const std::int64_t*) { return step; });
 }
 
 }  // namespace shardwright::moe

@@ -41,6 +41,7 @@ template <class Device>
 class HeaviestSlots {
  public:
   /// In the fixed form the capacity is each rank's own, so nothing is shared.
+
   HeaviestSlots(const Device& mesh, const Geometry& geometry) {
     keys_.line = geometry.max_slots;
     keys_.experts = geometry.experts;
@@ -48,8 +49,7 @@ class HeaviestSlots {
     if (geometry.fixed || geometry.ranks == 1) return;
     keys_.own = geometry.me;
     keys_.ranks = geometry.ranks;
-    gather_ = LineGather<WeightKey, Device>(mesh, "moe route by weight (" + geometry.description() + ")",
-                                            keys_.line);
+    gather_ = LineGather<WeightKey, Device>(mesh, geometry.signature("moe route by weight"), keys_.line);
   }
 
   void lay_out(BumpAllocator& workspace) {

@@ -1,126 +1,140 @@
 // SPDX-License-Identifier: MIT
-// The steps that turn a routing into positions in messages, for ranks that cannot reach one another.
+// The steps that turn a routing into positions in messages, for ranks that cannot address one another's rows.
 //
-// Between two ranks there is a message of tokens, each once, and a message of slots, ordered by expert and
-// then slot. The token's owner keeps its end of all those in its near box, and the expert's owner in its far
-// box.
+// Rows travel a chunk of tokens at a time. For each chunk, two ranks have a message of tokens, each once, and
+// a message of slots, both in slot order. All of a chunk's messages lie end to end in scratch: the near
+// scratch on the token's rank, and the far scratch on the expert's.
 #pragma once
 
 #include "shardwright/moe/routing.hpp"
 
 namespace shardwright::detail::moe {
 
-/// The four lines of `Summary::traffic`, each with a number of rows for every peer.
-enum Flow { tokens_out, tokens_in, slots_out, slots_in, flows };
+enum Direction { outward, inward };
+enum MessageKind { of_tokens, of_slots };
+
+/// What the expert's rank is told of a slot.
+struct SlotEntry {
+  Count row;    ///< -1 in the unused end of a message of fixed size
+  Count token;  ///< its position in the chunk's message of tokens
+};
 
 struct Links {
-  Count* starts = nullptr;           ///< of the messages in their boxes, laid out as the traffic is
-  Count* block_rows = nullptr;       ///< the first row of each own expert's rows from each sender
-  Count* block_positions = nullptr;  ///< and their position in that sender's message of slots
-  Place* token_targets = nullptr;    ///< by slot: its own row, its token's place in the near box, or nowhere
-  Place* slot_ends = nullptr;        ///< by slot: its own row, or its place in the near box
-  Place* row_tokens = nullptr;       ///< by row: its token in the far box
-  Place* row_slots = nullptr;        ///< by row: its place in the far box
+  int ranks = 0;
+  Index chunks = 1;
+  Index chunk_slots = 1;
+  Count* lengths = nullptr;       ///< of the messages, by `message`
+  Count* starts = nullptr;        ///< likewise, in their chunk's scratch
+  Count* entry_starts = nullptr;  ///< of the entries of each message of slots, by direction, peer and chunk
+  Count* chunk_starts = nullptr;  ///< of each chunk's items in the far tables
+
+  // By slot: its own row, or its place in the near scratch.
+  Place* near_tokens = nullptr;  ///< only a token's first slot for a peer has such a place
+  Place* near_slots = nullptr;
+  // By arriving slot, chunk after chunk.
+  Place* far_rows = nullptr;
+  Place* far_tokens = nullptr;
+  Place* far_slots = nullptr;
 
   // In the workspace, while routing.
-  Count* carriers = nullptr;  ///< by slot: the peer that it takes its token to, or -1
-  Count* token_turns = nullptr;
-  Count* near_numbers =
-      nullptr;  ///< in the order of the slots' message: each one's token in the tokens' message
-  Count* far_numbers = nullptr;
+  Count* keys = nullptr;  ///< for each slot and MessageKind: its outward `message`, or -1
+  Count* turns = nullptr;
+  SlotEntry* entries[2] = {};
+
+  SHARDWRIGHT_HOST_DEVICE Index blocks() const { return ranks * chunks; }
+  SHARDWRIGHT_HOST_DEVICE Index message(int direction, Index peer, Index chunk, int kind) const {
+    return 2 * (direction * blocks() + peer * chunks + chunk) + kind;
+  }
 };
 
 /// The first slot of a token that goes to the same rank as `slot`.
 SHARDWRIGHT_HOST_DEVICE inline Index carrier_of(const Tables& at, Index slot) {
-  Index first = slot - slot % at.top_k;
+  Index first = slot - static_cast<unsigned>(slot) % static_cast<unsigned>(at.top_k);
   while (at.places[first].rank != at.places[slot].rank) ++first;
   return first;
 }
 
-struct FindCarriers {
+/// For each slot, and each entry of a message of fixed size.
+struct FindMessages {
   Tables at;
   Links links;
+  Index slots;
+  Index fixed_entries;
 
   SHARDWRIGHT_HOST_DEVICE void operator()(Index slot, Fault*) const {
+    if (slot < fixed_entries) links.entries[outward][slot] = {-1, 0};
+    if (slot >= slots) return;
     const Count rank = at.places[slot].rank;
-    links.carriers[slot] = rank != at.me && carrier_of(at, slot) == slot ? rank : -1;
+    const bool travels = rank >= 0 && rank != at.me;
+    const auto key = static_cast<Count>(links.message(
+        outward, rank, static_cast<unsigned>(slot) / static_cast<unsigned>(links.chunk_slots), of_tokens));
+    links.keys[2 * slot + of_tokens] = travels && carrier_of(at, slot) == slot ? key : -1;
+    links.keys[2 * slot + of_slots] = travels ? key + of_slots : -1;
   }
 };
 
-/// For each peer.
-struct MeasureMessages {
-  Tables at;
-  Links links;
-
-  SHARDWRIGHT_HOST_DEVICE void operator()(Index peer, Fault*) const {
-    Count position = 0;
-    for (Count local = 0; local < at.local_experts(); ++local) {
-      links.block_positions[Index{local} * at.ranks + peer] = position;
-      position += at.expert_counts.line(peer)[at.own_expert(local)];
-    }
-    if (at.fixed) return;
-    Count sent = 0;
-    for (Count i = at.owner_start[peer]; i < at.owner_start[peer + 1]; ++i)
-      sent += at.shares[at.by_owner[i]].granted;
-    at.summary.traffic[Index{slots_out} * at.ranks + peer] = peer == at.me ? 0 : sent;
-    at.summary.traffic[Index{slots_in} * at.ranks + peer] = peer == at.me ? 0 : position;
-  }
-};
-
-/// For each flow, and then each own expert: a running sum over the ranks.
+/// For each direction.
 struct FindStarts {
-  Tables at;
   Links links;
 
   SHARDWRIGHT_HOST_DEVICE void operator()(Index item, Fault*) const {
-    const Index local = item - flows;
-    Count* const starts = local < 0 ? links.starts + item * at.ranks : links.block_rows + local * at.ranks;
-    Count next = local < 0 ? 0 : at.summary.offsets[local];
-    for (int rank = 0; rank < at.ranks; ++rank) {
-      starts[rank] = next;
-      next += local < 0 ? at.summary.traffic[item * at.ranks + rank]
-                        : at.expert_counts.line(rank)[at.own_expert(local)];
+    const auto direction = static_cast<int>(item);
+    Count total = 0;
+    for (Index block = direction * links.blocks(); block < (direction + 1) * links.blocks(); ++block) {
+      links.entry_starts[block] = total;
+      total += links.lengths[2 * block + of_slots];
+    }
+    total = 0;
+    for (Index chunk = 0; chunk < links.chunks; ++chunk) {
+      if (direction == inward) links.chunk_starts[chunk] = total;
+      Count next[2] = {};
+      for (int i = 0; i < 2 * links.ranks; ++i) {
+        const Index message = links.message(direction, i / 2, chunk, i % 2);
+        links.starts[message] = next[i % 2];
+        next[i % 2] += links.lengths[message];
+      }
+      total += next[of_slots];
     }
   }
 };
 
-template <class Id>
 struct LinkSlots {
   Tables at;
   Links links;
-  const Id* ids;
 
   SHARDWRIGHT_HOST_DEVICE void operator()(Index slot, Fault*) const {
     const Place place = at.places[slot];
-    links.token_targets[slot] = links.slot_ends[slot] = place;
-    if (place.rank < 0 || place.rank == at.me) return;
-    const Count number = links.token_turns[carrier_of(at, slot)];
-    const Count position = links.starts[slots_out * at.ranks + place.rank] +
-                           at.shares[ids[slot]].first_position + at.turns[slot];
-    links.token_targets[slot] =
-        links.carriers[slot] < 0
-            ? nowhere()
-            : Place{place.rank, links.starts[tokens_out * at.ranks + place.rank] + number};
-    links.slot_ends[slot].row = position;
-    links.near_numbers[position] = number;
+    links.near_tokens[slot] = links.near_slots[slot] = place;
+    const Count message = links.keys[2 * slot + of_slots];
+    if (message < 0) return;
+    const Index carrier = carrier_of(at, slot);
+    const Count token = links.turns[2 * carrier + of_tokens];
+    const Count turn = links.turns[2 * slot + of_slots];
+    links.near_tokens[slot] =
+        carrier == slot ? Place{place.rank, links.starts[message - of_slots] + token} : nowhere();
+    links.near_slots[slot].row = links.starts[message] + turn;
+    links.entries[outward][links.entry_starts[message / 2] + turn] = {place.row, token};
   }
 };
 
+/// For each entry that has arrived.
 struct LinkRows {
-  Tables at;
   Links links;
+  int me;
 
-  SHARDWRIGHT_HOST_DEVICE void operator()(Index row, Fault*) const {
-    links.row_tokens[row] = links.row_slots[row] = nowhere();
-    const Index block =
-        count_below(links.block_rows, Index{at.local_experts()} * at.ranks, static_cast<Count>(row + 1)) - 1;
-    const auto sender = static_cast<Count>(block % at.ranks);
-    const Count turn = static_cast<Count>(row) - links.block_rows[block];
-    if (sender == at.me || turn >= at.expert_counts.line(sender)[at.own_expert(block / at.ranks)]) return;
-    const Count position = links.starts[slots_in * at.ranks + sender] + links.block_positions[block] + turn;
-    links.row_slots[row] = {sender, position};
-    links.row_tokens[row] = {sender,
-                             links.starts[tokens_in * at.ranks + sender] + links.far_numbers[position]};
+  SHARDWRIGHT_HOST_DEVICE void operator()(Index position, Fault*) const {
+    const Count* const firsts = links.entry_starts + links.blocks();
+    const auto block =
+        static_cast<unsigned>(count_below(firsts, links.blocks(), static_cast<Count>(position + 1)) - 1);
+    const auto sender = static_cast<Count>(block / static_cast<unsigned>(links.chunks));
+    const Index chunk = block - sender * links.chunks;
+    const Count* const starts = links.starts + links.message(inward, sender, chunk, of_tokens);
+    const Count place = starts[of_slots] + static_cast<Count>(position) - firsts[block];
+    const SlotEntry entry = links.entries[inward][position];
+    const Index item = links.chunk_starts[chunk] + place;
+    links.far_rows[item] = entry.row < 0 ? nowhere() : Place{me, entry.row};
+    links.far_tokens[item] = {sender, starts[of_tokens] + entry.token};
+    links.far_slots[item] = {sender, place};
   }
 };
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "shardwright/moe/router_state.hpp"
+#include "shardwright/moe/weigh_rows.hpp"
 
 namespace shardwright::moe {
 
@@ -72,7 +73,7 @@ class Router {
     const auto worker = state_->begin("moe dispatch", with);
     const Transfer transfer = check_routed("moe dispatch", tokens, rows, true);
     refusal.dismiss();
-    state_->spread(worker, transfer);
+    state_->dispatch(worker, transfer);
   }
 
   template <class... Argument>
@@ -105,12 +106,15 @@ class Router {
       detail::Refusal refusal(state().backend);
       const auto worker = state_->begin(name, with);
       const Transfer values = check_routed(name, token_gradient, rows, false, false);
-      const Transfer gradients = check_routed(name, token_gradient, row_gradient, true);
+      const Transfer gradients = check_routed(name, token_gradient, row_gradient, true, false);
       check_slots(name, "weights", weights, state_->tokens);
       check_slots(name, "weights' gradients", weight_gradient, state_->tokens);
-      check_apart(name, rows, row_gradient);
-      check_apart(name, weights, row_gradient);
-      check_apart(name, row_gradient, weight_gradient);
+      state_->checks(name).check_memory(
+          {{"tokens' gradients", token_gradient}, {"rows", rows}, {"weights", weights}},
+          {{"rows' gradients", row_gradient}, state_->workspace()});
+      state_->checks(name).check_memory(
+          {},
+          {{"rows' gradients", row_gradient}, {"weights' gradients", weight_gradient}, state_->workspace()});
       refusal.dismiss();
 
       const auto numbers = [&](const auto& by_slot, int which) {
@@ -119,8 +123,8 @@ class Router {
         return Transfer{name,    detail::element_type<Number>, 1, of_slots, gradients.slots, 1,
                         of_rows, gradients.row_count};
       };
-      state_->spread(worker, gradients);
-      state_->spread(worker, numbers(weights, 0));
+      state_->dispatch(worker, gradients);
+      state_->dispatch(worker, numbers(weights, 0));
       const detail::WeighRows<typename detail::Standing<T>::Type> task{
           gradients.row_count,
           offsets().data() + state_->geometry.local_experts(),
@@ -130,7 +134,7 @@ class Router {
           reinterpret_cast<const Number*>(state_->row_numbers[0]),
           reinterpret_cast<Number*>(state_->row_numbers[1])};
       worker.perform(task);
-      state_->template collect<Number>(worker, numbers(weight_gradient, 1), nullptr);
+      state_->template combine<Number>(worker, numbers(weight_gradient, 1), nullptr);
     }
   }
 
@@ -173,38 +177,28 @@ class Router {
 
   const State& routed(const char* name) const {
     if (state().tokens < 0)
-      state_->template refuse<UsageError>(name,
-                                          {"there is no routing. Call route, or dispatch with ids, first."});
+      state_->checks(name).template refuse<UsageError>(
+          {"there is no routing. Call route, or dispatch with ids, first."});
     return *state_;
   }
 
   const detail::moe::Summary& summary() const {
     if (routed("Router::host_offsets").geometry.fixed)
-      state_->template refuse<UsageError>(
-          "Router::host_offsets",
-          {"the fixed form keeps its counts on the device. Use offsets() and counts()."});
+      state_->checks("Router::host_offsets")
+          .template refuse<UsageError>(
+              {"the fixed form keeps its counts on the device. Use offsets() and counts()."});
     return state_->on_host;
   }
 
   template <class T>
   void check_slots(const char* call, const char* name, View<T, 2> table, std::int64_t tokens) const {
     if (table.extent(0) != tokens || table.extent(1) != state_->geometry.top_k)
-      state_->template refuse<ShapeError>(
-          call, {"the ", name, " have shape ", detail::dims_of(table), ", but there are ", tokens,
-                 " tokens and top_k is ", state_->geometry.top_k, "."});
-    detail::moe::check_flat(call, state_->geometry.me, name, table);
-  }
-
-  template <class Read, class Written>
-  void check_apart(const char* call, View<Read, 2> read, View<Written, 2> written) const {
-    const detail::Footprint input(detail::buffer_of(read), sizeof(Read));
-    const detail::Footprint output(detail::buffer_of(written), sizeof(Written));
-    const detail::Footprint workspace(
-        {state_->workspace_in_use, detail::make_dims(state_->workspace_bytes), detail::make_dims(1)}, 1);
-    if (output.overlaps_itself() || output.overlaps(input) || workspace.overlaps(input) ||
-        workspace.overlaps(output))
-      state_->template refuse<UsageError>(call, {"an output overlaps itself or another argument, or the "
-                                                 "workspace overlaps one. Give each memory of its own."});
+      state_->checks(call).template refuse<ShapeError>({"the ", name, " have shape ", detail::dims_of(table),
+                                                        ", but there are ", tokens, " tokens and top_k is ",
+                                                        state_->geometry.top_k, "."});
+    state_->checks(call).check_flat({name, table});
+    if (state_->workspace_bytes > 0)
+      state_->checks(call).check_memory({{name, table}}, {state_->workspace()});
   }
 
   template <class A, class B>
@@ -213,25 +207,28 @@ class Router {
     const detail::moe::Geometry& geometry = state_->geometry;
     const detail::Index columns = tokens.extent(1);
     if (tokens.extent(0) != token_count || rows.extent(1) != columns)
-      state_->template refuse<ShapeError>(
-          call, {"the tokens have shape ", detail::dims_of(tokens), " and the rows ", detail::dims_of(rows),
-                 ", but the ids are of ", token_count, " tokens, and both must be equally wide."});
+      state_->checks(call).template refuse<ShapeError>(
+          {"the tokens have shape ", detail::dims_of(tokens), " and the rows ", detail::dims_of(rows),
+           ", but the ids are of ", token_count, " tokens, and both must be equally wide."});
     if (rows.extent(0) < row_count)
-      state_->template refuse<ShapeError>(
-          call,
+      state_->checks(call).template refuse<ShapeError>(
           {"the buffer has ", rows.extent(0), " rows, but the routing needs ", row_count, ". Ask rows()."});
     if (columns > geometry.max_row_bytes / detail::Index{sizeof(A)})
-      state_->template refuse<ShapeError>(
-          call, {"a row has ", columns, " elements of ", sizeof(A), " bytes, but Config::max_row_bytes is ",
-                 geometry.max_row_bytes, "."});
+      state_->checks(call).template refuse<ShapeError>({"a row has ", columns, " elements of ", sizeof(A),
+                                                        " bytes, but Config::max_row_bytes is ",
+                                                        geometry.max_row_bytes, "."});
     const auto rows_of = [&](const auto& view) {
       if (view.size() > 0 && (view.data() == nullptr || (columns > 1 && view.stride(1) != 1)))
-        state_->template refuse<UsageError>(call, {"a view of shape ", detail::dims_of(view),
-                                                   " is null, or the elements of its rows do not adjoin."});
+        state_->checks(call).template refuse<UsageError>(
+            {"a view of shape ", detail::dims_of(view),
+             " is null, or the elements of its rows do not adjoin."});
       return detail::RowArray{detail::buffer_of(view).data,
                               view.size() > columns ? view.stride(0) * detail::Index{sizeof(A)} : 0};
     };
-    if (writes) writes_rows ? check_apart(call, tokens, rows) : check_apart(call, rows, tokens);
+    const detail::NamedBuffer both[] = {{"tokens", tokens}, {"rows", rows}};
+    if (writes)
+      state_->checks(call).check_memory({both[writes_rows ? 0 : 1]},
+                                        {both[writes_rows ? 1 : 0], state_->workspace()});
     return {call,           detail::element_type<A>, columns,  rows_of(tokens), token_count * geometry.top_k,
             geometry.top_k, rows_of(rows),           row_count};
   }
@@ -254,18 +251,19 @@ class Router {
       detail::Refusal refusal(state().backend);
       const auto worker = state_->begin(name, with);
       if (ids.extent(0) > state_->geometry.max_tokens)
-        state_->template refuse<ShapeError>(
-            name, {"there are ", ids.extent(0), " tokens, but Config::max_tokens is ",
-                   state_->geometry.max_tokens, "."});
+        state_->checks(name).template refuse<ShapeError>({"there are ", ids.extent(0),
+                                                          " tokens, but Config::max_tokens is ",
+                                                          state_->geometry.max_tokens, "."});
       check_slots(name, "ids", ids, ids.extent(0));
       if constexpr (weighted) check_slots(name, "weights", *weights, ids.extent(0));
       if (!weighted && state_->geometry.keep == Keep::heaviest)
-        state_->template refuse<UsageError>(name,
-                                            {"Keep::heaviest needs the weights. Pass them after the ids."});
-      if constexpr (requires { worker.backend.captures(worker.stream); })
-        if (!state_->geometry.fixed && worker.backend.captures(worker.stream))
-          state_->template refuse<UsageError>(name, {"it reads counts on the host, so it cannot be captured "
-                                                     "in a graph. Use the fixed-capacity form."});
+        state_->checks(name).template refuse<UsageError>(
+            {"Keep::heaviest needs the weights. Pass them after the ids."});
+
+      if (!state_->geometry.fixed && worker.backend.captures(worker.stream))
+        state_->checks(name).template refuse<UsageError>(
+            {"it reads counts on the host, so it cannot be captured "
+             "in a graph. Use the fixed-capacity form."});
       check_more();
       refusal.dismiss();
       if constexpr (weighted) {
@@ -285,10 +283,10 @@ class Router {
       const Transfer transfer = check_routed(name, tokens, rows, false);
       if (weights != nullptr) {
         check_slots(name, "weights", *weights, state_->tokens);
-        check_apart(name, *weights, tokens);
+        state_->checks(name).check_memory({{"weights", *weights}}, {{"tokens", tokens}});
       }
       refusal.dismiss();
-      state_->template collect<typename detail::Standing<T>::Type>(
+      state_->template combine<typename detail::Standing<T>::Type>(
           worker, transfer, weights == nullptr ? nullptr : weights->data());
     }
   }

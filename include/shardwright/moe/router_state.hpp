@@ -1,17 +1,15 @@
 // SPDX-License-Identifier: MIT
-// A router without its types: its memory, its latest routing, and the way that its rows travel.
+// A router without its types: its memory and its latest routing.
 #pragma once
 
 #include "shardwright/moe/heaviest.hpp"
-#include "shardwright/moe/reached_rows.hpp"
-#include "shardwright/moe/staged_rows.hpp"
+#include "shardwright/moe/row_calls.hpp"
 
 namespace shardwright::detail::moe {
 
 template <class Device>
 class RouterState {
   using Backend = typename Device::Backend;
-  struct Unused {};
 
  public:
   const Backend backend;
@@ -19,54 +17,37 @@ class RouterState {
   Tables tables;
   Summary on_host;
   Index workspace_bytes = 0;
-  std::byte* workspace_in_use = nullptr;
+
   Index tokens = -1;  ///< of the latest routing, if there is one
   Index rows = 0;     ///< likewise; in the fixed form, the room for them
-  /// A number for each row, twice, in memory that peers can reach.
+  /// A number for each row, twice, in memory that peers can address.
   std::byte* row_numbers[2] = {};
 
   RouterState(const Device& mesh, const Config& config)
       : backend(mesh.backend()),
         geometry(config, mesh.rank(), mesh.size()),
         timeout_(mesh.options().timeout),
-        expert_counts_(mesh, "moe route (" + geometry.description() + ")", geometry.experts,
-                       geometry.max_slots) {
+        expert_counts_(mesh, geometry.signature("moe route"), geometry.experts, geometry.max_slots) {
     agree(mesh);
+    row_calls_.emplace(backend, mesh.options(), geometry);
     allocate_tables();
     if (geometry.keep == Keep::heaviest) heaviest_ = std::make_unique<HeaviestSlots<Device>>(mesh, geometry);
-    if constexpr (CanReach<Backend>) {
-      reached_ =
-          std::make_unique<ReachedRows<Backend>>(backend, with_own_workspace(mesh).options(), geometry);
-      tables.places = reached_->places();
-      if (!reached_->works(row_numbers[0], 2 * number_bytes())) reached_.reset();
-    }
-    if constexpr (!AlwaysReaches<Backend>) {
-      if (!reached_) {
-        staged_ = std::make_unique<StagedRows<Backend>>(backend, mesh.options(), geometry);
-        tables.places = staged_->places();
-        upload_all(backend, tables.summary.traffic, staged_->traffic());
-      }
-    }
-    scratch_.bytes =
-        sort_scratch_bytes(backend, geometry.max_slots, greater(geometry.experts, geometry.ranks));
+    scratch_.bytes = sort_scratch_bytes(backend, greater(geometry.max_slots, row_calls_->most_keys()),
+                                        greater(geometry.experts, row_calls_->most_messages()));
     workspace_bytes = lay_out_workspace(nullptr);
     if (mesh.options().own_workspace) workspace_ = backend.allocate(workspace_bytes, 256, false);
   }
 
-  template <class E>
-  [[noreturn]] void refuse(const char* call, std::initializer_list<Word> words) const {
-    fail<E>({call, ", rank ", geometry.me, " of ", geometry.ranks, ": ", text(words)});
-  }
+  ArgumentChecks checks(const char* call) const { return {call, geometry.me, geometry.ranks}; }
+  NamedBuffer workspace() const { return NamedBuffer::workspace(workspace_in_use_, workspace_bytes); }
 
-  /// Takes the call's workspace and stream.
+  /// Takes the call's workspace, stream and timeout.
   Worker<Backend> begin(const char* call, const Resources<typename Backend::Stream>& with) {
     std::byte* const block =
-        pick_workspace(with.workspace, workspace_.data(), workspace_bytes,
-                       [&](const std::string& words) { refuse<UsageError>(call, {words}); });
-    if (block != workspace_in_use) lay_out_workspace(workspace_in_use = block);
-    if (with.timeout && with.timeout->count() <= 0)
-      refuse<UsageError>(call, {"a call's timeout must be above 0."});
-    return {backend, with.stream.value_or(backend.default_stream()), with.timeout.value_or(timeout_)};
+        checks(call).choose_workspace(with.workspace, workspace_.data(), workspace_bytes);
+    if (block != workspace_in_use_) lay_out_workspace(workspace_in_use_ = block);
+    return {backend, with.stream.value_or(backend.default_stream()),
+            checks(call).choose_timeout(with.timeout, timeout_)};
   }
 
   template <class Id, class Weight>
@@ -82,11 +63,8 @@ class RouterState {
     place(worker, ids, token_count, room);
   }
 
-  void spread(const Worker<Backend>& worker, const Transfer& transfer) {
-    if constexpr (CanReach<Backend>)
-      if (reached_) reached_->spread(worker, transfer, on_host);
-    if constexpr (!AlwaysReaches<Backend>)
-      if (staged_) staged_->spread(worker, transfer);
+  void dispatch(const Worker<Backend>& worker, const Transfer& transfer) {
+    row_calls_->dispatch(worker, transfer, on_host);
     const MoveRows zero{geometry.most_padding(),
                         transfer.bytes(),
                         {},
@@ -97,18 +75,15 @@ class RouterState {
   }
 
   template <class T>
-  void collect(const Worker<Backend>& worker, const Transfer& transfer, const Accumulator<T>* weights) {
-    if constexpr (CanReach<Backend>)
-      if (reached_) reached_->template collect<T>(worker, transfer, on_host, weights);
-    if constexpr (!AlwaysReaches<Backend>)
-      if (staged_) staged_->template collect<T>(worker, transfer, weights);
+  void combine(const Worker<Backend>& worker, const Transfer& transfer, const Accumulator<T>* weights) {
+    row_calls_->template combine<T>(worker, transfer, on_host, weights);
   }
 
  private:
   Index number_bytes() const { return round_up(geometry.max_rows * Index{sizeof(double)}, 16); }
 
   void agree(const Device& mesh) const {
-    const std::vector<std::uint64_t> own{digest_of(geometry.description())};
+    const std::vector<std::uint64_t> own{geometry.digest};
     int rank = 0;
     for (const std::uint64_t theirs : gather_lines(mesh, "prepare_router", own)) {
       if (theirs != own[0])
@@ -119,17 +94,20 @@ class RouterState {
   }
 
   void allocate_tables() {
-    summary_bytes_ = on_host.lay_out(BumpAllocator(), geometry);
-    host_summary_.resize(static_cast<std::size_t>(summary_bytes_));
-    on_host.lay_out(BumpAllocator(host_summary_.data()), geometry);
+    const Index lengths = 2 * row_calls_->most_messages();
+    const Index summary_bytes = on_host.lay_out(BumpAllocator(), geometry, lengths);
+    host_summary_.resize(static_cast<std::size_t>(summary_bytes));
+    on_host.lay_out(BumpAllocator(host_summary_.data()), geometry, lengths);
     Count* by_owner = nullptr;
     Count* owner_start = nullptr;
     const auto lay_out = [&](BumpAllocator allocator) {
-      tables.summary.lay_out(BumpAllocator(allocator.take<std::byte>(summary_bytes_)), geometry);
+      tables.summary.lay_out(BumpAllocator(allocator.take<std::byte>(summary_bytes)), geometry, lengths);
       tables.by_owner = by_owner = allocator.take<Count>(geometry.experts);
       tables.owner_start = owner_start = allocator.take<Count>(geometry.ranks + 1);
       tables.totals = allocator.take<Index>(geometry.experts);
       tables.shares = allocator.take<Share>(geometry.experts);
+      tables.places = allocator.take<Place>(geometry.max_slots);
+      row_calls_->lay_out_tables(allocator, tables);
       tables.padding = allocator.take<Place>(geometry.most_padding());
       row_numbers[0] = allocator.take<std::byte>(2 * number_bytes());
       return allocator.bytes();
@@ -137,6 +115,8 @@ class RouterState {
     memory_ = backend.allocate(lay_out(BumpAllocator()), 256, true);
     lay_out(BumpAllocator(memory_.data()));
     row_numbers[1] = row_numbers[0] + number_bytes();
+    if (row_calls_->set_fixed_lengths(on_host.lengths))
+      upload_all(backend, tables.summary.lengths, std::vector(on_host.lengths, on_host.lengths + lengths));
     upload_all(backend, by_owner, geometry.by_owner);
     upload_all(backend, owner_start, geometry.owner_start);
     tables.expert_counts = expert_counts_.table;
@@ -154,8 +134,7 @@ class RouterState {
     BumpAllocator allocator(block);
     scratch_.data = allocator.take<std::byte>(scratch_.bytes);
     if (heaviest_) heaviest_->lay_out(allocator);
-    if constexpr (!AlwaysReaches<Backend>)
-      if (staged_) staged_->lay_out(allocator);
+    row_calls_->lay_out_workspace(allocator);
     return allocator.bytes();
   }
 
@@ -169,29 +148,29 @@ class RouterState {
     worker.each(geometry.most_padding(), FindPadding{tables});
     const PlaceSlots<Id> step{ids, tables.turns, tables.shares, tables.places};
     worker.each(slots, step);
-    if constexpr (!AlwaysReaches<Backend>)
-      if (staged_) staged_->link_slots(worker, tables, ids, slots, scratch_);
-    if (!geometry.fixed || reached_) {
-      worker.download(host_summary_.data(), reinterpret_cast<const std::byte*>(tables.summary.fault),
-                      summary_bytes_);
-      if (on_host.fault->message != nullptr) raise_fault(*on_host.fault, geometry.me);
-    }
+    if (row_calls_->on_host) read_summary(worker, 0);
+    const Index lengths = row_calls_->link_slots(worker, tables, on_host, slots, scratch_);
+    if (row_calls_->on_host ? lengths > 0 : !geometry.fixed) read_summary(worker, lengths);
     rows = geometry.fixed ? room : on_host.rows[geometry.me];
-    if constexpr (!AlwaysReaches<Backend>)
-      if (staged_) staged_->link_rows(worker, tables, on_host, rows);
+    row_calls_->link_rows(worker, on_host);
     tokens = token_count;
   }
 
+  void read_summary(const Worker<Backend>& worker, Index lengths) {
+    worker.download(host_summary_.data(), reinterpret_cast<const std::byte*>(tables.summary.fault),
+                    reinterpret_cast<std::byte*>(on_host.lengths + lengths) - host_summary_.data());
+    if (on_host.fault->message != nullptr) raise_fault(*on_host.fault, geometry.me);
+  }
+
   std::chrono::milliseconds timeout_;
-  Index summary_bytes_ = 0;
+  std::byte* workspace_in_use_ = nullptr;
   std::vector<std::byte> host_summary_;
   TaskScratch scratch_;
   typename Backend::Memory memory_;
   typename Backend::Memory workspace_;
   ExpertCounts<Device> expert_counts_;
   std::unique_ptr<HeaviestSlots<Device>> heaviest_;
-  std::unique_ptr<std::conditional_t<CanReach<Backend>, ReachedRows<Backend>, Unused>> reached_;
-  std::unique_ptr<std::conditional_t<AlwaysReaches<Backend>, Unused, StagedRows<Backend>>> staged_;
+  std::optional<RowCalls<Backend>> row_calls_;  // made once ranks have agreed
 };
 
 }  // namespace shardwright::detail::moe

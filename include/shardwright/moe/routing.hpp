@@ -13,8 +13,7 @@ namespace shardwright::detail::moe {
 struct Share {
   Count owner;
   Count granted;
-  Count first_row;       ///< in the owner's rows
-  Count first_position;  ///< among all this rank's slots for that owner
+  Count first_row;  ///< in the owner's rows
 };
 
 /// What the host is told of a routing. It is one block, with a Fault first.
@@ -24,15 +23,15 @@ struct Summary {
   Count* counts = nullptr;   ///< likewise, without padding
   Count* rows = nullptr;     ///< by rank
   Count* tokens = nullptr;   ///< by rank
-  Count* traffic = nullptr;  ///< see StagedRows
+  Count* lengths = nullptr;  ///< see Links; they come last
 
-  Index lay_out(BumpAllocator allocator, const Geometry& geometry) {
+  Index lay_out(BumpAllocator allocator, const Geometry& geometry, Index most_lengths) {
     fault = allocator.take<Fault>(1);
     offsets = allocator.take<Count>(geometry.local_experts() + 1);
     counts = allocator.take<Count>(geometry.local_experts());
     rows = allocator.take<Count>(geometry.ranks);
     tokens = allocator.take<Count>(geometry.ranks);
-    traffic = allocator.take<Count>(Index{4} * geometry.ranks);
+    lengths = allocator.take<Count>(most_lengths);
     return allocator.bytes();
   }
 };
@@ -112,20 +111,19 @@ struct StackRows {
     if (needed > room) report(at.faults(fault), no_room, needed, rank, room);
 
     Count row = 0;
-    Count position = 0;
+
     for (Count i = 0; i < count; ++i) {
       const Count expert = experts[i];
       for (int sender = 0; needed > room && sender < at.ranks; ++sender)
         at.expert_counts.line(sender)[expert] = 0;
       const Count total = needed > room ? 0 : static_cast<Count>(at.totals[expert]);
       Share& share = at.shares[expert];
-      share = {static_cast<Count>(rank), at.expert_counts.line(at.me)[expert], row + share.first_row,
-               position};
+      share = {static_cast<Count>(rank), at.expert_counts.line(at.me)[expert], row + share.first_row};
       if (rank == at.me) {
         at.summary.offsets[i] = row;
         at.summary.counts[i] = total;
       }
-      position += share.granted;
+
       row += static_cast<Count>(padded(total));
     }
     if (rank == at.me) at.summary.offsets[count] = row;
@@ -177,15 +175,6 @@ struct Transfer {
 
   Index bytes() const { return columns * type.bytes; }
   Index source_count() const { return slots / group; }
-
-  /// Allocates nothing if the signature has `signature_bytes` of room.
-  void describe(Signature& signature) const {
-    signature.call = name;
-    signature.call += " of ";
-    append_text(signature.call, type);
-    signature.shape = make_dims(columns);
-  }
-  static constexpr std::size_t signature_bytes = 128;
 };
 
 }  // namespace shardwright::detail::moe

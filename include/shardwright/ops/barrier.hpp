@@ -19,32 +19,33 @@ class Barrier {
   using Request = detail::Request<Backend, A>;
 
   Barrier() = default;
-  explicit Barrier(const Device& mesh)
-      : call_(std::make_shared<detail::Call<Backend>>(
-            mesh.backend(), detail::with_own_workspace(mesh).options(), detail::Signature{"barrier", {}},
-            detail::barrier_schedule(mesh.rank(), mesh.size()), detail::Capacity{})) {}
+  explicit Barrier(const Device& mesh) {
+    detail::Schedule schedule({mesh.rank(), 0, mesh.size() == 1, true}, nullptr);
+    detail::add_barrier(schedule, mesh.size());
+    call_ = std::make_shared<detail::Call<Backend>>(mesh.backend(), detail::one_shot(mesh.options()),
+                                                    "barrier", std::move(schedule));
+  }
   Barrier(Barrier&&) noexcept = default;
   Barrier& operator=(Barrier&&) noexcept = default;
 
   void operator()(const With& with = {}) {
-    const detail::Arguments arguments = check();
-    call_->template run<A>(arguments, with);
+    take(with);
+    call_->template run<A>();
   }
 
   Request start(const With& with = {}) {
-    const detail::Arguments arguments = check();
-    call_->template start<A>(arguments, with);
+    take(with);
     return Request(call_);
   }
 
  private:
-  detail::Arguments check() const {
-    const auto& call = detail::prepared_state(call_);
-    const detail::Buffer none{nullptr, {1}, {1}};
-    return detail::or_refuse(call.backend, [&] {
-      call.check_idle();
-      return detail::Arguments{{none, none}, call.workspace.data()};
-    });
+  void take(With with) const {
+    auto& call = detail::prepared_state(call_);
+    detail::Refusal refusal(call.backend);
+    with.workspace = {};
+    call.take(with);
+    if (!call.is_bound()) call.bind();
+    refusal.dismiss();
   }
 
   std::shared_ptr<detail::Call<Backend>> call_;
@@ -56,8 +57,8 @@ Barrier<Device> prepare_barrier(const Device& mesh) {
 }
 
 template <class Device>
-void barrier(const Device& mesh) {
-  prepare_barrier(mesh).start().wait();
+void barrier(const Device& mesh, const detail::ResourcesOf<Device>& with = {}) {
+  prepare_barrier(mesh).start(with).wait();
 }
 
 }  // namespace shardwright

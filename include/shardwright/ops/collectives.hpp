@@ -28,56 +28,63 @@ namespace detail {
 
 /// A collective's name and the placements on its one axis.
 struct Pattern {
-  std::string name;
+  Signature signature;
   Placement from;
   Placement to;
   bool in_place = false;
 };
 
 inline Pattern all_gather_pattern(int dim) {
-  return {text({"all_gather<", dim, ">"}), Placement::shard(dim), {}, true};
+  return {{"all_gather<%>", dim}, Placement::shard(dim), {}, true};
 }
 
 inline Pattern all_reduce_pattern(Op op) {
-  return {text({"all_reduce<", to_text(op), ">"}), Placement::partial(op), {}, true};
+  return {{"all_reduce<@>", 0, 0, op}, Placement::partial(op), {}, true};
 }
 
 inline Pattern reduce_scatter_pattern(int dim, Op op) {
-  return {text({"reduce_scatter<", dim, ", ", to_text(op), ">"}), Placement::partial(op),
-          Placement::shard(dim)};
+  return {{"reduce_scatter<%, @>", dim, 0, op}, Placement::partial(op), Placement::shard(dim)};
 }
 
 inline Pattern all_to_all_pattern(int gather_dim, int shard_dim, int ranks) {
   Cut cut = single(gather_dim == shard_dim ? unit_rule(Rule::strided, ranks) : SegmentRule{});
-  return {text({"shard_dim_alltoall<", gather_dim, ", ", shard_dim, ">"}), Placement::shard(gather_dim),
+  return {{"shard_dim_alltoall<%, %>", gather_dim, shard_dim},
+          Placement::shard(gather_dim),
           Placement::shard(shard_dim, std::move(cut))};
 }
 
 inline Pattern broadcast_pattern(int root) {
-  return {text({"mesh_broadcast from ", root}), Placement::only_at(root), {}, true};
+  return {{"mesh_broadcast from %", root}, Placement::only_at(root), {}, true};
 }
 
 inline Pattern scatter_pattern(int dim, int root) {
-  return {text({"mesh_scatter<", dim, "> from ", root}), Placement::only_at(root), Placement::shard(dim)};
+  return {{"mesh_scatter<%> from %", dim, root}, Placement::only_at(root), Placement::shard(dim)};
 }
 
+/// With `options` of its own it is for one shape only.
 template <class T, int DimCount, class Reduction = void, class Device>
 Collective<T, DimCount, Device, Reduction> prepare_pattern(const Device& mesh, const Pattern& pattern,
-                                                           const Dims& shape, bool resizable = true) {
+                                                           const Dims& shape,
+                                                           const Options* options = nullptr) {
   const Grid line(make_dims(mesh.size()));
-  Move move{uniform_layout(line, pattern.from), uniform_layout(line, pattern.to)};
-  return prepare_recipe<Collective<T, DimCount, Device, Reduction>, Direct>(
-      mesh, {pattern.name, std::move(move), shape, resizable, pattern.in_place}, sizeof(T));
+  return Collective<T, DimCount, Device, Reduction>(
+      prepare_move<Direct>(mesh.backend(), options != nullptr ? *options : mesh.options(),
+                           {pattern.signature,
+                            {uniform_layout(line, pattern.from), uniform_layout(line, pattern.to)},
+                            shape,
+                            options == nullptr,
+                            pattern.in_place},
+                           element_type<T>));
 }
 
 template <class Reduction = void, class Device, class T, int DimCount>
 void run_pattern(const Device& mesh, const Pattern& pattern, const Dims& shape,
-                 std::type_identity_t<View<const T, DimCount>> in, View<T, DimCount> out) {
+                 std::type_identity_t<View<const T, DimCount>> in, View<T, DimCount> out,
+                 const ResourcesOf<Device>& with) {
+  const Options options = one_shot(mesh.options(), with.workspace);
   or_refuse(mesh.backend(),
-            [&] {
-              return prepare_pattern<T, DimCount, Reduction>(with_own_workspace(mesh), pattern, shape, false);
-            })
-      .start(in, out)
+            [&] { return prepare_pattern<T, DimCount, Reduction>(mesh, pattern, shape, &options); })
+      .start(in, out, with)
       .wait();
 }
 
@@ -94,9 +101,10 @@ using Input = std::type_identity_t<View<const T, DimCount>>;
 
 /// Joins the ranks' parts along `Dim`, on every rank. The input may be the rank's own slice of the output.
 template <int Dim, class Device, class T, int Dims>
-void all_gather(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out) {
+void all_gather(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out,
+                const detail::ResourcesOf<Device>& with = {}) {
   detail::run_pattern(mesh, detail::all_gather_pattern(detail::checked_dim<Dim, Dims>()),
-                      detail::dims_of(out), in, out);
+                      detail::dims_of(out), in, out, with);
 }
 template <class T, int Dim, class Device, std::int64_t... E>
 Collective<T, sizeof...(E), Device> prepare_all_gather(const Device& mesh, const Shape<E...>& output) {
@@ -106,13 +114,14 @@ Collective<T, sizeof...(E), Device> prepare_all_gather(const Device& mesh, const
 
 /// Reduces the ranks' tensors, on every rank. The input may be the output.
 template <class Reduction = Sum, class Device, class T, int Dims>
-void all_reduce(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out) {
+void all_reduce(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out,
+                const detail::ResourcesOf<Device>& with = {}) {
   detail::run_pattern<Reduction>(mesh, detail::all_reduce_pattern(detail::op_of<Reduction>),
-                                 detail::dims_of(out), in, out);
+                                 detail::dims_of(out), in, out, with);
 }
 template <class Reduction = Sum, class Device, class T, int Dims>
-void all_reduce(const Device& mesh, View<T, Dims> in_place) {
-  all_reduce<Reduction>(mesh, in_place, in_place);
+void all_reduce(const Device& mesh, View<T, Dims> in_place, const detail::ResourcesOf<Device>& with = {}) {
+  all_reduce<Reduction>(mesh, in_place, in_place, with);
 }
 template <class T, class Reduction = Sum, class Device, std::int64_t... E>
 Collective<T, sizeof...(E), Device, Reduction> prepare_all_reduce(const Device& mesh,
@@ -123,10 +132,11 @@ Collective<T, sizeof...(E), Device, Reduction> prepare_all_reduce(const Device& 
 
 /// Reduces the ranks' tensors, and leaves each rank its part along `Dim`.
 template <int Dim, class Reduction = Sum, class Device, class T, int Dims>
-void reduce_scatter(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out) {
+void reduce_scatter(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out,
+                    const detail::ResourcesOf<Device>& with = {}) {
   detail::run_pattern<Reduction>(
       mesh, detail::reduce_scatter_pattern(detail::checked_dim<Dim, Dims>(), detail::op_of<Reduction>),
-      detail::dims_of(in), in, out);
+      detail::dims_of(in), in, out, with);
 }
 template <class T, int Dim, class Reduction = Sum, class Device, std::int64_t... E>
 Collective<T, sizeof...(E), Device, Reduction> prepare_reduce_scatter(const Device& mesh,
@@ -151,14 +161,15 @@ constexpr DynShape<sizeof...(E)> shard_dim_alltoall_shape(const Shape<E...>& inp
 
 /// Rank `r` gets part `r` along `ShardDim` of every rank's input, joined along `GatherDim` in rank order.
 template <int GatherDim, int ShardDim, class Device, class T, int Dims>
-void shard_dim_alltoall(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out) {
+void shard_dim_alltoall(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out,
+                        const detail::ResourcesOf<Device>& with = {}) {
   constexpr int gathered = detail::checked_dim<GatherDim, Dims>();
   constexpr int sharded = detail::checked_dim<ShardDim, Dims>();
   const std::int64_t joined = gathered == sharded
                                   ? detail::saturated_product(in.extent(gathered), mesh.size())
                                   : out.extent(gathered);
   detail::run_pattern(mesh, detail::all_to_all_pattern(gathered, sharded, mesh.size()),
-                      detail::dims_of(in).with(gathered, joined), in, out);
+                      detail::dims_of(in).with(gathered, joined), in, out, with);
 }
 /// `joined` is the shape of all the inputs joined along `GatherDim`.
 template <class T, int GatherDim, int ShardDim, class Device, std::int64_t... E>
@@ -173,8 +184,9 @@ Collective<T, sizeof...(E), Device> prepare_shard_dim_alltoall(const Device& mes
 
 /// With equal counts: `shard_dim_alltoall<Dim, Dim>`.
 template <int Dim = 0, class Device, class T, int Dims>
-void all_to_all(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out) {
-  shard_dim_alltoall<Dim, Dim>(mesh, in, out);
+void all_to_all(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out,
+                const detail::ResourcesOf<Device>& with = {}) {
+  shard_dim_alltoall<Dim, Dim>(mesh, in, out, with);
 }
 template <class T, int Dim = 0, class Device, std::int64_t... E>
 Collective<T, sizeof...(E), Device> prepare_all_to_all(const Device& mesh, const Shape<E...>& joined) {
@@ -184,9 +196,10 @@ Collective<T, sizeof...(E), Device> prepare_all_to_all(const Device& mesh, const
 /// Overwrites `tensor` with that of the rank at coordinates `source`.
 template <class Device, class T, int Dims>
 void mesh_broadcast(const Device& mesh, View<T, Dims> tensor,
-                    const typename Device::Grid::Coordinates& source = {}) {
+                    const typename Device::Grid::Coordinates& source = {},
+                    const detail::ResourcesOf<Device>& with = {}) {
   detail::run_pattern(mesh, detail::broadcast_pattern(detail::root_at(mesh, source)), detail::dims_of(tensor),
-                      tensor, tensor);
+                      tensor, tensor, with);
 }
 /// The call's input is read only on the source, where it may be the output.
 template <class T, class Device, std::int64_t... E>
@@ -200,11 +213,12 @@ Collective<T, sizeof...(E), Device> prepare_mesh_broadcast(
 /// empty input.
 template <int Dim = 0, class Device, class T, int Dims>
 void mesh_scatter(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out,
-                  const typename Device::Grid::Coordinates& source = {}) {
+                  const typename Device::Grid::Coordinates& source = {},
+                  const detail::ResourcesOf<Device>& with = {}) {
   constexpr int dim = detail::checked_dim<Dim, Dims>();
   detail::run_pattern(mesh, detail::scatter_pattern(dim, detail::root_at(mesh, source)),
                       detail::dims_of(out).with(dim, detail::saturated_product(out.extent(dim), mesh.size())),
-                      in, out);
+                      in, out, with);
 }
 /// Since every rank is told the input's shape, the parts may be uneven.
 template <class T, int Dim = 0, class Device, std::int64_t... E>

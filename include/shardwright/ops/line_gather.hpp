@@ -21,12 +21,12 @@ template <class T, class Device>
 class LineGather {
  public:
   LineGather() = default;
-  LineGather(const Device& mesh, const std::string& name, Index line)
+  LineGather(const Device& mesh, const Signature& name, Index line)
       : line_(line), me_(mesh.rank()), ranks_(mesh.size()) {
     Pattern pattern = all_gather_pattern(0);
-    pattern.name = name;
-    if (ranks_ > 1)
-      call_ = prepare_pattern<T, 1>(with_own_workspace(mesh), pattern, make_dims(line * ranks_), false);
+    pattern.signature = name;
+    const Options options = one_shot(mesh.options());
+    if (ranks_ > 1) call_ = prepare_pattern<T, 1>(mesh, pattern, make_dims(line * ranks_), &options);
   }
 
   void operator()(T* lines, const Resources<typename Device::Backend::Stream>& with) {
@@ -44,7 +44,8 @@ class LineGather {
 
 /// Every rank's `line`, end to end, on the host. @pre They are equally long, and not empty.
 template <class Device, class T>
-std::vector<T> gather_lines(const Device& mesh, const std::string& name, const std::vector<T>& line) {
+std::vector<T> gather_lines(const Device& mesh, const Signature& name, const std::vector<T>& line,
+                            const ResourcesOf<Device>& with = {}) {
   std::vector<T> all(line.size() * static_cast<std::size_t>(mesh.size()));
   const Index bytes = std::ssize(all) * Index{sizeof(T)};
   Refusal refusal(mesh.backend());
@@ -53,8 +54,10 @@ std::vector<T> gather_lines(const Device& mesh, const std::string& name, const s
   upload_all(mesh.backend(), lines + mesh.rank() * std::ssize(line), line);
   LineGather<T, Device> gather(mesh, name, std::ssize(line));
   refusal.dismiss();
-  gather(lines, Resources<typename Device::Backend::Stream>());
-  mesh.backend().download(reinterpret_cast<std::byte*>(all.data()), memory.data(), bytes);
+  gather(lines, {{}, with.stream, with.timeout});
+  mesh.backend().download_after(with.stream.value_or(mesh.backend().default_stream()),
+                                with.timeout.value_or(mesh.options().timeout),
+                                reinterpret_cast<std::byte*>(all.data()), memory.data(), bytes);
   return all;
 }
 

@@ -18,12 +18,11 @@ void pad_tensor(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out
   constexpr int dim = checked_dim<Dim, Dims>();
   const Buffer from = buffer_of(in);
   const Buffer into = buffer_of(out);
-  const ArgumentChecks checks({"pad_tensor", from.extents}, mesh.rank(), mesh.size(), sizeof(T));
+  const ArgumentChecks checks("pad_tensor", mesh.rank(), mesh.size());
   if (into.extents[dim] < from.extents[dim] || into.extents.with(dim, from.extents[dim]) != from.extents)
-    checks.refuse<ShapeError>({"the output has shape ", into.extents,
-                               ", but may differ from the input only by being longer along dimension ", dim,
-                               "."});
-  checks.check_memory({{from, into}}, 0, false);
+    checks.refuse<ShapeError>({"the output has shape ", into.extents, ", but may differ from the input's ",
+                               from.extents, " only by being longer along dimension ", dim, "."});
+  checks.check_memory({{"input", in}}, {{"output", out}});
 
   const Box kept = Box::whole(from.extents);
   const Box padding = kept.with(dim, interval(from.extents[dim], into.extents[dim] - from.extents[dim]));
@@ -33,7 +32,7 @@ void pad_tensor(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out
   std::size_t count = 0;
   const auto add = [&](const Box& box, Combine combine, int first_operand, int sources) {
     if (box.size() == 0) return;
-    Job& job = jobs[count++] = job_of(box, combine);
+    Job& job = jobs[count++] = job_of(box, sizeof(T), combine);
     job.first_operand = first_operand;
     job.sources = sources;
     job.targets = 1;
@@ -49,7 +48,8 @@ void pad_tensor(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out
 /// `in` with `amount` zeros appended along `Dim`, in new memory.
 template <int Dim, class Device, class T, int Dims>
 LocalTensor<std::remove_const_t<T>, Dims, Device> pad_tensor(const Device& mesh, View<T, Dims> in,
-                                                             std::int64_t amount) {
+                                                             std::int64_t amount,
+                                                             const detail::ResourcesOf<Device>& with = {}) {
   constexpr int dim = detail::checked_dim<Dim, Dims>();
   if (amount < 0)
     detail::fail<ShapeError>(
@@ -57,7 +57,7 @@ LocalTensor<std::remove_const_t<T>, Dims, Device> pad_tensor(const Device& mesh,
   const detail::Dims shape =
       detail::dims_of(in).with(dim, in.extent(dim) + detail::lesser(amount, INT64_MAX - in.extent(dim)));
   LocalTensor<std::remove_const_t<T>, Dims, Device> padded(mesh, DynShape<Dims>(shape), false);
-  pad_tensor<Dim>(mesh, in, padded.local());
+  pad_tensor<Dim>(mesh, in, padded.local(), with);
   return padded;
 }
 

@@ -2,15 +2,14 @@
 // A prepared move: planned and allocated once, and then run on any views.
 #pragma once
 
-#include "shardwright/layout/text.hpp"
 #include "shardwright/ops/call.hpp"
-#include "shardwright/plan/plan.hpp"
+#include "shardwright/plan/hosts.hpp"
 
 namespace shardwright::detail {
 
 /// A move, and how a call to it is named and checked.
 struct Recipe {
-  std::string name;
+  Signature signature;  ///< without the type and the shape
   Move move;
   Dims largest;
   bool resizable = false;  ///< calls may bring smaller shapes
@@ -21,12 +20,13 @@ struct Recipe {
 template <class BackendType>
 class MoveCall : public Call<BackendType> {
  public:
-  MoveCall(const BackendType& group, const Options& options, Recipe recipe, const ElementType& type,
-           Schedule first)
-      : Call<BackendType>(group, options, {text({recipe.name, " of ", to_text(type)}), recipe.largest},
-                          std::move(first), {type.bytes, recipe.resizable ? recipe.largest.product() : 0}),
+  /// `first` is the schedule for the largest shape on `hosts`.
+  MoveCall(const BackendType& group, const Options& options, Recipe&& recipe, const ElementType& type,
+           Schedule&& first, List<int>&& hosts = {})
+      : Call<BackendType>(group, options, completed(recipe, type), (first.set_type(type), std::move(first)),
+                          recipe.resizable ? recipe.largest.product() : 0),
         recipe_(std::move(recipe)),
-        width_(type.bytes),
+        hosts_(std::move(hosts)),
         reads_input_(recipe_.move.from.holds_anything(group.rank())),
         largest_owners_(this->schedule.only_relays_scratch ? Owners::holders : Owners::receivers) {
     if (recipe_.resizable) this->arena.reserve(planning_bytes(recipe_.move, recipe_.largest));
@@ -36,39 +36,55 @@ class MoveCall : public Call<BackendType> {
 
   template <class Planner>
   void resize(const Dims& shape) {
-    if (loaded_ && shape == this->signature.shape) return;
+    if (!loaded_ || shape != this->signature.shape) plan_again<Planner>(shape);
+  }
+
+  /// Arguments that have passed once are not checked again.
+  void check(const Buffer& in, const Buffer& out) {
+    if (!this->is_bound() || (reads_input_ && in != this->buffers[input_buffer]) ||
+        out != this->buffers[output_buffer])
+      check_and_bind(in, out);
+  }
+
+ private:
+  static const Signature& completed(Recipe& recipe, const ElementType& type) {
+    recipe.signature.type = type;
+    recipe.signature.shape = recipe.largest;
+    return recipe.signature;
+  }
+
+  template <class Planner>
+  [[gnu::noinline]] void plan_again(const Dims& shape) {
     for (int dim = 0; dim < shape.count; ++dim)
       if (shape[dim] > recipe_.largest[dim])
         this->template refuse<ShapeError>(
             {"shape ", shape, " exceeds ", recipe_.largest, ", the largest that the call was prepared for."});
     recipe_.move.check(shape);
     loaded_ = false;
-    checked_.reset();
+    this->unbind();
     this->execution.unload();
     this->schedule = {};
     this->arena.reset();
     // Holders need scratch, which was sized for the largest shape alone.
     recipe_.move.owners = shape == recipe_.largest ? largest_owners_ : Owners::receivers;
-    this->schedule = schedule_of<Planner>(recipe_.move, shape, this->backend.rank(), &this->arena);
+    this->schedule = schedule_on<Planner, BackendType::spans_hosts>(hosts_.all(), recipe_.move, shape,
+                                                                    this->backend.rank(), &this->arena);
+    this->schedule.set_type(this->signature.type);
     this->signature.shape = shape;
     this->execution.load(this->schedule);
     loaded_ = true;
   }
 
-  /// Arguments that have passed once are not checked again.
-  const Arguments& check(const Buffer& in, const Buffer& out, std::span<std::byte> given_workspace) {
+  [[gnu::noinline]] void check_and_bind(const Buffer& in, const Buffer& out) {
+    const Index width = this->signature.type.bytes;
     const Buffer none{nullptr, {in.extents.count}, {in.extents.count}};
-    const Arguments arguments{{reads_input_ ? in : none, out}, this->choose_workspace(given_workspace)};
-    if (checked_ != arguments) {
-      if (reads_input_) this->check_extents("input", in, this->schedule.input);
-      this->check_extents("output", out, this->schedule.output);
-      this->check_memory(arguments, this->workspace_bytes, recipe_.in_place && is_in_place(in, out));
-      checked_ = arguments;
-    }
-    return *checked_;
+    if (reads_input_) this->check_extents("input", in, this->schedule.buffers[input_buffer].extents);
+    this->check_extents("output", out, this->schedule.buffers[output_buffer].extents);
+    const bool is_apart = reads_input_ && !(recipe_.in_place && is_in_place(in, out));
+    this->check_memory({{"input", is_apart ? in : none, width}}, {{"output", out, width}, this->workspace()});
+    this->bind(reads_input_ ? in : none, out);
   }
 
- private:
   /// @pre The move has one axis and plain cuts, and its target is Replicate.
   bool is_in_place(const Buffer& in, const Buffer& out) const {
     const Placement& from = recipe_.move.from.on[0];
@@ -79,15 +95,14 @@ class MoveCall : public Call<BackendType> {
     for (int dim = 0; dim < in.extents.count; ++dim)
       if (in.extents[dim] > 1 && in.strides[dim] != out.strides[dim]) return false;
     return reinterpret_cast<std::uintptr_t>(in.data) - reinterpret_cast<std::uintptr_t>(out.data) ==
-           static_cast<std::uintptr_t>(offset * width_);
+           static_cast<std::uintptr_t>(offset * this->signature.type.bytes);
   }
 
   Recipe recipe_;
-  Index width_;
+  List<int> hosts_;
   bool reads_input_;
   Owners largest_owners_;
   bool loaded_ = true;
-  std::optional<Arguments> checked_;
 };
 
 /// Movable, and empty when default-constructed. It keeps its mesh's connection alive. Its calls are
@@ -102,9 +117,7 @@ class Prepared {
   using Request = detail::Request<BackendType, A>;
 
   Prepared() = default;
-  Prepared(const BackendType& backend, const Options& options, Recipe recipe, Schedule first)
-      : call_(std::make_shared<MoveCall<BackendType>>(backend, options, std::move(recipe), element_type<T>,
-                                                      std::move(first))) {}
+  explicit Prepared(std::shared_ptr<MoveCall<BackendType>> call) : call_(std::move(call)) {}
   Prepared(Prepared&&) noexcept = default;
   Prepared& operator=(Prepared&&) noexcept = default;
 
@@ -134,25 +147,23 @@ class Prepared {
   }
 
  private:
-  const Arguments& check(In in, Out out, const ShapeType* shape, const With& with) {
+  void check(In in, Out out, const ShapeType* shape, const With& with) {
     MoveCall<BackendType>& call = prepared_state(call_);
     Refusal refusal(call.backend);
-    call.check_idle();
+    call.take(with);
     if constexpr (!ShapeType::is_constant)
       call.template resize<Planner>(shape != nullptr ? dims_of(*shape) : call.largest());
-    const Arguments& arguments = call.check(buffer_of(in), buffer_of(out), with.workspace);
+    call.check(buffer_of(in), buffer_of(out));
     refusal.dismiss();
-    return arguments;
   }
 
   void run(In in, Out out, const ShapeType* shape, const With& with) {
-    const Arguments& arguments = check(in, out, shape, with);
-    call_->template run<A>(arguments, with);
+    check(in, out, shape, with);
+    call_->template run<A>();
   }
 
   Request start(In in, Out out, const ShapeType* shape, const With& with) {
-    const Arguments& arguments = check(in, out, shape, with);
-    call_->template start<A>(arguments, with);
+    check(in, out, shape, with);
     return Request(call_);
   }
 
@@ -172,21 +183,27 @@ constexpr bool is_reducible() {
   return is_element<T>() && can_reduce(family_of<T>, Reduction);
 }
 
-/// Plans `recipe` for this rank.
-template <class PreparedType, class Planner, class Device>
-PreparedType prepare_recipe(const Device& mesh, Recipe recipe, Index width) {
-  check_shape(recipe.largest, width);
-  recipe.move.check(recipe.largest);
-  Schedule first = schedule_of<Planner>(recipe.move, recipe.largest, mesh.rank());
-  return {mesh.backend(), mesh.options(), std::move(recipe), std::move(first)};
-}
-
-/// The mesh of a call that is prepared and run in one go, and so cannot be given a workspace.
-template <class Device>
-Device with_own_workspace(const Device& mesh) {
-  Options options = mesh.options();
-  options.own_workspace = true;
-  return mesh.with_options(options);
+/// Plans `recipe` for this rank. A `Stored` ConstantPlan has the schedule for ranks whose links are all
+/// alike.
+template <class Planner, class Stored = void, class BackendType>
+[[gnu::noinline]] std::shared_ptr<MoveCall<BackendType>> prepare_move(const BackendType& backend,
+                                                                      const Options& options, Recipe&& recipe,
+                                                                      const ElementType& type) {
+  check_shape(recipe.largest, type.bytes);
+  List<int> hosts;
+  if constexpr (BackendType::spans_hosts) hosts.append(unequal_links(backend.hosts().all()));
+  Schedule first;
+  if constexpr (!std::is_void_v<Stored>) first = Stored::pick_up(backend.rank());
+  if constexpr (std::is_void_v<Stored> || BackendType::spans_hosts) {
+    recipe.move.check(recipe.largest);
+    if (std::is_void_v<Stored> || !hosts.empty())
+      first = schedule_on<Planner, BackendType::spans_hosts>(hosts.all(), recipe.move, recipe.largest,
+                                                             backend.rank());
+  }
+  return with_memory_limit([&] {
+    return std::make_shared<MoveCall<BackendType>>(backend, options, std::move(recipe), type,
+                                                   std::move(first), std::move(hosts));
+  });
 }
 
 }  // namespace shardwright::detail

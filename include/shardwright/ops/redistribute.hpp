@@ -19,7 +19,7 @@ struct MoveArithmetic {
   static constexpr Needs needs =
       valid ? needs_between(roles_of<From>.on, roles_of<To>.on, is_stepwise<Planner>&& divides_evenly<T>)
             : Needs{};
-  using Type = Arithmetic<T, needs.reduction, needs.averages, needs.splits, needs.ones>;
+  using Type = Arithmetic<T, needs.reduction, needs.averages, needs.splits, needs.fills>;
 };
 
 }  // namespace detail
@@ -33,15 +33,17 @@ using Redistribution = detail::Prepared<T, ShapeType, typename Device::Backend, 
 namespace detail {
 
 template <class Planner>
-[[gnu::noinline]] Recipe redistribution_recipe(Move move, const Dims& shape, bool resizable) {
-  std::string name = text({"redistribute ", to_text(move), is_stepwise<Planner> ? " by " : "",
-                           is_stepwise<Planner> ? planner_name<Planner> : ""});
-  return {std::move(name), std::move(move), shape, resizable};
+[[gnu::noinline]] Recipe redistribution_recipe(Move&& move, const Dims& shape, bool resizable) {
+  Signature signature(std::same_as<Planner, Direct>     ? "redistribute #"
+                      : std::same_as<Planner, Stepwise> ? "redistribute # by Stepwise"
+                                                        : "redistribute # by GatherThenCut");
+  signature.add_layouts(move.from, move.to);
+  return {signature, std::move(move), shape, resizable};
 }
 
 template <class T, class Planner, class From, class To, class ShapeType, class Device>
-auto prepare_redistribution(const Device& mesh, const ShapeType& shape, const From& from, const To& to,
-                            bool resizable) {
+auto prepare_redistribution(const Device& mesh, const Options& options, const ShapeType& shape,
+                            const From& from, const To& to, bool resizable) {
   using Result = Redistribution<T, From, To, ShapeType, Device, Planner>;
   using Constant = ConstantPlan<From, To, typename Device::Grid, ShapeType, Planner, divides_evenly<T>>;
   if constexpr (!move_fits<From, To, Planner, Device::axes, ShapeType::dims>()) {
@@ -51,10 +53,10 @@ auto prepare_redistribution(const Device& mesh, const ShapeType& shape, const Fr
         move_between(from, to, grid_of(mesh.grid()), ShapeType::dims, divides_evenly<T>), dims_of(shape),
         resizable);
     if constexpr (Constant::is_stored()) {
-      check_shape(recipe.largest, sizeof(T));
-      return Result(mesh.backend(), mesh.options(), std::move(recipe), Constant::pick_up(mesh.rank()));
+      return Result(
+          prepare_move<Planner, Constant>(mesh.backend(), options, std::move(recipe), element_type<T>));
     } else {
-      return prepare_recipe<Result, Planner>(mesh, std::move(recipe), sizeof(T));
+      return Result(prepare_move<Planner>(mesh.backend(), options, std::move(recipe), element_type<T>));
     }
   }
 }
@@ -67,7 +69,8 @@ template <class T, class From, class To, class Planner = Direct, class Device, s
 Redistribution<T, From, To, Shape<E...>, Device, Planner> prepare(
     const Device& mesh, const Shape<E...>& shape, const From& from = detail::constant_sharding<From>(),
     const To& to = detail::constant_sharding<To>()) {
-  return detail::prepare_redistribution<T, Planner>(mesh, shape, from, to, !Shape<E...>::is_constant);
+  return detail::prepare_redistribution<T, Planner>(mesh, mesh.options(), shape, from, to,
+                                                    !Shape<E...>::is_constant);
 }
 
 /// The same from a plan, such as `make_backward_plan`'s.
@@ -84,14 +87,15 @@ Redistribution<T, From, To, ShapeType, Device, Planner> prepare(
 /// `x` with sharding `To`, in new memory. Collective, and complete on return on every back end.
 template <class To, class Planner = Direct, class T, class From, class ShapeType, class Device>
 Tensor<std::remove_const_t<T>, To, ShapeType, Device> redistribute(
-    const Tensor<T, From, ShapeType, Device>& x, To to = detail::constant_sharding<To>()) {
+    const Tensor<T, From, ShapeType, Device>& x, To to = detail::constant_sharding<To>(),
+    const detail::ResourcesOf<Device>& with = {}) {
   using Element = std::remove_const_t<T>;
   detail::Refusal refusal(x.mesh().backend());
-  auto call = detail::prepare_redistribution<Element, Planner>(detail::with_own_workspace(x.mesh()),
-                                                               x.shape(), x.sharding(), to, false);
+  auto call = detail::prepare_redistribution<Element, Planner>(
+      x.mesh(), detail::one_shot(x.mesh().options(), with.workspace), x.shape(), x.sharding(), to, false);
   auto y = detail::allocate_tensor<Element>(x.mesh(), x.shape(), std::move(to), false);
   refusal.dismiss();
-  call.start(x.local(), y.local()).wait();
+  call.start(x.local(), y.local(), with).wait();
   return y;
 }
 
@@ -99,24 +103,26 @@ Tensor<std::remove_const_t<T>, To, ShapeType, Device> redistribute(
 /// `make_backward_plan`.
 template <class From, class Planner = Direct, class T, class Gradient, class ShapeType, class Device>
 auto redistribute_backward(const Tensor<T, Gradient, ShapeType, Device>& gradient,
-                           const From& from = detail::constant_sharding<From>()) {
+                           const From& from = detail::constant_sharding<From>(),
+                           const detail::ResourcesOf<Device>& with = {}) {
   auto target = detail::gradient_sharding<Gradient>(from);
-  return redistribute<decltype(target), Planner>(gradient, std::move(target));
+  return redistribute<decltype(target), Planner>(gradient, std::move(target), with);
 }
 
 /// The whole tensor, reduced, on every rank. Collective.
 template <class T, class S, class ShapeType, class Device>
 Tensor<std::remove_const_t<T>, Replicated<Device::axes>, ShapeType, Device> full_tensor(
-    const Tensor<T, S, ShapeType, Device>& x) {
-  return redistribute<Replicated<Device::axes>>(x);
+    const Tensor<T, S, ShapeType, Device>& x, const detail::ResourcesOf<Device>& with = {}) {
+  return redistribute<Replicated<Device::axes>>(x, Replicated<Device::axes>(), with);
 }
 
 /// Each rank cuts its part from its own copy of the `whole` tensor; nothing travels. Collective.
 template <class S, class T, int Dims, class Device>
 Tensor<std::remove_const_t<T>, S, DynShape<Dims>, Device> distribute(
-    const Device& mesh, View<T, Dims> whole, S sharding = detail::constant_sharding<S>()) {
+    const Device& mesh, View<T, Dims> whole, S sharding = detail::constant_sharding<S>(),
+    const detail::ResourcesOf<Device>& with = {}) {
   return redistribute<S>(from_local<Replicated<Device::axes>>(mesh, whole.shape(), whole),
-                         std::move(sharding));
+                         std::move(sharding), with);
 }
 
 /// Sends each rank its part of `whole`, which is read only on the rank at `source`; the others may pass an
@@ -124,7 +130,8 @@ Tensor<std::remove_const_t<T>, S, DynShape<Dims>, Device> distribute(
 template <class S, class T, class Device, std::int64_t... E>
 Tensor<std::remove_const_t<T>, S, Shape<E...>, Device> distribute(
     const Device& mesh, const Shape<E...>& shape, View<T, int{sizeof...(E)}> whole,
-    const typename Device::Grid::Coordinates& source, S sharding = detail::constant_sharding<S>()) {
+    const typename Device::Grid::Coordinates& source, S sharding = detail::constant_sharding<S>(),
+    const detail::ResourcesOf<Device>& with = {}) {
   using Element = std::remove_const_t<T>;
   detail::Refusal refusal(mesh.backend());
   auto y = detail::allocate_tensor<Element>(mesh, shape, std::move(sharding), false);
@@ -133,14 +140,34 @@ Tensor<std::remove_const_t<T>, S, Shape<E...>, Device> distribute(
   const int root = mesh.grid().rank_at(source);
   for (int axis = 0; axis < Device::axes; ++axis)
     move.from.on[axis] = detail::Placement::only_at(mesh.grid().coordinate(root, axis));
-  auto call =
-      detail::prepare_recipe<Redistribution<Element, Replicated<Device::axes>, S, Shape<E...>, Device>,
-                             Direct>(
-          detail::with_own_workspace(mesh),
-          detail::redistribution_recipe<Direct>(std::move(move), detail::dims_of(shape), false), sizeof(T));
+  Redistribution<Element, Replicated<Device::axes>, S, Shape<E...>, Device> call(detail::prepare_move<Direct>(
+      mesh.backend(), detail::one_shot(mesh.options(), with.workspace),
+      detail::redistribution_recipe<Direct>(std::move(move), detail::dims_of(shape), false),
+      detail::element_type<T>));
   refusal.dismiss();
-  call.start(whole, y.local()).wait();
+  call.start(whole, y.local(), with).wait();
   return y;
+}
+
+// The same with resources, for a sharding that has no run-time values.
+
+template <class To, class Planner = Direct, class T, class From, class ShapeType, class Device>
+auto redistribute(const Tensor<T, From, ShapeType, Device>& x, const detail::ResourcesOf<Device>& with) {
+  return redistribute<To, Planner>(x, detail::constant_sharding<To>(), with);
+}
+template <class From, class Planner = Direct, class T, class Gradient, class ShapeType, class Device>
+auto redistribute_backward(const Tensor<T, Gradient, ShapeType, Device>& gradient,
+                           const detail::ResourcesOf<Device>& with) {
+  return redistribute_backward<From, Planner>(gradient, detail::constant_sharding<From>(), with);
+}
+template <class S, class T, int Dims, class Device>
+auto distribute(const Device& mesh, View<T, Dims> whole, const detail::ResourcesOf<Device>& with) {
+  return distribute<S>(mesh, whole, detail::constant_sharding<S>(), with);
+}
+template <class S, class T, class Device, std::int64_t... E>
+auto distribute(const Device& mesh, const Shape<E...>& shape, View<T, int{sizeof...(E)}> whole,
+                const typename Device::Grid::Coordinates& source, const detail::ResourcesOf<Device>& with) {
+  return distribute<S>(mesh, shape, whole, source, detail::constant_sharding<S>(), with);
 }
 
 }  // namespace shardwright

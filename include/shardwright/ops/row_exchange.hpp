@@ -16,49 +16,42 @@ template <class BackendType>
 class RowCall : public Call<BackendType> {
  public:
   /// Ranks may prepare for different numbers of rows, so the signature has 0 there.
-  RowCall(const BackendType& group, const Options& options, const Dims& largest, const ElementType& type,
-          bool indexed)
-      : Call<BackendType>(group, options,
-                          {text({indexed ? "an exchange of indexed rows" : "all_to_all with stated counts",
-                                 " of ", to_text(type)}),
-                           largest.with(0, 0)},
-                          row_exchange_schedule(largest, indexed, group.rank(), group.size()), {type.bytes}),
-        ranges_(2 * static_cast<std::size_t>(group.size())) {}
+  RowCall(const BackendType& group, const Options& options, Signature name, const Dims& largest,
+          const ElementType& type)
+      : Call<BackendType>(group, options, (name.type = type, name.shape = largest.with(0, 0), name),
+                          plan(largest, type, group.rank(), group.size())),
+        ranges_(2 * static_cast<std::size_t>(group.size())) {
+    this->arguments.ranges = ranges_.data();
+  }
 
-  /// With index arrays, the counts are of their entries. @pre Those name rows that exist, and no output row
-  /// twice.
-  Arguments check(const Buffer& in, Counts sent, const Buffer& out, Counts received,
-                  std::span<std::byte> given_workspace, const Index* in_rows = nullptr,
-                  const Index* out_rows = nullptr) {
+  void check(const Buffer& in, Counts sent, const Buffer& out, Counts received,
+             const Resources<typename BackendType::Stream>& with) {
     Refusal refusal(this->backend);
-    this->check_idle();
-    lay_out("input", in, sent, range_sent_to, in_rows != nullptr);
-    lay_out("output", out, received, range_received_from, out_rows != nullptr);
+    this->take(with);
+    lay_out("input", in, sent, range_sent_to);
+    lay_out("output", out, received, range_received_from);
     const auto me = static_cast<std::size_t>(this->backend.rank());
     if (sent[me] != received[me])
       this->template refuse<ShapeError>(
           {"it sends itself ", sent[me], " rows, but expects ", received[me], "."});
-    const Arguments arguments{
-        {in, out}, this->choose_workspace(given_workspace), ranges_.data(), {in_rows, out_rows}};
-    this->check_memory(arguments, this->workspace_bytes, false);
+    const Index width = this->signature.type.bytes;
+    this->check_memory({{"input", in, width}}, {{"output", out, width}, this->workspace()});
+    this->bind(in, out);
     refusal.dismiss();
-    return arguments;
-  }
-
-  /// For rows of one element, in buffers that hold nothing else.
-  Arguments check_dense(std::byte* in, Counts sent, std::byte* out, Counts received,
-                        std::span<std::byte> given_workspace) {
-    const auto buffer = [](std::byte* data, Counts counts) {
-      Index rows = 0;
-      for (const Index count : counts) rows += count;
-      return Buffer{data, make_dims(rows), make_dims(1)};
-    };
-    return check(buffer(in, sent), sent, buffer(out, received), received, given_workspace);
   }
 
  private:
-  void lay_out(const char* name, const Buffer& buffer, Counts counts, int (*range_of)(int), bool indexed) {
-    const Dims& largest = this->schedule.input;
+  static Schedule plan(const Dims& largest, const ElementType& type, int rank, int ranks) {
+    Schedule schedule(rank, largest, largest, nullptr);
+    for (int peer = 0; peer < ranks; ++peer)
+      add_row_exchange(schedule, peer, input_buffer, largest, output_buffer, largest);
+    schedule.end_round(ranks - 1);
+    schedule.set_type(type);
+    return schedule;
+  }
+
+  void lay_out(const char* name, const Buffer& buffer, Counts counts, int (*range_of)(int)) {
+    const Dims& largest = this->schedule.buffers[input_buffer].extents;
     if (buffer.extents.with(0, largest[0]) != largest)
       this->template refuse<ShapeError>({"the ", name, " has shape ", buffer.extents,
                                          ", but the call was prepared for rows like those of ", largest,
@@ -72,7 +65,7 @@ class RowCall : public Call<BackendType> {
       if (count < 0 || count > largest[0])
         this->template refuse<ShapeError>({"the ", name, "'s count for rank ", peer, " is ", count,
                                            ", but must be from 0 to ", largest[0], "."});
-      if (!indexed && count > buffer.extents[0] - first)
+      if (count > buffer.extents[0] - first)
         this->template refuse<ShapeError>(
             {"the ", name, "'s counts add up to more than its ", buffer.extents[0], " rows."});
       ranges_[static_cast<std::size_t>(range_of(peer++))] = {first, count};
@@ -103,8 +96,9 @@ class RowExchange {
   RowExchange(const Device& mesh, const DynShape<Dims>& largest) {
     detail::is_element<T>();
     detail::check_shape(detail::dims_of(largest), sizeof(T));
-    call_ = std::make_shared<detail::RowCall<Backend>>(
-        mesh.backend(), mesh.options(), detail::dims_of(largest), detail::element_type<T>, false);
+    call_ = std::make_shared<detail::RowCall<Backend>>(mesh.backend(), mesh.options(),
+                                                       "all_to_all with stated counts",
+                                                       detail::dims_of(largest), detail::element_type<T>);
   }
   RowExchange(RowExchange&&) noexcept = default;
   RowExchange& operator=(RowExchange&&) noexcept = default;
@@ -113,16 +107,13 @@ class RowExchange {
 
   void operator()(View<const T, Dims> in, detail::Counts sent, View<T, Dims> out, detail::Counts received,
                   const With& with = {}) {
-    auto& call = detail::prepared_state(call_);
-    call.template run<A>(
-        call.check(detail::buffer_of(in), sent, detail::buffer_of(out), received, with.workspace), with);
+    detail::prepared_state(call_).check(detail::buffer_of(in), sent, detail::buffer_of(out), received, with);
+    call_->template run<A>();
   }
 
   Request start(View<const T, Dims> in, detail::Counts sent, View<T, Dims> out, detail::Counts received,
                 const With& with = {}) {
-    auto& call = detail::prepared_state(call_);
-    call.template start<A>(
-        call.check(detail::buffer_of(in), sent, detail::buffer_of(out), received, with.workspace), with);
+    detail::prepared_state(call_).check(detail::buffer_of(in), sent, detail::buffer_of(out), received, with);
     return Request(call_);
   }
 
@@ -138,12 +129,14 @@ RowExchange<T, sizeof...(E), Device> prepare_all_to_all_counts(const Device& mes
 
 template <class Device, class T, int Dims>
 void all_to_all(const Device& mesh, detail::Input<T, Dims> in, std::span<const std::int64_t> sent,
-                View<T, Dims> out, std::span<const std::int64_t> received) {
+                View<T, Dims> out, std::span<const std::int64_t> received,
+                const detail::ResourcesOf<Device>& with = {}) {
   const auto prepare = [&] {
     const detail::Dims largest = detail::dims_of(in).with(0, detail::greater(in.extent(0), out.extent(0)));
-    return RowExchange<T, Dims, Device>(detail::with_own_workspace(mesh), DynShape<Dims>(largest));
+    return RowExchange<T, Dims, Device>(mesh.with_options(detail::one_shot(mesh.options(), with.workspace)),
+                                        DynShape<Dims>(largest));
   };
-  detail::or_refuse(mesh.backend(), prepare).start(in, sent, out, received).wait();
+  detail::or_refuse(mesh.backend(), prepare).start(in, sent, out, received, with).wait();
 }
 
 }  // namespace shardwright

@@ -4,8 +4,7 @@
 
 #include <vector>
 
-#include "shardwright/ops/collectives.hpp"
-#include "shardwright/ops/tensor.hpp"
+#include "shardwright/ops/line_gather.hpp"
 
 namespace shardwright {
 namespace detail {
@@ -55,7 +54,8 @@ inline void compare_metas(const std::vector<TensorMeta>& metas) {
 /// host.
 /// @throws MismatchError on every rank, naming a rank that differs and how. The mesh stays usable.
 template <class Device, class T, int Dims>
-void check_tensor_meta(const Device& mesh, View<T, Dims> tensor, bool check_shape_stride = false) {
+void check_tensor_meta(const Device& mesh, View<T, Dims> tensor, bool check_shape_stride = false,
+                       const detail::ResourcesOf<Device>& with = {}) {
   using detail::TensorMeta;
   TensorMeta own{static_cast<std::int64_t>(detail::element_type<T>.family), sizeof(T), Dims,
                  check_shape_stride ? 1 : 0};
@@ -63,17 +63,7 @@ void check_tensor_meta(const Device& mesh, View<T, Dims> tensor, bool check_shap
     own.extents[dim] = tensor.extent(dim);
     own.strides[dim] = tensor.stride(dim);
   }
-  constexpr std::int64_t bytes = sizeof(TensorMeta);
-  LocalTensor<std::byte, 2, Device> table(mesh, {mesh.size(), bytes});
-  const auto row = table.local().slice(0, mesh.rank(), 1);
-  mesh.backend().upload(row.data(), reinterpret_cast<const std::byte*>(&own), bytes);
-  detail::Pattern pattern = detail::all_gather_pattern(0);
-  pattern.name = "check_tensor_meta";
-  detail::run_pattern(mesh, pattern, detail::dims_of(table.local()), row, table.local());
-  std::vector<TensorMeta> metas(static_cast<std::size_t>(mesh.size()));
-  mesh.backend().download(reinterpret_cast<std::byte*>(metas.data()), table.local().data(),
-                          table.local().size());
-  detail::compare_metas(metas);
+  detail::compare_metas(detail::gather_lines(mesh, "check_tensor_meta", std::vector{own}, with));
 }
 
 }  // namespace shardwright

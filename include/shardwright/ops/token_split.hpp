@@ -19,13 +19,15 @@ View<T, Dims> drop_tokens(const Device& group, View<T, Dims> tokens) {
 /// Joins the ranks' parts into `tokens`; `part` may be `drop_tokens(group, tokens)`. It is `all_gather`, so
 /// `prepare_all_gather` prepares it.
 template <int Dim = 0, class Device, class T, int Dims>
-void gather_tokens(const Device& group, detail::Input<T, Dims> part, View<T, Dims> tokens) {
-  all_gather<Dim>(group, part, tokens);
+void gather_tokens(const Device& group, detail::Input<T, Dims> part, View<T, Dims> tokens,
+                   const detail::ResourcesOf<Device>& with = {}) {
+  all_gather<Dim>(group, part, tokens, with);
 }
 
 template <int Dim = 0, class Device, class T, int Dims>
-void drop_tokens_backward(const Device& group, detail::Input<T, Dims> part_gradient, View<T, Dims> gradient) {
-  gather_tokens<Dim>(group, part_gradient, gradient);
+void drop_tokens_backward(const Device& group, detail::Input<T, Dims> part_gradient, View<T, Dims> gradient,
+                          const detail::ResourcesOf<Device>& with = {}) {
+  gather_tokens<Dim>(group, part_gradient, gradient, with);
 }
 
 template <int Dim = 0, class Device, class T, int Dims>

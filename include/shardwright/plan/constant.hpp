@@ -16,7 +16,7 @@ inline constexpr int most_stored_ranks = 8;
 template <class S>
 constexpr auto lists_of(S& schedule) {
   return std::tie(schedule.all_rounds, schedule.all_sends, schedule.all_receives, schedule.all_sources,
-                  schedule.runs, schedule.scratch, schedule.members);
+                  schedule.runs, schedule.buffers, schedule.members);
 }
 using ListIndices = std::make_index_sequence<7>;
 
@@ -24,7 +24,7 @@ using ListIndices = std::make_index_sequence<7>;
 struct StoredSchedule {
   ScheduleHeader header;
   std::tuple<std::span<const Round>, std::span<const Send>, std::span<const Receive>, std::span<const Source>,
-             std::span<const Run>, std::span<const Scratch>, std::span<const int>>
+             std::span<const Run>, std::span<const BufferSpec>, std::span<const int>>
       lists;
 
   Schedule pick_up() const { return pick_up(ListIndices{}); }

@@ -2,6 +2,7 @@
 // A redistribution as a plain value, and what follows from its placements alone.
 #pragma once
 
+#include "shardwright/core/schedule.hpp"
 #include "shardwright/layout/layout.hpp"
 
 namespace shardwright::detail {
@@ -24,6 +25,41 @@ struct Move {
   }
 };
 
+/// How a sum uses scratch.
+enum class SumScratch {
+  none,
+  host_sums,  ///< each host's terms are reduced first
+  terms,      ///< the owner first gathers the terms, which could not travel at equal offsets in their streams
+};
+
+/// Where a move takes place: in which group of ranks, and between which buffers of a schedule. A position is
+/// a rank's number in the source's or the target's mesh.
+struct MoveSite {
+  int from_position = 0;  ///< of the planning rank; -1 if it is not in that mesh
+  int to_position = 0;
+  Dims target_shape;
+  Dims offset = {};                      ///< of the tensor in the target, of which it may be only a part
+  std::span<const int> hosts = {};       ///< by rank of the group; empty if all links are alike
+  std::span<const int> from_ranks = {};  ///< by position; empty if ranks are positions
+  std::span<const int> to_ranks = {};
+  int input = input_buffer;
+  int output = output_buffer;
+  Index turn = 0;  ///< tensors of a list differ in it, so that equal ranks take turns
+
+  SumScratch scratch = SumScratch::none;
+  const Box* window = nullptr;  ///< with scratch: the part of each rank's input that is planned
+  Index scratch_offset = 0;     ///< in elements
+  bool hosts_divide = false;    ///< each host's sum is divided by the divisor, in place of the total
+
+  constexpr int from_rank(int position) const {
+    return from_ranks.empty() ? position : from_ranks[static_cast<std::size_t>(position)];
+  }
+  constexpr int to_rank(int position) const {
+    return to_ranks.empty() ? position : to_ranks[static_cast<std::size_t>(position)];
+  }
+  constexpr int host(int rank) const { return hosts.empty() ? 0 : hosts[static_cast<std::size_t>(rank)]; }
+};
+
 constexpr bool keeps_terms(const Role& from, const Role& to) {
   return from.kind == Kind::partial && to.kind == Kind::partial && from.op == to.op;
 }
@@ -44,7 +80,7 @@ constexpr Needs needs_between(const auto& from, const auto& to, bool splits_sums
     }
     if (makes_terms(from[axis], to[axis])) {
       needs.splits = needs.splits || (splits_sums && to[axis].op == Op::sum);
-      needs.ones = needs.ones || to[axis].op == Op::product;
+      needs.fills = needs.fills || to[axis].op == Op::product || (!splits_sums && to[axis].op == Op::sum);
     }
   }
   return needs;

@@ -73,8 +73,8 @@ constexpr void mark_if_native(Schedule& schedule, const Move& move, const Dims& 
   } else {
     native.kind = entering.axes == 0 ? NativeKind::all_gather : NativeKind::all_to_all;
   }
-  native.from = schedule.add_region(input_buffer, Box::whole(schedule.input));
-  native.into = schedule.add_region(output_buffer, Box::whole(schedule.output));
+  native.from = schedule.add_region(input_buffer, Box::whole(schedule.buffers[input_buffer].extents));
+  native.into = schedule.add_region(output_buffer, Box::whole(schedule.buffers[output_buffer].extents));
   native.split_dim = entering.dim;
   native.join_dim = leaving.dim;
   mark_native(schedule, 0, native, move.grid(), axes);

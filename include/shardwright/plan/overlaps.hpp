@@ -2,9 +2,38 @@
 // The overlaps of the cells of two layouts.
 #pragma once
 
-#include "shardwright/plan/routing.hpp"
+#include "shardwright/layout/index_class.hpp"
+#include "shardwright/plan/move.hpp"
 
 namespace shardwright::detail {
+
+constexpr Index size_of(std::span<const Run> runs) {
+  Index total = 0;
+  for (const Run& run : runs) total += run.size();
+  return total;
+}
+
+/// A product of index classes, one per dimension.
+struct Cell {
+  int dims = 0;
+  const IndexClass* classes[max_dims] = {};
+
+  /// How many combinations of holders it has; more than one only under repeated cuts.
+  constexpr int holder_count() const {
+    int total = 1;
+    for (int dim = 0; dim < dims; ++dim) total *= classes[dim]->holders.size();
+    return total;
+  }
+  constexpr int holder_offset(int index) const {
+    int total = 0;
+    for (int dim = dims - 1; dim >= 0; --dim) {
+      const List<Holder>& holders = classes[dim]->holders;
+      total += holders[index % holders.size()].offset;
+      index /= holders.size();
+    }
+    return total;
+  }
+};
 
 /// The overlaps of one rank's cells, on one side of a move, with all cells of the other side. Any two ranks
 /// visit the overlaps that concern them both in the same order.
@@ -13,37 +42,33 @@ class Overlaps {
   Cell source;
   Cell target;
 
-  /// `own_is_source`: the overlaps of what `rank` holds; else those of what it wants.
-  constexpr Overlaps(const Move& move, const Dims& shape, int rank, bool own_is_source, Arena* arena)
+  /// `own_is_source`: the overlaps of what the planning rank holds; else those of what it wants. They are in
+  /// the target's indices.
+  [[gnu::noinline]] constexpr Overlaps(const Move& move, const Dims& shape, const MoveSite& site,
+                                       bool own_is_source, Arena* arena)
       : source{shape.count}, target{shape.count}, link_{shape.count}, links_in_{shape.count} {
-    const Layout& own = own_is_source ? move.from : move.to;
-    const Layout& other = own_is_source ? move.to : move.from;
+    const int position = own_is_source ? site.from_position : site.to_position;
     for (int dim = 0; dim < shape.count; ++dim) {
-      const Run window = holding_of(own, dim, shape[dim], rank, arena).span();
-      List<IndexClass>& mine = (own_is_source ? sources_ : targets_)[dim];
-      mine = IndexClassFinder(own, dim, window, arena).find_held_by(shape[dim], rank);
-      (own_is_source ? targets_ : sources_)[dim] =
-          IndexClassFinder(other, dim, window, arena).find(shape[dim]);
+      const Index offset = site.offset[dim];
+      const Index extent = site.target_shape[dim];
+      Run span = holding_of(own_is_source ? move.from : move.to, dim, own_is_source ? shape[dim] : extent,
+                            position, arena)
+                     .span();
+      if (!own_is_source) span.start -= offset;
+      sources_[dim] = find_classes(move.from, dim, span, shape[dim], own_is_source ? position : -1, arena);
+      span.start += offset;
+      targets_[dim] = find_classes(move.to, dim, span, extent, own_is_source ? -1 : position, arena);
+      for (IndexClass& held : sources_[dim]) {
+        if (site.window != nullptr) keep_within(held, site.window->at[dim]);
+        for (Run& run : held.runs) run.start += offset;
+      }
       link(dim, arena);
     }
   }
-
-  /// All the overlaps of a tensor that lies at `offset` in a target; they are in the target's indices.
-  constexpr Overlaps(const Layout& from, const Dims& shape, const Layout& to, const Dims& target_shape,
-                     const Dims& offset)
-      : source{shape.count}, target{shape.count}, link_{shape.count}, links_in_{shape.count} {
-    for (int dim = 0; dim < shape.count; ++dim) {
-      sources_[dim] = IndexClassFinder(from, dim, interval(0, shape[dim]), nullptr).find(shape[dim]);
-      for (IndexClass& index_class : sources_[dim])
-        for (Run& run : index_class.runs) run.start += offset[dim];
-      targets_[dim] =
-          IndexClassFinder(to, dim, interval(offset[dim], shape[dim]), nullptr).find(target_shape[dim]);
-      link(dim, nullptr);
-    }
-  }
+  [[gnu::noinline]] constexpr ~Overlaps() = default;
 
   /// Moves `source` and `target` to the next overlap, or to the first; false if there is none.
-  constexpr bool next() {
+  [[gnu::noinline]] constexpr bool next() {
     if (started_ ? !next_position(link_, links_in_) : links_in_.product() == 0) return false;
     started_ = true;
     for (int dim = 0; dim < link_.count; ++dim) {
@@ -53,8 +78,15 @@ class Overlaps {
     return true;
   }
 
-  /// The overlap, in global indices.
-  constexpr void list_boxes(List<Box>& out) const {
+  /// The elements of the overlap.
+  constexpr Index size() const {
+    Index total = 1;
+    for (int dim = 0; dim < link_.count; ++dim)
+      total *= size_of(runs_[dim].part(current(dim).first_run, current(dim).run_count));
+    return total;
+  }
+
+  [[gnu::noinline]] constexpr void list_boxes(List<Box>& out) const {
     out.clear();
     Dims run{link_.count};
     Dims runs_in{link_.count};
@@ -75,6 +107,29 @@ class Overlaps {
   };
 
   constexpr const Link& current(int dim) const { return links_[dim][static_cast<int>(link_[dim])]; }
+
+  /// Those that reach into `span`; and of them, unless it is -1, those that the rank at `position` holds.
+  [[gnu::noinline]] static constexpr List<IndexClass> find_classes(const Layout& layout, int dim,
+                                                                   const Run& span, Index extent,
+                                                                   int position, Arena* arena) {
+    const IndexClassFinder finder(layout, dim, span, arena);
+    if (position < 0) return finder.find(extent);
+    return finder.find_held_by(extent, position);
+  }
+
+  /// `window` is in the indices in which its first holder stores it.
+  static constexpr void keep_within(IndexClass& held, const Run& window) {
+    const Holding& holding = held.holders[0].holding;
+    const Index end = lesser(window.end(), holding.extent);
+    Runs kept(held.runs.arena());
+    for (const Run& run : held.runs)
+      if (window.start < end)
+        intersect(run,
+                  interval(holding.global_index(window.start),
+                           holding.global_index(end - 1) + 1 - holding.global_index(window.start)),
+                  kept);
+    held.runs = std::move(kept);
+  }
 
   constexpr void link(int dim, Arena* arena) {
     links_[dim] = List<Link>(arena);

@@ -34,7 +34,7 @@ template <class Planner>
   if constexpr (is_stepwise<Planner>) {
     return StepwisePlanner::plan(move, shape, rank, arena, std::same_as<Planner, Stepwise>);
   } else {
-    return DirectPlanner::plan(move, shape, rank, arena);
+    return direct_schedule<MeshRouting>(move, shape, rank, {}, arena);
   }
 }
 

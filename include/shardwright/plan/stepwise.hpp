@@ -50,9 +50,10 @@ class StepwisePlanner {
         grid_(move.grid()),
         shape_(shape),
         me_(rank),
-        schedule_({rank, move.from.local_dims(shape, rank), move.to.local_dims(shape, rank), 0, true}, arena),
+        schedule_(rank, move.from.local_dims(shape, rank), move.to.local_dims(shape, rank), arena),
         pieces_(arena),
-        before_(schedule_.input) {
+        before_(schedule_.buffers[input_buffer].extents) {
+    schedule_.local = true;
     for (int dim = 0; dim < shape.count; ++dim) cuts_.chain[dim] = move.from.chain(dim);
     for (int axis = 0; axis < grid_.axes; ++axis) cuts_.on[axis] = &move.from.on[axis].cut;
   }
@@ -116,11 +117,11 @@ class StepwisePlanner {
       size[incoming] = greater(size[incoming], step.from_dim >= 0 ? all_slots : slot.product());
     }
     for (int zone = 0; zone < zones; ++zone) {
-      if (size[zone] > max_elements - schedule_.scratch_elements)
+      if (size[zone] > max_elements - schedule_.scratch_bytes)
         fail<LimitError>(
             {"Stepwise needs more than 2^62 elements of workspace for shape ", shape_, ". Use Direct."});
-      zone_start_[zone] = schedule_.scratch_elements;
-      schedule_.scratch_elements += round_up(size[zone], 64);
+      zone_start_[zone] = schedule_.scratch_bytes;
+      schedule_.scratch_bytes += round_up(size[zone], 64);
     }
   }
 
@@ -196,7 +197,7 @@ class StepwisePlanner {
     }
     const Region terms = schedule_.add_region(from_, mine);
     const Region total = schedule_.add_region(to_, mine);
-    const int reduction = schedule_.all_receives.size();
+
     if (mine.size() > 0) {
       schedule_.add_receive(mine.size(), total, Combine::reduce);
       for (int other = 0; other < n_; ++other) schedule_.add_source(peer(other), terms);
@@ -205,15 +206,14 @@ class StepwisePlanner {
 
     for (int other = 0; other < n_; ++other) {
       if (other == position_) continue;
-      if (mine.size() > 0)
-        schedule_.all_sends.push_back({peer(other), mine.size(), total, total, false, reduction});
+      if (mine.size() > 0) schedule_.all_sends.push_back({peer(other), mine.size(), total, total, false, 0});
       const Box slice = all.slice(other, n_);
       if (slice.size() == 0) continue;
       const Region place = schedule_.add_region(to_, slice);
       schedule_.add_receive(slice.size(), place, Combine::copy);
       schedule_.add_source(peer(other), place);
     }
-    schedule_.end_round(n_ - 1).relays = true;
+    schedule_.end_round(n_ - 1).dependence = Dependence::relays;
     Native native{NativeKind::all_reduce};
     native.from = schedule_.add_region(from_, all);
     native.into = schedule_.add_region(to_, all);

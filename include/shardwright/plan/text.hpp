@@ -39,7 +39,7 @@ inline const char* to_text(NativeKind kind) {
 }
 
 inline std::string to_text(const Schedule& schedule) {
-  const char* const combines[] = {"", " reduce", " a share of", " zeros", " ones"};
+  const char* const combines[] = {"", " reduce", " a share of", " zeros", " ones", " zeros"};
   std::string out = text({"rank ", schedule.rank, " sends ", schedule.elements_sent(), " and receives ",
                           schedule.elements_received(), " elements\n"});
   for (int round = 0; round < schedule.rounds(); ++round) {

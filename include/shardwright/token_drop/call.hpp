@@ -35,55 +35,16 @@ struct TokenCallName {
                   "sorts them.") {}
 };
 
-struct NamedBuffer {
-  const char* name;
-  Buffer buffer;
-  Index width;
-
-  template <class T, int DimCount>
-  NamedBuffer(const char* words, const View<T, DimCount>& view)
-      : name(words), buffer(buffer_of(view)), width(sizeof(T)) {}
-
-  Footprint footprint() const { return {buffer, width}; }
-};
-
 /// That of a dimension of extent 1 may be anything, so it counts as 0. This also broadcasts it.
 template <class T, int DimCount>
 Index stride_along(const View<T, DimCount>& view, int dim) {
   return dim >= 0 && view.extent(dim) > 1 ? view.stride(dim) : 0;
 }
 
-template <class Device>
-using ResourcesOf = Resources<typename Device::Backend::Stream>;
-
-class TokenChecks {
+class TokenChecks : public ArgumentChecks {
  public:
-  TokenChecks(const TokenCallName& call, int rank, int ranks) : call_(&call), rank_(rank), ranks_(ranks) {}
-
-  template <class E>
-  [[noreturn]] void refuse(std::initializer_list<Word> words) const {
-    fail<E>({call_->name, ", rank ", rank_, " of ", ranks_, ": ", text(words)});
-  }
-
-  /// An output that is also read is listed once, as an output.
-  [[gnu::noinline]] void check_memory(std::initializer_list<NamedBuffer> inputs,
-                                      std::initializer_list<NamedBuffer> outputs) const {
-    for (const auto& list : {inputs, outputs})
-      for (const NamedBuffer& named : list)
-        if (named.buffer.data == nullptr && named.buffer.extents.product() > 0)
-          refuse<UsageError>({"the view of the ", named.name, " has a null pointer."});
-    for (const NamedBuffer& output : outputs) {
-      const Footprint written = output.footprint();
-      if (written.overlaps_itself())
-        refuse<UsageError>({"the strides ", output.buffer.strides, " of the ", output.name,
-                            " put two elements in one place."});
-      for (const auto& list : {inputs, outputs})
-        for (const NamedBuffer& other : list)
-          if (&other != &output && written.overlaps(other.footprint()))
-            refuse<UsageError>(
-                {"the ", output.name, " and the ", other.name, " overlap. Give each memory of its own."});
-    }
-  }
+  TokenChecks(const TokenCallName& call, int rank, int ranks)
+      : ArgumentChecks(call.name, rank, ranks), call_(&call) {}
 
   /// The last dimension of `view` is a row; before it may come the batch, and before that the layers.
   template <class I, int DimCount>
@@ -119,8 +80,6 @@ class TokenChecks {
 
  private:
   const TokenCallName* call_;
-  int rank_;
-  int ranks_;
 };
 
 template <class Device>

@@ -65,7 +65,7 @@ class TokenMove : public TokenCall<Device> {
     const Box box = Box::whole(dims_of(all_));
     Operand operands[] = {operand_of(input.buffer, box, sizeof(T)),
                           operand_of(buffer_of(all_), box, sizeof(T))};
-    Job job = job_of(box, Combine::copy);
+    Job job = job_of(box, sizeof(T), Combine::copy);
     job.sources = job.targets = 1;
     simplify(job, operands);
     const Batch batch{std::span<const Job>(&job, 1), operands};

@@ -167,21 +167,6 @@ TEST_CASE("within a host no data goes through MPI, and peers touch a rank's tens
       check_gather(mesh, 100'000, kinds % 2 == 1, kinds / 2 == 1);
       CHECK((seen.sends == 0) == shared);
     }
-
-    using namespace sw::detail;
-    Call<Line::Backend> call(mesh.backend(), mesh.options(), {"visit", {}},
-                             Schedule({mesh.rank(), make_dims(0), make_dims(4)}, nullptr), {sizeof(int)});
-    for (const int private_ranks : {0, 1, 0}) {
-      const Room<int> out(mesh, 4, mesh.rank() >= private_ranks);
-      const Arguments arguments{{{nullptr, {1}, {1}}, buffer_of(out.view)}};
-      const bool reached =
-          call.execution.reach(call.signature, arguments, [&](const Arguments* const* peers) {
-            for (int peer = 0; peer < 4; ++peer)
-              reinterpret_cast<int*>(peers[peer]->buffer[output_buffer].data)[mesh.rank()] = 1 + mesh.rank();
-          });
-      CHECK(reached == (shared && private_ranks == 0));
-      CHECK(Ints(out.view.data(), out.view.data() + 4) == (reached ? Ints{1, 2, 3, 4} : Ints(4)));
-    }
   });
 }
 

@@ -8,7 +8,7 @@ namespace sweep {
 #include "suite/sweep_test.cpp"
 }
 
-TEST_CASE("a reshard finds the hosts by itself") {
+TEST_CASE("a reshard and a typed call find the hosts by themselves") {
   namespace sw = shardwright;
   harness::launch(sw::Mesh{4}, [](const testing::Line& group) {
     char name[256] = {};
@@ -19,5 +19,16 @@ TEST_CASE("a reshard finds the hosts by itself") {
     sw::ReshardList list;
     list.add("x", {400}, sw::DynElement::of<float>(), {{4}, {sw::Shard<0>{}}}, {{4}, {sw::Replicate{}}});
     CHECK(sw::prepare_reshard(group, list).bytes_between_hosts() == 1600 * (hosts - 1));
+
+    using namespace sw::detail;
+    const Grid line(make_dims(4));
+    const auto gather = prepare_move<sw::Direct>(
+        group.backend(), group.options(),
+        {"gather", {uniform_layout(line, Placement::shard(0)), Layout(line)}, make_dims(400)},
+        element_type<float>);
+    Index sent = 0;
+    for (const Send& send : gather->schedule.all_sends)
+      if (hosts == 4 || all[static_cast<std::size_t>(send.peer)] != own[0]) sent += send.elements;
+    CHECK(sent == 100 * (hosts - 1));
   });
 }

@@ -3,8 +3,7 @@
 // inspected.
 #include <complex>
 #include <shardwright/backend/nccl/backend.cuh>
-#include <shardwright/kernels/cuda/indexed_rows.cuh>
-#include <shardwright/kernels/cuda/narrow.cuh>
+#include <shardwright/moe/cuda/weigh_rows.cuh>
 #include <shardwright/token_drop.hpp>
 
 namespace sw = shardwright;
@@ -33,8 +32,9 @@ void instantiate_token_drop() {
 
 void instantiate_rows() {
   using namespace sw::detail;
-  instantiate_tasks<MoveRows, SumRows<float>, SumRows<sw::BFloat16>, WeighRows<float>, WeighRows<sw::Half>,
-                    NarrowFloats>();
+  instantiate_tasks<MoveRows, SumRows<float>, SumRows<sw::BFloat16>, WeighRows<float>, WeighRows<sw::Half>>();
+  cuda::Kernels<ArithmeticOf<float, Op::none, false, false, false, sw::Half>>::run({}, nullptr);
+  cuda::Kernels<ArithmeticOf<float, Op::sum, true, false, false, sw::BFloat16>>::run({}, nullptr);
 }
 
 void instantiate_all() {

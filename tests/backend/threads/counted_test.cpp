@@ -46,13 +46,11 @@ void run(const Device& mesh, const Move& move, const Dims& shape) {
                                           element_type<float>,
                                           schedule_of<Planner>(move, shape, mesh.rank()));
   const auto own = [&](int i) { return reinterpret_cast<std::byte*>(memory[mesh.rank()][i]); };
-  const Dims from = call.schedule.input;
-  const Dims to = call.schedule.output;
-  call.execution.template run<Arithmetic<float, Op::sum, true, true, true>>(
-      call.signature,
-      call.check({own(0), from, from.dense_strides()}, {own(1), to, to.dense_strides()},
-                 {own(2), sizeof(memory[0][2])}),
-      {});
+  const Dims from = call.schedule.buffers[input_buffer].extents;
+  const Dims to = call.schedule.buffers[output_buffer].extents;
+  call.take({.workspace = {own(2), sizeof(memory[0][2])}});
+  call.check({own(0), from, from.dense_strides()}, {own(1), to, to.dense_strides()});
+  call.template run<Arithmetic<float, Op::sum, true, true, true>>();
 }
 
 TEST_CASE_TEMPLATE("reported and moved counts agree", Planner, sw::Direct, sw::Stepwise) {

@@ -2,25 +2,15 @@
 // The checked mode: before a call, every rank sends every other a header that says what it is about to do.
 #pragma once
 
-#include <cstring>
-
 #include "shardwright/backend/nccl/connection.cuh"
-#include "shardwright/core/digest.hpp"
+
 #include "shardwright/exec/staged/executor.hpp"
 
 namespace shardwright::detail::nccl {
 
 struct Header {
   std::uint64_t call = 0;  ///< 0 until it has arrived
-  Traffic traffic;
-  std::uint64_t overflow = 0;  ///< a hash of the part of the description that did not fit
-  char description[992] = {};
-
-  Header() = default;
-  Header(std::uint64_t number, const std::string& words) : call(number) {
-    const std::size_t fitting = words.copy(description, sizeof(description) - 1);
-    overflow = digest_of(std::string_view(words).substr(fitting));
-  }
+  CallHeader details;
 };
 
 class Agreement {
@@ -37,11 +27,12 @@ class Agreement {
 
   /// `exchange(sends, receives)` enqueues messages on the stream.
   template <class Exchange>
-  void reach(const std::string& description, std::span<const Traffic> traffic, const Exchange& exchange) {
+  void compare(const Signature& signature, const Staging& staging, std::span<const Traffic> traffic,
+               const Exchange& exchange) {
     std::vector<Message> sends;
     std::vector<Message> receives;
     for (int peer = 0; peer < group_.size(); ++peer) {
-      (sent(peer) = Header(group_.calls, description)).traffic = traffic[static_cast<std::size_t>(peer)];
+      sent(peer) = {group_.calls, {traffic[static_cast<std::size_t>(peer)], staging, signature}};
       if (peer == group_.rank) continue;
       sends.push_back({peer, group_.headers + peer * sizeof(Header), sizeof(Header)});
       receives.push_back({peer, group_.headers + (group_.size() + peer) * sizeof(Header), sizeof(Header)});
@@ -52,7 +43,7 @@ class Agreement {
     exchange(sends, receives);
     const bool arrived = connection_.await(
         [&] { return cudaStreamQuery(stream_); }, timeout_,
-        [&] { return text({description, " waited for its peers and did not hear from all"}); });
+        [&] { return text({to_text(signature), " waited for its peers and did not hear from all"}); });
     const bool read = (arrived || connection_.has_timed_out()) &&
                       copy(headers_.data(), group_.headers, cudaMemcpyDeviceToHost);
     for (int peer = 0; read && peer < group_.size(); ++peer) {
@@ -76,21 +67,9 @@ class Agreement {
   }
 
   bool matches(int peer) {
-    const int me = group_.member(group_.rank);
-    const int other = group_.member(peer);
-    const Header& own = sent(peer);
-    const Header& theirs = received(peer);
-    if (theirs.call != own.call)
-      return connection_.disagree(skipped_text(me, own.description, theirs.call > own.call ? other : me));
-    if (std::strcmp(theirs.description, own.description) != 0 || theirs.overflow != own.overflow)
-      return connection_.disagree(mismatch_text(me, own.description, other, theirs.description));
-    if (theirs.traffic.sent != own.traffic.received)
-      return connection_.disagree(
-          count_mismatch_text(other, theirs.traffic.sent, me, own.traffic.received, "elements"));
-    if (theirs.traffic.received != own.traffic.sent)
-      return connection_.disagree(
-          count_mismatch_text(me, own.traffic.sent, other, theirs.traffic.received, "elements"));
-    return true;
+    const std::string words = disagreement(group_.member(group_.rank), sent(peer).call, sent(peer).details,
+                                           group_.member(peer), received(peer).call, received(peer).details);
+    return words.empty() || connection_.disagree(words);
   }
 
   Connection& connection_;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-// The NCCL back end: the staged executor's transport over NCCL, with one GPU a rank.
+// The NCCL back end: a StreamChannel over NCCL, with one GPU a rank.
 #pragma once
 
 #include "shardwright/backend/nccl/agreement.cuh"
@@ -10,13 +10,14 @@
 
 namespace shardwright::detail::nccl {
 
-class Backend {
+class Backend : public BackendDefaults {
  public:
   using Stream = cudaStream_t;
   using Memory = nccl::Memory;
   using Completion = nccl::Completion;
   using Execution = StagedExecution<Backend>;
   static constexpr bool stream_ordered = true;
+  static constexpr bool has_collectives = true;
 
   /// Collective over `borrowed`.
   Backend(ncclComm_t borrowed, const shardwright::nccl::Config& config, Timeout timeout)
@@ -52,8 +53,8 @@ class Backend {
   void download(std::byte* to, const std::byte* from, Index bytes) const {
     copy(to, from, bytes, cudaMemcpyDeviceToHost);
   }
-  /// Waits for `stream` alone.
-  void download(std::byte* to, const std::byte* from, Index bytes, Stream stream, Timeout timeout) const {
+  void download_after(Stream stream, Timeout timeout, std::byte* to, const std::byte* from,
+                      Index bytes) const {
     const OnDevice current(connection_->device);
     connection_->ensure(connection_->await_stream(stream, timeout));
     copy_on(stream, to, from, bytes, cudaMemcpyDeviceToHost);
@@ -83,19 +84,18 @@ class Backend {
     return bytes;
   }
 
-  // As the staged executor's Transport.
+  // As a StreamChannel with NativeCollectives.
 
   void agree(const Signature& signature, std::span<const Traffic> traffic, const Options& options,
              Stream stream) const {
     ++group_->calls;
     if (!connection_->config.checked || size() == 1 || is_capturing(stream)) return;
     const OnDevice current(connection_->device);
-    const std::string description = text({to_text(signature), " (staging ", options.staging_bytes,
-                                          options.native_collectives ? "" : ", not native",
-                                          connection_->config.ordered_reductions ? ", ordered)" : ")"});
+
     Agreement(*connection_, *group_, stream, options.timeout)
-        .reach(description, traffic,
-               [&](const auto& sends, const auto& receives) { exchange(sends, receives, options, stream); });
+        .compare(
+            signature, Staging(options, connection_->config.ordered_reductions), traffic,
+            [&](const auto& sends, const auto& receives) { exchange(sends, receives, options, stream); });
   }
 
   void exchange(std::span<const Message> sends, std::span<const Message> receives, const Options& options,

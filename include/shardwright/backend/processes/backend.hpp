@@ -11,9 +11,10 @@
 namespace shardwright::detail::processes {
 
 template <Channel C>
-class Backend {
+class Backend : public HostBackend {
  public:
-  using Stream = processes::Stream;
+  static constexpr bool spans_hosts = true;
+
   using Memory = processes::Memory<C>;
   using Execution = processes::Execution<C>;
 
@@ -27,6 +28,7 @@ class Backend {
   }
 
   Communicator<C>& communicator() const { return *communicator_; }
+  std::shared_ptr<Connection<C>> connection() const { return {world_, &world_->connection}; }
 
   int rank() const { return communicator_->rank; }
   int size() const { return communicator_->size(); }
@@ -49,13 +51,8 @@ class Backend {
   void skip_call() const noexcept { ++communicator_->calls; }
 
   Memory allocate(Index bytes, Index alignment, bool zeroed, bool shared = true) const {
-    return {{world_, &world_->connection}, bytes, alignment, zeroed, shared};
+    return {connection(), bytes, alignment, zeroed, shared};
   }
-  void upload(std::byte* to, const std::byte* from, Index bytes) const {
-    std::memcpy(to, from, static_cast<std::size_t>(bytes));
-  }
-  void download(std::byte* to, const std::byte* from, Index bytes) const { upload(to, from, bytes); }
-  Stream default_stream() const { return {}; }
 
   template <class A>
   void launch(const Batch& batch, Stream) const {
@@ -66,15 +63,12 @@ class Backend {
     host::perform_now(task, rank());
   }
 
-  Index piece_bytes(const Options& options) const {
-    return lesser(options.staging_bytes, communicator_->is_shared() ? Tuning::exchange_within_host_bytes
-                                                                    : Tuning::exchange_between_hosts_bytes);
-  }
+  bool has_peer_memory() const { return communicator_->is_shared(); }
 
   /// For each rank, a number that those who share memory have in common.
-  std::vector<int> hosts() const {
-    std::vector<int> found = communicator_->members;
-    for (int& member : found) member = world_->connection.host.host_of(member);
+  List<int> hosts() const {
+    List<int> found;
+    for (const int member : communicator_->members) found.push_back(world_->connection.host.host_of(member));
     return found;
   }
 

@@ -11,9 +11,9 @@ namespace shardwright::detail::processes {
 template <Channel C>
 class Broadcast {
  public:
-  Broadcast(Communicator<C>& communicator, const Options& options, Index width)
+  Broadcast(Communicator<C>& communicator, const Options& options)
       : communicator_(communicator),
-        width_(width),
+
         wanted_(options.native_collectives && communicator.has_broadcast()) {
     if (wanted_) jobs_ = JobList(1, 2, nullptr);
   }
@@ -23,9 +23,11 @@ class Broadcast {
     schedule_ = nullptr;
     if (!wanted_ || schedule.rounds() < 2) return;
     const Native& native = schedule.all_rounds[0].native;
-    if (native.kind == NativeKind::broadcast && native.rounds == schedule.rounds() &&
-        native.member_count == communicator_.size() && schedule.output.product() > 0 &&
-        schedule.output.product() <= lesser(Tuning::broadcast_bytes, communicator_.piece_bytes()) / width_)
+    if (native.kind != NativeKind::broadcast) return;
+    width_ = schedule.all_rounds[0].message_type.bytes;
+    bytes_ = schedule.buffers[output_buffer].extents.product() * width_;
+    if (native.rounds == schedule.rounds() && native.member_count == communicator_.size() && bytes_ > 0 &&
+        bytes_ <= lesser(Tuning::broadcast_bytes, communicator_.piece_bytes()))
       schedule_ = &schedule;
   }
   bool takes_it() const { return schedule_ != nullptr; }
@@ -34,7 +36,7 @@ class Broadcast {
   template <class A>
   void start(const Arguments& arguments) {
     if (communicator_.rank == root()) copy<A>(native().from, arguments);
-    communicator_.begin_broadcast(schedule_->output.product() * width_, root());
+    communicator_.begin_broadcast(bytes_, root());
   }
 
   /// True once the call is complete.
@@ -51,8 +53,8 @@ class Broadcast {
   /// Packs the input, or unpacks into the output.
   template <class A>
   void copy(const Region& region, const Arguments& arguments) {
-    const Job loops = job_of(schedule_->box(region), Combine::copy);
-    const Operand own = operand_in(*schedule_, region, arguments, width_);
+    const Job loops = job_of(schedule_->box(region), width_, Combine::copy);
+    const Operand own = operand_in(*schedule_, region, arguments);
     const Operand packed = packed_operand(loops, communicator_.broadcast_buffer(), width_);
     jobs_.clear();
     jobs_.open(loops);
@@ -63,7 +65,8 @@ class Broadcast {
   }
 
   Communicator<C>& communicator_;
-  Index width_;
+  Index width_ = 1;
+  Index bytes_ = 0;
   bool wanted_;
   const Schedule* schedule_ = nullptr;
   JobList jobs_;

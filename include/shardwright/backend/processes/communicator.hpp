@@ -22,9 +22,6 @@ struct Tuning {
   static constexpr Index all_inline_bytes = 1 << 20;
   /// Up to here MPI_Ibcast takes about 0.75 of the time of our two rounds. Above it, either can win.
   static constexpr Index broadcast_bytes = 16 << 10;
-  /// What ops that put their data in buckets should move in one exchange.
-  static constexpr Index exchange_within_host_bytes = 256 << 10;
-  static constexpr Index exchange_between_hosts_bytes = 4 << 20;
 };
 
 template <Channel C>
@@ -49,9 +46,7 @@ class Communicator : public detail::Communicator {
     const Index payload =
         std::clamp(Tuning::rings_bytes / depth / greater(placement.most_neighbours, 1) / 4096 * 4096,
                    Tuning::least_slot_bytes, placement.one_host ? Tuning::slot_bytes : Tuning::message_bytes);
-    head_bytes_ = round_up(
-        Ring::mark_bytes + Index{sizeof(Header)} + (placement.one_host ? Whereabouts::bytes_for(size()) : 0),
-        apart);
+    head_bytes_ = round_up(Ring::mark_bytes + Index{sizeof(Header)}, apart);
     Heap& heap = connection.host.heap;
     const Heap::Block rings =
         placement.neighbours > 0
@@ -112,8 +107,6 @@ class Communicator : public detail::Communicator {
     return reinterpret_cast<std::byte*>(header) +
            (link(peer).ring ? head_bytes_ - Ring::mark_bytes : header_bytes);
   }
-  /// @pre is_shared()
-  static Whereabouts& whereabouts_of(Header* header) { return *reinterpret_cast<Whereabouts*>(header + 1); }
 
   // The channel's broadcast, which only the whole mesh can use.
 
@@ -124,7 +117,7 @@ class Communicator : public detail::Communicator {
   }
   bool is_broadcast_done(int root) { return is_done(broadcast_, root != rank ? root : (root + 1) % size()); }
 
-  // As the staged executor's Links.
+  // As PolledLinks.
 
   Index piece_bytes() const { return piece_bytes_; }
   Index inline_bytes(int peer) { return link(peer).ring ? slot_bytes_ : inline_bytes_; }

@@ -1,20 +1,16 @@
 // SPDX-License-Identifier: MIT
-// The direct executor's transport between the processes of one host. The headers are its notices, and an
-// empty slot in each ring says that a phase is done.
+// PeerMemory between the processes of one host. The headers post a call, and an empty slot in each ring
+// signals that a phase is done.
 #pragma once
 
 #include "shardwright/backend/processes/handshake.hpp"
 
 namespace shardwright::detail::processes {
 
-struct Stream {};
-
 /// A call reaches the executor with its headers read, but not yet released.
 template <Channel C>
-class DirectTransport {
+class DirectTransport : public HostBackend {
  public:
-  using Stream = processes::Stream;
-
   class Access {
    public:
     explicit Access(const DirectTransport& transport) : host_(transport.communicator_->connection.host) {
@@ -41,34 +37,30 @@ class DirectTransport {
   void launch(const Batch& batch, Stream) const {
     Communicator<C>::template launch<A>(batch);
   }
+  template <class Task>
+  void perform(const Task& task, Stream) const {
+    host::perform_now(task, rank());
+  }
 
   std::uint64_t new_version() const { return ++communicator_->connection.versions; }
-  void post(RequestState& request, const Notice& notice) {
+  void post(RequestState& request, const PostedCall& call) {
     request.phase = 0;
-    own_ = &notice;
+    own_ = &call;
   }
 
-  const Notice& notice_of(int peer, const RequestState&) const {
-    return peer == rank() ? *own_ : handshake_->notice_of(peer);
+  const PostedCall& call_of(int peer, const RequestState&) const {
+    return peer == rank() ? *own_ : handshake_->call_of(peer);
   }
   std::uint64_t version_of(int peer, const RequestState& request) const {
-    return notice_of(peer, request).version;
+    return call_of(peer, request).version;
   }
-  Reachable reachable() const {
-    const unsigned ways = handshake_->agreed_ways();
-    return (ways & all_buffers) != 0    ? Reachable::all
-           : (ways & outputs_only) != 0 ? Reachable::outputs
-                                        : Reachable::inputs;
-  }
-
-  bool all_reached(const RequestState&) const {
-    for (int peer = 0; peer < size(); ++peer)
-      if (peer != rank() && communicator_->full_slot(peer) == nullptr) return false;
-    return true;
+  /// The first that is agreed.
+  PeerAccess peer_access() const {
+    return static_cast<PeerAccess>(handshake_->agreed_access() & -handshake_->agreed_access());
   }
 
   /// No rank is more than a phase ahead of another, so there is always a free slot.
-  void publish(const RequestState&) const {
+  void signal(const RequestState&, Stream) const {
     ++handshake_->phase;
     for (int peer = 0; peer < size(); ++peer) {
       if (peer == rank()) continue;
@@ -77,7 +69,13 @@ class DirectTransport {
     }
   }
 
-  void land(RequestState&) const {
+  bool await(const RequestState&, Stream) const {
+    for (int peer = 0; peer < size(); ++peer)
+      if (peer != rank() && communicator_->full_slot(peer) == nullptr) return false;
+    return true;
+  }
+
+  void complete(RequestState&) const {
     for (int peer = 0; peer < size(); ++peer) communicator_->release(peer);
   }
 
@@ -93,7 +91,7 @@ class DirectTransport {
  private:
   Handshake<C>* handshake_;
   Communicator<C>* communicator_;
-  const Notice* own_ = nullptr;
+  const PostedCall* own_ = nullptr;
 };
 
 }  // namespace shardwright::detail::processes

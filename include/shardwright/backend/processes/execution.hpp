@@ -1,54 +1,57 @@
 // SPDX-License-Identifier: MIT
-// One call between processes: a handshake, and then the executor that suits where the ranks' buffers are.
+// One call between processes: a handshake, and then the executor that suits where the ranks' buffers are. It
+// is the direct one if every rank offers the same access to its buffers, and else the staged one.
 #pragma once
 
 #include "shardwright/backend/processes/broadcast.hpp"
 #include "shardwright/backend/processes/direct_transport.hpp"
+#include "shardwright/backend/processes/memory.hpp"
 #include "shardwright/exec/staged/pipeline.hpp"
 
 namespace shardwright::detail::processes {
 
 template <Channel C>
 class Execution : Handshake<C> {
-  using Base = Handshake<C>;
-  using Base::communicator, Base::notice_, Base::timeout, Base::advance, Base::active, Base::phase,
-      Base::await, Base::take_off, Base::land, Base::has_paper, Base::send_headers, Base::read_headers,
-      Base::agreed_ways, Base::offered_ways, Base::inline_payload, Base::has_inline_payload, Base::receivers;
+  using Stream = HostBackend::Stream;
+  using Handshake<C>::communicator;
 
  public:
-  /// It lives no longer than `backend`'s connection.
   template <class Backend>
-  Execution(const Backend& backend, const Options& options, const Capacity& capacity)
-      : Base(backend.communicator(), options),
-        direct_(DirectTransport<C>(*this), options, capacity),
-        staged_(communicator, options, capacity),
-        broadcast_(communicator, options, capacity.width) {}
+  Execution(const Backend& backend, const Options& options)
+      : Handshake<C>(backend.communicator(), options),
+        connection_(backend.connection()),
+        direct_(DirectTransport<C>(*this), options),
+        staged_(communicator, options),
+        broadcast_(communicator, options) {}
 
   void load(const Schedule& schedule) {
     schedule_ = &schedule;
-    notice_.version = 0;
     if (communicator.is_shared() || schedule.local) direct_.load(schedule);
     staged_.load(schedule);
     broadcast_.load(schedule);
+    if (descriptors_.data() != nullptr || !may_be_direct()) return;
+    for (const BufferSpec& buffer : schedule.buffers) buffers_ += buffer.role != BufferRole::scratch ? 1 : 0;
+    descriptors_ = {connection_, buffers_ * Index{sizeof(Buffer)} + ranges() * Index{sizeof(RowRange)},
+                    alignof(Buffer), false, true};
   }
   void unload() { direct_.unload(); }
-  void set_timeout(std::chrono::milliseconds limit) { timeout = limit; }
-  Index workspace_bytes() { return staged_.workspace_bytes(); }
+  void set_timeout(std::chrono::milliseconds limit) { this->timeout = limit; }
+  Index workspace_bytes(Index later_elements) { return staged_.workspace_bytes(later_elements); }
 
   template <class A>
   void start(const Signature& called, const Arguments& arguments, Stream stream) {
     if (schedule_->local) return direct_.template start<A>(called, arguments, stream);
     communicator.connection.check();
-    if (!notice_.shows(arguments)) renew(called, arguments, ways_for(arguments));
-    advance = [](RequestState& request) { return static_cast<Execution&>(request).template poll<A>(); };
+    if (arguments.version != arguments_.version) renew(called, arguments);
+    this->advance = [](RequestState& request) { return static_cast<Execution&>(request).template poll<A>(); };
     stage_ = Stage::queued;
-    take_off();
+    this->begin();
     try_to_post<A>();
   }
 
   template <class A>
   void wait() {
-    if (active) await([this] { return poll<A>(); });
+    if (this->active) this->await([this] { return poll<A>(); });
   }
 
   template <class A>
@@ -57,122 +60,87 @@ class Execution : Handshake<C> {
     wait<A>();
   }
 
-  /// See DirectExecution. Outputs can be reached if they are all in the shared memory of one host.
-  template <class Visit>
-  bool reach(const Signature& called, const Arguments& arguments, const Visit& visit) {
-    communicator.connection.check();
-    if (!communicator.is_shared()) return false;
-    if (!notice_.shows(arguments))
-      renew(called, arguments, is_shared(arguments.buffer[output_buffer]) ? outputs_only : 0U);
-    advance = [](RequestState&) { return false; };  // it is never left in flight
-    take_off();
-    const Unwinding guard{*this};
-    await([this] { return has_paper(); });
-    send_headers([](int) { return Index{0}; });
-    await([this] { return read_headers(); });
-    const bool reached = agreed_ways() != 0 && direct_.reach(called, arguments, visit);
-    for (int peer = 0; !reached && peer < communicator.size(); ++peer) communicator.release(peer);
-    land();
-    return reached;
-  }
-
   template <class A>
   void drop(bool unwinding) noexcept {
     if (!unwinding) goes_well([this] { wait<A>(); });
-    abandon();
+    if (std::exchange(this->active, false))
+      communicator.connection.give_up({Failure::peer, threw_text(*this)});
   }
 
  private:
   enum class Stage { queued, posted, direct, staged, broadcast };
 
-  struct Unwinding {
-    Execution& execution;
-    ~Unwinding() { execution.abandon(); }
-  };
-
-  void abandon() noexcept {
-    if (!std::exchange(active, false)) return;
-    communicator.connection.give_up({Failure::peer, threw_text(*this)});
+  Index ranges() const { return Index{2} * communicator.size(); }
+  bool is_shared(const void* data) const { return communicator.connection.host.heap.holds(data); }
+  /// For a mere barrier the handshake is enough.
+  bool may_be_direct() const {
+    return communicator.is_shared() && communicator.size() > 1 && !schedule_->local &&
+           (schedule_->rounds() > 1 || !schedule_->begins_with_barrier());
   }
 
-  bool is_shared(const void* data) const {
-    return communicator.size() == 1 || communicator.connection.host.heap.holds(data);
-  }
-  bool is_shared(const Buffer& buffer) const {
-    return is_shared(buffer.data) || buffer.extents.product() == 0;
-  }
-  bool is_barrier() const { return schedule_->all_rounds[0].native.kind == NativeKind::barrier; }
-
-  int ranges_in_use() const {
-    int last = -1;
-    for (const Send& send : schedule_->all_sends) last = std::max(last, send.from.rows.range);
-    for (const Receive& receive : schedule_->all_receives) last = std::max(last, receive.into.rows.range);
-    return last + 1;
-  }
-
-  bool only_copies() const {
-    return std::ranges::none_of(schedule_->all_receives, [](const Receive& receive) {
-      return receive.combine != Combine::copy && receive.source_count > 0;
-    });
-  }
-
-  [[gnu::noinline]] unsigned ways_for(const Arguments& arguments) const {
+  unsigned access_to_offer() const {
     if (communicator.size() == 1) return all_buffers;
-    if (!communicator.is_shared() || is_barrier() ||
-        ranges_in_use() > Whereabouts::most_ranges(communicator.size()))
-      return 0;
-    const auto shows = [&](int i) {
-      return is_shared(arguments.buffer[i]) && (arguments.rows[i] == nullptr || is_shared(arguments.rows[i]));
-    };
-    const bool has_scratch = direct_.workspace_bytes() > 0;
-    const bool is_simple = schedule_->rounds() == 1 && !has_scratch;
-    return (shows(input_buffer) && shows(output_buffer) && (!has_scratch || is_shared(arguments.workspace))
-                ? all_buffers
-                : 0U) |
-           (is_simple && shows(output_buffer) && only_copies() ? outputs_only : 0U) |
-           (is_simple && shows(input_buffer) ? inputs_only : 0U);
+    if (!may_be_direct() || !is_shared(descriptors_.data())) return 0;
+    unsigned access = all_buffers | outputs_only | inputs_only;
+    if (direct_.workspace_bytes() > 0 && !is_shared(arguments_.workspace)) access &= ~unsigned{all_buffers};
+    for (int i = 0; i < buffers_; ++i)
+      if (!is_shared(arguments_.buffers[i].data) && arguments_.buffers[i].extents.product() > 0)
+        access &= schedule_->buffers[i].role == BufferRole::input ? outputs_only : inputs_only;
+    return access & direct_.sufficient_access();
   }
 
-  [[gnu::noinline]] void renew(const Signature& called, const Arguments& arguments, unsigned ways) {
-    staged_.bind(arguments);
+  Descriptors show_buffers() const {
+    auto* const buffers = reinterpret_cast<Buffer*>(descriptors_.data());
+    auto* const shown_ranges = reinterpret_cast<RowRange*>(buffers + buffers_);
+    std::uninitialized_copy_n(arguments_.buffers, buffers_, buffers);
+    if (arguments_.ranges != nullptr) std::uninitialized_copy_n(arguments_.ranges, ranges(), shown_ranges);
+    return {buffers, shown_ranges, arguments_.workspace,
+            communicator.connection.host.segment_of(communicator.member(communicator.rank))};
+  }
+
+  [[gnu::noinline]] void renew(const Signature& called, const Arguments& arguments) {
+    staged_.bind(arguments_ = arguments);
+    const unsigned access = access_to_offer();
     const std::span<const Traffic> traffic = staged_.count_traffic();
-    Base::renew(called, arguments, ways, traffic, ranges_in_use(), [&](int peer) {
+    const auto concerns = [&](int peer) {
       if (broadcast_.takes_it()) return peer == broadcast_.root() || communicator.rank == broadcast_.root();
       const Traffic between = traffic[static_cast<std::size_t>(peer)];
       // Where each call states its counts, even a count of 0 must be compared.
       return arguments.ranges != nullptr || between.sent > 0 || between.received > 0;
-    });
+    };
+    Handshake<C>::renew(called, access, access != 0 && may_be_direct() ? show_buffers() : Descriptors(),
+                        traffic, concerns);
   }
 
-  /// A rank that offers no other way knows that the call is staged, so its first pieces go with its headers.
+  /// A rank that offers no access knows that the call is staged, so its first pieces go with its headers.
   template <class A>
   bool try_to_post() {
-    if (!has_paper()) return false;
-    const bool encloses = offered_ways() == 0 && !is_barrier() && !broadcast_.takes_it();
-    if (encloses) {
+    if (!this->has_room()) return false;
+    const bool is_staged = this->offered_access() == 0 && !broadcast_.takes_it();
+    if (is_staged) {
       staged_.start();
-      staged_.template enclose<A>([this](int peer) { return inline_payload(peer); });
+      staged_.template pack_inline<A>([this](int peer) { return this->payload(peer); });
     }
-    send_headers([&](int peer) { return encloses ? staged_.payload_bytes(peer) : 0; });
+    this->send_headers([&](int peer) { return is_staged ? staged_.payload_bytes(peer) : 0; });
     stage_ = Stage::posted;
-    ++phase;
+    ++this->phase;
     return true;
   }
 
   template <class A>
   bool try_to_agree() {
-    if (!read_headers()) return false;
-    ++phase;
-    if (agreed_ways() != 0) {
+    if (!this->read_headers()) return false;
+    ++this->phase;
+    if (this->agreed_access() != 0) {
       stage_ = Stage::direct;
-      direct_.template start<A>(*notice_.signature, notice_.arguments, {});
+      direct_.template start<A>(*this->signature, arguments_, {});
       return true;
     }
     stage_ = broadcast_.takes_it() ? Stage::broadcast : Stage::staged;
-    if (broadcast_.takes_it()) broadcast_.template start<A>(notice_.arguments);
-    if (offered_ways() != 0) staged_.start();
-    for (const int peer : receivers())
-      has_inline_payload(peer) ? staged_.accept(peer, inline_payload(peer)) : communicator.release(peer);
+    if (broadcast_.takes_it()) broadcast_.template start<A>(arguments_);
+    if (this->offered_access() != 0) staged_.start();
+    for (const int peer : this->partners())
+      this->has_payload(peer) ? staged_.accept(peer, this->payload(peer)) : communicator.release(peer);
     return true;
   }
 
@@ -180,15 +148,19 @@ class Execution : Handshake<C> {
   bool poll() {
     if (stage_ == Stage::queued && !try_to_post<A>()) return false;
     if (stage_ == Stage::posted && !try_to_agree<A>()) return false;
+    const auto perform = [this](const auto& task) { host::perform_now(task, communicator.rank); };
     const bool complete = stage_ == Stage::direct      ? direct_.template poll<A>()
-                          : stage_ == Stage::broadcast ? broadcast_.template poll<A>(notice_.arguments)
-                          : is_barrier()               ? communicator.all_sent()
-                                                       : staged_.template poll<A>(phase);
-    if (complete) land();
+                          : stage_ == Stage::broadcast ? broadcast_.template poll<A>(arguments_)
+                                                       : staged_.template poll<A>(this->phase, perform);
+    if (complete) this->end();
     return complete;
   }
 
+  std::shared_ptr<Connection<C>> connection_;
   const Schedule* schedule_ = nullptr;
+  Arguments arguments_;
+  Memory<C> descriptors_;  // of the buffers, and then the row ranges, where peers can read them
+  int buffers_ = 0;
   DirectExecution<DirectTransport<C>> direct_;
   StagedPipeline<Communicator<C>> staged_;
   Broadcast<C> broadcast_;

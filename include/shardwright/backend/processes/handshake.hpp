@@ -14,18 +14,20 @@ class Handshake : public RequestState {
   Communicator<C>& communicator;
 
   Handshake(Communicator<C>& ranks, const Options& options)
-      : communicator(ranks), options_(options), peers_(ranks.members.size()) {
+      : communicator(ranks), staging_(options), peers_(ranks.members.size()) {
     timeout = options.timeout;
-    receivers_.reserve(peers_.size());
-    if (communicator.is_shared()) notices_.resize(peers_.size());
+    partners_.reserve(peers_.size());
   }
   Handshake(const Handshake&) = delete;
   Handshake& operator=(const Handshake&) = delete;
 
-  /// The ways that every rank offers, once all headers are read.
-  unsigned agreed_ways() const { return agreed_; }
-  /// With the peer's buffers as this rank addresses them. @pre A direct way is agreed.
-  const Notice& notice_of(int peer) const { return notices_[static_cast<std::size_t>(peer)]; }
+  /// The set of PeerAccess that every rank offers, once all headers are read.
+  unsigned agreed_access() const { return agreed_; }
+  unsigned offered_access() const { return offered_; }
+  /// With the peer's buffers as this rank addresses them. @pre Some access is agreed.
+  const PostedCall& call_of(int peer) const { return peers_[static_cast<std::size_t>(peer)].call; }
+  /// The peers with which this call exchanges headers.
+  std::span<const int> partners() const { return partners_; }
 
   /// Until `poll()`, after the communicator's earlier calls.
   template <class Poll>
@@ -41,43 +43,39 @@ class Handshake : public RequestState {
     connection.wait(*this, poll);
   }
 
- protected:
-  Notice notice_;
-
-  /// `traffic` is per peer, and lasts until the next renewal. `ranges` of the arguments' are in use. Headers
-  /// go to the peers that the communicator calls for, and to those that the call `concerns`.
+  /// Sets what the headers of the following calls say. `traffic` is per peer, and lasts until the next
+  /// renewal. They go to the peers that the communicator calls for, and to those that the call `concerns`.
   template <class Concerns>
-  void renew(const Signature& called, const Arguments& arguments, unsigned ways,
-             std::span<const Traffic> traffic, int ranges, const Concerns& concerns) {
-    notice_ = {signature = &called, arguments, ++communicator.connection.versions};
-    offered_ = ways;
+  void renew(const Signature& called, unsigned access, const Descriptors& descriptors,
+             std::span<const Traffic> traffic, const Concerns& concerns) {
+    signature = &called;
+    version_ = ++communicator.connection.versions;
+    offered_ = access;
+    descriptors_ = descriptors;
     traffic_ = traffic;
-    ranges_ = ranges;
-    receivers_.clear();
+    partners_.clear();
     for (int peer = 0; peer < communicator.size(); ++peer) {
-      of(peer).version = 0;
+      of(peer).call.version = 0;
       if (peer != communicator.rank && (communicator.always_compares_with(peer) || concerns(peer)))
-        receivers_.push_back(peer);
+        partners_.push_back(peer);
     }
   }
-  std::span<const int> receivers() const { return receivers_; }
-  unsigned offered_ways() const { return offered_; }
 
-  void take_off() {
+  void begin() {
     communicator.connection.requests.add(*this, communicator);
     turn_ = communicator.begun++;
     agreed_ = offered_;
     read_ = 0;
   }
-  void land() {
+  void end() {
     ++communicator.ended;
     communicator.connection.requests.remove(*this);
   }
 
   /// Whether the headers can be written now.
-  bool has_paper() {
+  bool has_room() {
     if (!has_turn()) return false;
-    for (const int peer : receivers_) {
+    for (const int peer : partners_) {
       of(peer).header = communicator.blank_header(peer);
       if (of(peer).header == nullptr) return false;
     }
@@ -85,30 +83,29 @@ class Handshake : public RequestState {
   }
 
   /// Of the header to `peer` until it is sent, and then of the one from it.
-  std::byte* inline_payload(int peer) { return communicator.inline_payload_of(peer, of(peer).header); }
-  bool has_inline_payload(int peer) { return of(peer).header->envelope.encloses; }
+  std::byte* payload(int peer) { return communicator.inline_payload_of(peer, of(peer).header); }
+  bool has_payload(int peer) { return of(peer).header->front.has_payload; }
 
   template <class PayloadBytes>
   void send_headers(const PayloadBytes& payload_bytes) {
-    for (const int peer : receivers_) {
+    for (const int peer : partners_) {
       Header& header = *of(peer).header;
-      if (header.written_for != notice_.version) write(peer, header);
+      if (header.written_for != version_) write(peer, header);
       const Index bytes = payload_bytes(peer);
-      header.envelope = {call, notice_.version, offered_, bytes > 0};
+      header.front = {call, version_, offered_, bytes > 0};
       communicator.send_header(peer, bytes);
     }
-    for (const int peer : receivers_) communicator.warm(peer, payload_bytes(peer));
+    for (const int peer : partners_) communicator.warm(peer, payload_bytes(peer));
   }
 
   /// True once all have come. @throws MismatchError
   bool read_headers() {
-    for (; read_ < receivers_.size(); ++read_) {
-      const int peer = receivers_[read_];
-      Header* const header = of(peer).header = communicator.header_from(peer);
+    for (; read_ < partners_.size(); ++read_) {
+      const int peer = partners_[read_];
+      const Header* const header = of(peer).header = communicator.header_from(peer);
       if (header == nullptr) return false;
-      const Header::Envelope& envelope = header->envelope;
-      if (envelope.call != call || envelope.version != of(peer).version) read(peer, *header);
-      agreed_ &= envelope.ways;
+      if (header->front.call != call || header->front.version != of(peer).call.version) read(peer, *header);
+      agreed_ &= header->front.access;
     }
     return true;
   }
@@ -116,91 +113,47 @@ class Handshake : public RequestState {
  private:
   struct Peer {
     Header* header = nullptr;
-    std::uint64_t version = 0;  ///< of its last header that agreed with this rank's notice
+    PostedCall call;  ///< by its last header that agreed with this rank's
   };
 
   Peer& of(int peer) { return peers_[static_cast<std::size_t>(peer)]; }
-  Traffic traffic_with(int peer) const { return traffic_[static_cast<std::size_t>(peer)]; }
   bool has_turn() const { return turn_ == communicator.ended; }
+  CallHeader details_for(int peer) const {
+    return {traffic_[static_cast<std::size_t>(peer)], staging_, *signature};
+  }
 
   [[gnu::noinline]] void write(int peer, Header& header) const {
-    header.written_for = notice_.version;
-    header.traffic = traffic_with(peer);
-    header.description.set(*notice_.signature, options_);
-    if (offered_ == 0) return;
-    const Heap& heap = communicator.connection.host.heap;
-    const auto offset = [&](const void* data) {
-      return heap.holds(data) ? heap.offset_of(data) : Whereabouts::nowhere;
-    };
-    const Arguments& own = notice_.arguments;
-    Whereabouts& where = Communicator<C>::whereabouts_of(&header);
-    for (const int i : {input_buffer, output_buffer})
-      where.buffer[i] = {offset(own.buffer[i].data), own.buffer[i].extents, own.buffer[i].strides,
-                         offset(own.rows[i])};
-    where.workspace = offset(own.workspace);
-    if (own.ranges != nullptr) std::copy_n(own.ranges, ranges_, where.ranges());
+    header.written_for = version_;
+    header.descriptors = descriptors_;
+    header.details = details_for(peer);
   }
 
-  [[gnu::noinline]] void read(int peer, Header& header) {
-    compare(peer, header);
-    of(peer).version = header.envelope.version;
-    if ((header.envelope.ways & offered_) == 0) return;
-    std::byte* const segment = communicator.connection.host.segment_of(communicator.member(peer));
-    const auto address = [&](Index offset) {
-      return offset == Whereabouts::nowhere ? nullptr : segment + offset;
-    };
-    Whereabouts& where = Communicator<C>::whereabouts_of(&header);
-    Notice& theirs = notices_[static_cast<std::size_t>(peer)];
-    theirs.signature = notice_.signature;
-    theirs.version = header.envelope.version;
-    for (const int i : {input_buffer, output_buffer}) {
-      const Whereabouts::Place& place = where.buffer[i];
-      const bool hidden = place.offset == Whereabouts::nowhere && place.extents.product() > 0;
-      theirs.arguments.buffer[i] = {address(place.offset), hidden ? place.extents.with(0, 0) : place.extents,
-                                    place.strides};
-      theirs.arguments.rows[i] = reinterpret_cast<const Index*>(address(place.rows));
-    }
-    theirs.arguments.workspace = address(where.workspace);
-    theirs.arguments.ranges = where.ranges();
+  [[gnu::noinline]] void read(int peer, const Header& header) {
+    const std::string words = disagreement(communicator.member(communicator.rank), call, details_for(peer),
+                                           communicator.member(peer), header.front.call, header.details);
+    if (!words.empty()) communicator.connection.fail({Failure::mismatch, words});
+    PostedCall& theirs = of(peer).call = {signature, {}, header.front.version};
+    if (header.front.access == 0) return;
+    const Descriptors& where = header.descriptors;
+    Arguments& arguments = theirs.arguments;
+    arguments.shift =
+        reinterpret_cast<std::uintptr_t>(communicator.connection.host.segment_of(communicator.member(peer))) -
+        reinterpret_cast<std::uintptr_t>(where.segment);
+    arguments.buffers = arguments.address(where.buffers);
+    arguments.ranges = arguments.address(where.ranges);
+    arguments.workspace = where.workspace;
   }
 
-  static std::string options_text(const auto& options) {
-    return text({"staging_bytes ", options.staging_bytes, " and native_collectives ",
-                 options.native_collectives ? "true" : "false"});
-  }
-
-  void compare(int peer, const Header& header) const {
-    const int me = communicator.member(communicator.rank);
-    const int other = communicator.member(peer);
-    const Signature& own = *notice_.signature;
-    const auto disagree = [&](const std::string& words) {
-      communicator.connection.fail({Failure::mismatch, words});
-    };
-    if (header.envelope.call > call) disagree(skipped_text(me, to_text(own), other));
-    if (header.envelope.call < call) disagree(skipped_text(other, header.description.to_text(), me));
-    if (!header.description.is_of(own))
-      disagree(mismatch_text(me, to_text(own), other, header.description.to_text()));
-    if (!header.description.is_of(options_))
-      disagree(text({"ranks disagree on Options: in ", to_text(own), ", rank ", me, " has ",
-                     options_text(options_), ", but rank ", other, " has ", options_text(header.description),
-                     "."}));
-    const Traffic traffic = traffic_with(peer);
-    if (header.traffic.sent != traffic.received)
-      disagree(count_mismatch_text(other, header.traffic.sent, me, traffic.received, "elements"));
-    if (header.traffic.received != traffic.sent)
-      disagree(count_mismatch_text(me, traffic.sent, other, header.traffic.received, "elements"));
-  }
-
-  Options options_;
+  Staging staging_;
   std::vector<Peer> peers_;
-  std::vector<int> receivers_;
-  std::vector<Notice> notices_;
+  std::vector<int> partners_;
   std::span<const Traffic> traffic_;
-  int ranges_ = 0;
+  Descriptors descriptors_;
+  std::uint64_t version_ = 0;
   unsigned offered_ = 0;
   unsigned agreed_ = 0;
   std::uint64_t turn_ = 0;
-  std::size_t read_ = 0;  // receivers before this one have agreed
+  std::size_t read_ = 0;  // partners before this one have agreed
 };
 
 }  // namespace shardwright::detail::processes

@@ -15,7 +15,7 @@ class SlotFiller {
   template <class A>
   void run(Batch batch) {
     Index bytes = 0;
-    for (const Job& job : batch.jobs) bytes += job.elements() * Index{sizeof(typename A::Element)};
+    for (const Job& job : batch.jobs) bytes += job.elements() * job.width;
     if (bytes < least_timed_bytes) return host::Kernels<A>::run(batch);
 
     // Streaming must win clearly, since it also sends the reader to memory.

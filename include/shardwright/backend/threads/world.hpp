@@ -22,8 +22,8 @@ namespace shardwright::detail::threads {
 
 /// One rank's progress in one call. Only that rank writes it.
 struct alignas(apart) Slot {
-  std::atomic<std::uint64_t> state{0};  ///< the call's number, from 1, above 8 bits of phase; it only grows
-  const Notice* notice = nullptr;
+  std::atomic<std::uint64_t> state{0};  ///< the call's number, from 1, and then its phase; it only grows
+  const PostedCall* call = nullptr;
   std::uint64_t version = 0;
 };
 

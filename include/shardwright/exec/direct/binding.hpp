@@ -2,59 +2,85 @@
 // Turns a schedule into this rank's share of the work, once every rank's buffers are known.
 #pragma once
 
-#include "shardwright/comm/concepts.hpp"
+#include "shardwright/exec/row_transfer.hpp"
 
 namespace shardwright::detail {
 
-/// Which buffers of its peers a rank can address. Short of all, the schedule must have one round and no
-/// scratch; with outputs alone, ranks must only copy what they receive.
-enum class Reachable { all, outputs, inputs };
+/// Which buffers of its peers a rank can address. Each is one bit, so that they make sets.
+enum PeerAccess : unsigned { all_buffers = 1, outputs_only = 2, inputs_only = 4 };
 
 /// Each transfer is carried out once, by one of its two ranks. A sender pushes copies, since it can then read
 /// once for all who want the same. A receiver pulls what it reduces, and stores the result straight to the
-/// ranks that the next round would pass it on to; so those two rounds are one phase.
+/// ranks that the next round would pass it on to. A phase is the rounds that need no barrier between them.
 class DirectBinding {
  public:
-  void load(const Schedule& schedule, Index width) {
+  /// The jobs of one round.
+  struct Part {
+    int round;
+    int phase;
+    int job_end = 0;
+  };
+
+  [[gnu::noinline]] void load(const Schedule& schedule) {
     schedule_ = &schedule;
-    width_ = width;
     Arena* arena = schedule.runs.arena();
     const Index transfers = Index{schedule.all_sends.size()} + schedule.all_receives.size();
     jobs_ = JobList(transfers, 2 * transfers + schedule.all_sources.size(), arena);
-    phase_ends_ = List<int>(arena);
-    for (const Round& round : schedule.all_rounds)
-      if (!round.relays) phase_ends_.push_back(0);
+    parts_ = List<Part>(arena);
+    // The handshake is a barrier.
+    for (int round = schedule.begins_with_barrier() ? 1 : 0; round < schedule.rounds(); ++round) {
+      const Dependence dependence = schedule.all_rounds[round].dependence;
+      if (dependence != Dependence::relays)
+        parts_.push_back({round, parts_.empty() ? 0 : phases() - (dependence == Dependence::none ? 1 : 0)});
+    }
   }
   void unload() { *this = {}; }
 
-  int phases() const { return phase_ends_.size(); }
-  Batch batch(int phase) { return jobs_.batch(phase == 0 ? 0 : phase_ends_[phase - 1], phase_ends_[phase]); }
+  int phases() const { return parts_.empty() ? 1 : parts_.back().phase + 1; }
+  const List<Part>& parts() const { return parts_; }
+  Batch batch(int part) {
+    Batch batch = jobs_.batch(part == 0 ? 0 : parts_[part - 1].job_end, parts_[part].job_end);
+    batch.whole_bytes = written_bytes_;
+    return batch;
+  }
+
+  /// The set of PeerAccess with which it can run this rank's schedule.
+  unsigned sufficient_access() const {
+    const Schedule& schedule = *schedule_;
+    if (const int fused = schedule.all_rounds[0].fused; fused >= 0)
+      return all_buffers |
+             (schedule.row_transfers[fused].combine == Combine::copy ? outputs_only : inputs_only);
+    for (const Round& round : schedule.all_rounds)
+      if (round.dependence == Dependence::relays) return all_buffers;
+    if (phases() > 1) return all_buffers;
+    for (const Receive& receive : schedule.all_receives)
+      if (receive.combine != Combine::copy && receive.source_count > 0) return all_buffers | inputs_only;
+    return all_buffers | outputs_only | inputs_only;
+  }
 
   /// `arguments[r]` are rank r's. A local schedule reads only its own.
-  [[gnu::noinline]] void bind(const Arguments* const* arguments, Reachable reachable = Reachable::all) {
+  [[gnu::noinline]] void bind(const Arguments* const* arguments, PeerAccess access = all_buffers) {
     arguments_ = arguments;
-    reachable_ = reachable;
+    access_ = access;
     jobs_.clear();
-    int phase = 0;
-    for (int round = 0; round < schedule_->rounds(); ++round) {
-      if (schedule_->all_rounds[round].relays) continue;
-      if (schedule_->all_rounds[round].native.kind != NativeKind::barrier)
-        bind_round(round);  // the handshake is one
-      phase_ends_[phase++] = jobs_.size();
+    for (Part& part : parts_) {
+      if (schedule_->all_rounds[part.round].fused < 0) bind_round(part.round);
+      part.job_end = jobs_.size();
     }
+    written_bytes_ = 0;
+    if (phases() == 1)
+      for (const Job& job : jobs_.batch(0, jobs_.size()).jobs)
+        written_bytes_ += job.elements() * job.width * job.targets;
   }
 
  private:
   int me() const { return schedule_->rank; }
   Operand operand(int rank, const Region& region) const {
-    return operand_in(*schedule_, region, *arguments_[rank], width_);
-  }
-  Job job(const Region& own, Combine combine, int divisor = 1) const {
-    return job_of(box_in(*schedule_, own, *arguments_[me()]), combine, divisor);
+    return operand_in(*schedule_, region, *arguments_[rank]);
   }
 
-  Index dense_bytes(const Job& loops, const Operand& operand) const {
-    Index bytes = width_;
+  static Index dense_bytes(const Job& loops, const Operand& operand) {
+    Index bytes = loops.width;
     for (int loop = 0; loop < loops.depth; ++loop) {
       if (operand.stride[loop] != bytes || loops.extent[loop] <= 1) continue;
       bytes *= loops.extent[loop];
@@ -64,35 +90,38 @@ class DirectBinding {
   }
 
   /// Whether only the receiver can carry out a transfer that the schedule marks as `pulled`, or does not.
-  bool must_pull(bool pulled) const {
-    return reachable_ == Reachable::all ? pulled : reachable_ == Reachable::inputs;
-  }
+  bool must_pull(bool pulled) const { return access_ == all_buffers ? pulled : access_ == inputs_only; }
 
   /// Ranks that push into the same rows fight over cache lines: over those that they share, and, while the
   /// output stays in cache, over those that their prefetchers run on into. Both ranks work this out alike.
-  bool is_pulled(const Job& loops, const Operand& from, const Operand& into) const {
+  [[gnu::noinline]] static bool is_pulled(const Job& loops, const Operand& from, const Operand& into) {
     const Index written = dense_bytes(loops, into);
-    if (written >= 4096 || written >= dense_bytes(loops, from)) return false;
-    const Index bytes = loops.elements() * width_;
+    if (loops.combine != Combine::copy || written >= 4096 || written >= dense_bytes(loops, from))
+      return false;
+    const Index bytes = loops.elements() * loops.width;
     return (written < 256 && written % 64 != 0) || (bytes >= (32 << 10) && bytes < (4 << 20));
   }
 
   void bind_round(int round) {
-    const bool relayed = round + 1 < schedule_->rounds() && schedule_->all_rounds[round + 1].relays;
-    std::span<const Send> relays = relayed ? schedule_->sends(round + 1) : std::span<const Send>{};
-    std::span<const Send> sends = schedule_->sends(round);
-    int index = schedule_->first_receive(round) - 1;
-    for (const Receive& receive : schedule_->receives(round)) {
+    const Schedule& schedule = *schedule_;
+    const bool relayed =
+        round + 1 < schedule.rounds() && schedule.all_rounds[round + 1].dependence == Dependence::relays;
+    std::span<const Send> relays = relayed ? schedule.sends(round + 1) : std::span<const Send>{};
+    std::span<const Send> sends = schedule.sends(round);
+    int index = -1;
+    for (const Receive& receive : schedule.receives(round)) {
       ++index;
-      const std::span<const Source> sources = schedule_->sources(receive);
-      const Job loops = job(receive.into, receive.combine, schedule_->all_rounds[round].divisor);
-      const bool stores = receive.into.buffer < first_scratch_buffer || !schedule_->only_relays_scratch;
+      const std::span<const Source> sources = schedule.sources(receive);
+      const Job loops =
+          job_between(box_in(schedule, receive.into, *arguments_[me()]),
+                      schedule.type_of(sources.empty() ? receive.into : sources[0].from),
+                      schedule.type_of(receive.into), receive.combine, schedule.all_rounds[round].divisor);
+      const bool stores = !schedule.is_scratch(receive.into) || !schedule.only_relays_scratch;
       const Operand into = stores ? operand(me(), receive.into) : Operand{};
       const bool plain_copy = receive.combine == Combine::copy && !must_pull(receive.pulled);
       const bool own_copy = plain_copy && sources[0].peer == me();
       if (plain_copy && !own_copy &&
-          (reachable_ != Reachable::all ||
-           !is_pulled(loops, operand(sources[0].peer, sources[0].from), into)))
+          (access_ != all_buffers || !is_pulled(loops, operand(sources[0].peer, sources[0].from), into)))
         continue;
       while (own_copy && !sends.empty() && sends[0].from.first_run < sources[0].from.first_run) push(sends);
 
@@ -108,33 +137,34 @@ class DirectBinding {
   }
 
   /// Takes the leading sends that read the same region.
-  void push(std::span<const Send>& sends) {
+  [[gnu::noinline]] void push(std::span<const Send>& sends) {
     if (must_pull(sends[0].pulled)) {
       sends = sends.subspan(1);
       return;
     }
     const Region from = sends[0].from;
-    const Job loops = job(from, Combine::copy);
+    const Job loops = job_between(box_in(*schedule_, from, *arguments_[me()]), schedule_->type_of(from),
+                                  schedule_->type_of(sends[0].into));
     jobs_.open(loops);
     jobs_.add_source(operand(me(), from));
     add_pushes(loops, from, sends);
     jobs_.close();
   }
 
-  void add_pushes(const Job& loops, const Region& from, std::span<const Send>& sends) {
+  [[gnu::noinline]] void add_pushes(const Job& loops, const Region& from, std::span<const Send>& sends) {
     const Operand source = operand(me(), from);
     for (; !sends.empty() && !must_pull(sends[0].pulled) && sends[0].from == from; sends = sends.subspan(1)) {
       const Operand into = operand(sends[0].peer, sends[0].into);
-      if (reachable_ != Reachable::all || !is_pulled(loops, source, into)) jobs_.add_target(into);
+      if (access_ != all_buffers || !is_pulled(loops, source, into)) jobs_.add_target(into);
     }
   }
 
   const Schedule* schedule_ = nullptr;
   const Arguments* const* arguments_ = nullptr;
-  Index width_ = 1;
-  Reachable reachable_ = Reachable::all;
+  PeerAccess access_ = all_buffers;
   JobList jobs_;
-  List<int> phase_ends_;
+  List<Part> parts_;
+  Index written_bytes_ = 0;
 };
 
 }  // namespace shardwright::detail

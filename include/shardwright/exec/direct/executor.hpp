@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: MIT
-// The direct executor: ranks reach one another's buffers, so every element is copied once and reductions are
-// fused.
+// The direct executor: ranks address one another's buffers, so every element is copied once and reductions
+// are fused.
 //
-// A call is a handshake and then its phases. Each rank posts a Notice; when all have, each checks that they
-// agree, does its share of phase 0, and says so. The call is complete when all have done the last phase: from
-// then on no peer touches the rank's buffers or its Notice.
+// A call is a handshake and then its phases. Each rank posts its call; when all have, each checks that they
+// agree, does its share of phase 0, and signals. The call is complete when all have done the last phase: from
+// then on no peer touches the rank's buffers or its PostedCall.
 #pragma once
 
-#include <cstdint>
 #include <vector>
 
 #include "shardwright/comm/request.hpp"
@@ -17,35 +16,45 @@ namespace shardwright::detail {
 
 /// What a rank shows its peers. Its version is unique on that rank and changes whenever the rest does, so a
 /// call that is repeated on the same buffers needs no new comparison and no new binding.
-struct Notice {
+struct PostedCall {
   const Signature* signature = nullptr;
   Arguments arguments;
-  std::uint64_t version = 0;  ///< 0 after a new schedule
-
-  /// Row ranges change behind their pointer, so a call that has them is always new.
-  bool shows(const Arguments& call) const {
-    return version != 0 && call.ranges == nullptr && call == arguments;
-  }
+  std::uint64_t version = 0;
 };
 
-/// A Transport is a Backend that also has:
-///   new_version()
-///   member(rank)               its number in the whole mesh, for messages
-///   post(request, notice)      number the call and show its notice
-///   all_reached(request)       whether every rank has done as many phases as this one
-///   notice_of(peer, request), version_of(peer, request)
-///   reachable()               which of the peers' buffers; it changes only along with a version
-///   Access(transport)         held while touching peers' memory; raises if the group has failed
-///   publish(request)           tell of `request.phase`
-///   land(request)              forget a complete call
-///   wait(request, poll)        until `poll()`, or raise by the deadline
-///   drop(request, unwinding)
-///   fail(kind, text)          fail the group, wait out copies in progress, and raise
+template <class T>
+concept PeerMemory = requires(T transport, RequestState request, const PostedCall call, int rank, Batch batch,
+                              typename T::Stream stream, bool (*poll)()) {
+  { transport.member(rank) } -> std::same_as<int>;  // its number in the whole mesh, for messages
+  { T::one_address_space } -> std::convertible_to<bool>;
+  transport.template launch<Arithmetic<char>>(batch, stream);
+
+  { transport.new_version() } -> std::same_as<std::uint64_t>;
+  transport.post(request, call);  // gives the call its number, and shows it
+  { transport.call_of(rank, request) } -> std::same_as<const PostedCall&>;
+  { transport.version_of(rank, request) } -> std::same_as<std::uint64_t>;
+  { transport.peer_access() } -> std::same_as<PeerAccess>;  // it changes only along with a version
+  // Held while touching peers' memory. It raises if the group has failed.
+  requires std::constructible_from<typename T::Access, T>;
+
+  // Tells of `request.phase`, after the work on the stream.
+  transport.signal(request, stream);
+  // Whether work that is given to the stream from now on follows that phase on every rank. It does not wait.
+  { transport.await(request, stream) } -> std::same_as<bool>;
+  transport.complete(request);
+  transport.wait(request, poll);  // or raises by the deadline
+  // Fails the group, waits out copies in progress, and raises.
+  transport.fail(Failure::mismatch, std::string());
+};
+
 template <class Transport>
 class DirectExecution : RequestState {
+  using Stream = typename Transport::Stream;
+
  public:
-  DirectExecution(Transport transport, const Options& options, const Capacity& capacity)
-      : transport_(std::move(transport)), width_(capacity.width), peers_(ranks()), versions_(ranks()) {
+  DirectExecution(Transport transport, const Options& options)
+      : transport_(std::move(transport)), peers_(ranks()), versions_(ranks()) {
+    static_assert(PeerMemory<Transport>);
     timeout = options.timeout;
   }
   DirectExecution(const DirectExecution&) = delete;
@@ -53,30 +62,33 @@ class DirectExecution : RequestState {
 
   void load(const Schedule& schedule) {
     schedule_ = &schedule;
-    binding_.load(schedule, width_);
-    notice_.version = 0;
+    binding_.load(schedule);
+    if (!schedule.row_transfers.empty()) by_rank_.resize(ranks());
   }
   void unload() { binding_.unload(); }
   void set_timeout(std::chrono::milliseconds limit) { timeout = limit; }
-  Index workspace_bytes() const {
-    return schedule_->only_relays_scratch ? 0 : saturated_product(schedule_->scratch_elements, width_);
+  Index workspace_bytes(Index = 0) const {
+    return schedule_->only_relays_scratch ? 0 : schedule_->scratch_bytes;
   }
+  unsigned sufficient_access() const { return binding_.sufficient_access(); }
 
   template <class A>
-  void start(const Signature& called, const Arguments& arguments, typename Transport::Stream stream) {
+  void start(const Signature& called, const Arguments& arguments, Stream stream) {
     transport_.check();
-    const bool changed = !notice_.shows(arguments);
-    if (changed) notice_ = {signature = &called, arguments, transport_.new_version()};
+    stream_ = stream;
+    next_part_ = 0;
+    const bool changed = arguments.version != own_.arguments.version;
+    if (changed) own_ = {signature = &called, arguments, transport_.new_version()};
     if (!schedule_->local) {
       advance = [](RequestState& request) {
         return static_cast<DirectExecution&>(request).template poll<A>();
       };
-      return transport_.post(*this, notice_);
+      return transport_.post(*this, own_);
     }
     transport_.skip_call();
-    peers_[static_cast<std::size_t>(transport_.rank())] = &notice_.arguments;
+    peers_[static_cast<std::size_t>(transport_.rank())] = &own_.arguments;
     if (changed) binding_.bind(peers_.data());
-    for (int i = 0; i < binding_.phases(); ++i) transport_.template launch<A>(binding_.batch(i), stream);
+    run_until<A>(binding_.phases());
   }
 
   template <class A>
@@ -85,33 +97,9 @@ class DirectExecution : RequestState {
   }
 
   template <class A>
-  void run(const Signature& called, const Arguments& arguments, typename Transport::Stream stream) {
+  void run(const Signature& called, const Arguments& arguments, Stream stream) {
     start<A>(called, arguments, stream);
     wait<A>();
-  }
-
-  /// In place of a schedule's work: calls `visit(peers)`, where `*peers[r]` are rank r's arguments, once all
-  /// ranks have come, and returns when all have visited. Peers may read or write a rank's output, and must
-  /// keep apart by themselves. Returns whether outputs could be reached, which is the same on every rank.
-  /// @pre The schedule has no rounds, and is not local.
-  template <class Visit>
-  bool reach(const Signature& called, const Arguments& arguments, const Visit& visit) {
-    transport_.check();
-    if (!notice_.shows(arguments)) notice_ = {signature = &called, arguments, transport_.new_version()};
-    advance = [](RequestState&) { return false; };  // it is never left in flight
-    transport_.post(*this, notice_);
-    const auto all_reached = [this] { return transport_.all_reached(*this); };
-    transport_.wait(*this, all_reached);
-    {
-      const typename Transport::Access access(transport_);
-      if (!is_bound()) agree_and_bind();
-      visit(static_cast<const Arguments* const*>(peers_.data()));
-    }
-    ++phase;
-    transport_.publish(*this);
-    transport_.wait(*this, all_reached);
-    transport_.land(*this);
-    return true;
   }
 
   template <class A>
@@ -122,24 +110,46 @@ class DirectExecution : RequestState {
   /// Does what can be done without waiting; true once the started call is complete.
   template <class A>
   bool poll() {
-    while (transport_.all_reached(*this)) {
+    while (transport_.await(*this, stream_)) {
       if (phase == binding_.phases()) {
-        transport_.land(*this);
+        transport_.complete(*this);
         return true;
       }
       {
         const typename Transport::Access access(transport_);
         if (phase == 0 && !is_bound()) agree_and_bind();
-        transport_.template launch<A>(binding_.batch(phase), {});
+        run_until<A>(phase + 1);
       }
       ++phase;
-      transport_.publish(*this);
+      transport_.signal(*this, stream_);
     }
     return false;
   }
 
  private:
   std::size_t ranks() const { return static_cast<std::size_t>(transport_.size()); }
+  const Arguments& arguments_of(int rank) const { return *peers_[static_cast<std::size_t>(rank)]; }
+
+  template <class A>
+  void run_until(int end_phase) {
+    for (; next_part_ < binding_.parts().size() && binding_.parts()[next_part_].phase < end_phase;
+         ++next_part_) {
+      const Round& round = schedule_->all_rounds[binding_.parts()[next_part_].round];
+      if constexpr (A::has_row_transfers) {
+        if (round.fused >= 0) {
+          const int buffer = remote_side(schedule_->row_transfers[round.fused]).buffer;
+          for (std::size_t rank = 0; rank < ranks(); ++rank)
+            by_rank_[rank] = rows_in(*schedule_, buffer, *peers_[rank]);
+          run_row_transfer<A>(*schedule_, round.fused, own_.arguments, by_rank_.data(),
+                              [&](const auto& task) { transport_.perform(task, stream_); });
+          continue;
+        }
+      }
+      A::with_kernel(round.kernel, [&]<class Kernel>(Kernel) {
+        transport_.template launch<Kernel>(binding_.batch(next_part_), stream_);
+      });
+    }
+  }
 
   bool is_bound() const {
     for (int peer = 0; peer < transport_.size(); ++peer)
@@ -148,31 +158,29 @@ class DirectExecution : RequestState {
   }
 
   [[gnu::noinline]] void agree_and_bind() {
-    const int me = transport_.rank();
     for (int peer = 0; peer < transport_.size(); ++peer) {
-      const Notice& theirs = transport_.notice_of(peer, *this);
-      if (!(*theirs.signature == *notice_.signature))
+      const PostedCall& theirs = transport_.call_of(peer, *this);
+      if (theirs.signature != own_.signature && *theirs.signature != *own_.signature)
         transport_.fail(Failure::mismatch,
-                        mismatch_text(transport_.member(me), to_text(*notice_.signature),
-                                      transport_.member(peer), to_text(*theirs.signature)));
+                        mismatch_text(transport_.member(transport_.rank()), *own_.signature,
+                                      transport_.member(peer), *theirs.signature));
       peers_[static_cast<std::size_t>(peer)] = &theirs.arguments;
       versions_[static_cast<std::size_t>(peer)] = theirs.version;
     }
-    if (notice_.arguments.ranges != nullptr) check_row_counts();
-    check_ranks_are_apart();
-    binding_.bind(peers_.data(), transport_.reachable());
+    if (own_.arguments.ranges != nullptr && own_.arguments.rows == nullptr) check_row_counts();
+    if constexpr (Transport::one_address_space) check_ranks_are_apart();
+    binding_.bind(peers_.data(), transport_.peer_access());
   }
 
   void check_row_counts() const {
     const int me = transport_.rank();
-    const auto rows = [&](int rank, const Region& region) {
-      return box_in(*schedule_, region, *peers_[static_cast<std::size_t>(rank)]).at[0].size();
-    };
     const auto compare = [&](int sender, const Region& from, int receiver, const Region& into) {
-      if (rows(sender, from) != rows(receiver, into))
+      const Index sent = arguments_of(sender).ranges[from.range].count;
+      const Index expected = arguments_of(receiver).ranges[into.range].count;
+      if (sent != expected)
         transport_.fail(Failure::mismatch,
-                        count_mismatch_text(transport_.member(sender), rows(sender, from),
-                                            transport_.member(receiver), rows(receiver, into), "rows"));
+                        count_mismatch_text(transport_.member(sender), sent, transport_.member(receiver),
+                                            expected, "rows"));
     };
     for (const Send& send : schedule_->all_sends) compare(me, send.from, send.peer, send.into);
     for (const Receive& receive : schedule_->all_receives)
@@ -182,32 +190,37 @@ class DirectExecution : RequestState {
 
   /// Ranks that share an address space can be handed the same memory by mistake.
   void check_ranks_are_apart() const {
-    const Arguments& own = notice_.arguments;
-    const Footprint input(own.buffer[input_buffer], width_);
-    const Footprint output(own.buffer[output_buffer], width_);
+    const bool has_pair = !schedule_->outputs_may_overlap && !schedule_->begins_with_barrier();
+    const auto footprint = [&](int rank, int buffer) {
+      return Footprint(has_pair ? arguments_of(rank).buffers[buffer] : Buffer{nullptr, {1}, {1}},
+                       has_pair ? schedule_->buffers[buffer].type.bytes : 1);
+    };
+    const int me = transport_.rank();
+    const Footprint input = footprint(me, input_buffer);
+    const Footprint output = footprint(me, output_buffer);
     for (int peer = 0; peer < transport_.size(); ++peer) {
-      if (peer == transport_.rank()) continue;
-      const Arguments& theirs = *peers_[static_cast<std::size_t>(peer)];
-      const Footprint their_output(theirs.buffer[output_buffer], width_);
-      const Index distance =
-          magnitude(static_cast<Index>(reinterpret_cast<std::uintptr_t>(own.workspace) -
-                                       reinterpret_cast<std::uintptr_t>(theirs.workspace)));
-      if (distance < workspace_bytes() || their_output.overlaps(output) || their_output.overlaps(input) ||
-          output.overlaps(Footprint(theirs.buffer[input_buffer], width_)))
+      if (peer == me) continue;
+      const Footprint their_output = footprint(peer, output_buffer);
+      const std::uintptr_t distance = reinterpret_cast<std::uintptr_t>(arguments_of(peer).workspace) -
+                                      reinterpret_cast<std::uintptr_t>(own_.arguments.workspace);
+      if (distance < static_cast<std::uintptr_t>(workspace_bytes()) || their_output.overlaps(output) ||
+          their_output.overlaps(input) || output.overlaps(footprint(peer, input_buffer)))
         transport_.fail(Failure::usage,
-                        text({to_text(*notice_.signature), ": the buffers of rank ",
-                              transport_.member(transport_.rank()), " and rank ", transport_.member(peer),
+                        text({to_text(*own_.signature), ": the buffers of rank ", transport_.member(me),
+                              " and rank ", transport_.member(peer),
                               " overlap. Give every rank an output and a workspace of its own."}));
     }
   }
 
   Transport transport_;
-  Index width_;
+  Stream stream_ = {};
   const Schedule* schedule_ = nullptr;
   DirectBinding binding_;
+  int next_part_ = 0;
   std::vector<const Arguments*> peers_;
-  std::vector<std::uint64_t> versions_;  // of the notices that the binding was made for
-  Notice notice_;
+  std::vector<std::uint64_t> versions_;  // of the calls that the binding was made for
+  std::vector<RowArray> by_rank_;
+  PostedCall own_;
 };
 
 }  // namespace shardwright::detail

@@ -1,11 +1,9 @@
 // SPDX-License-Identifier: MIT
 // The staged executor: pack, send, and unpack with the reduction fused, in pieces through bounded workspace.
 //
-// This is its form for engines that work through a stream: `start` enqueues the whole call. A step moves the
-// next piece of every stream with one batch of packing, one exchange and one batch of unpacking.
+// This is its driver for engines that work through a stream: `start` enqueues the whole call. A step moves
+// the next piece of every stream with one batch of packing, one exchange and one batch of unpacking.
 #pragma once
-
-#include <vector>
 
 #include "shardwright/exec/staged/native.hpp"
 #include "shardwright/exec/staged/pieces.hpp"
@@ -18,31 +16,44 @@ struct Message {
   Index bytes = 0;  ///< never 0
 };
 
-template <class Transport>
-concept HasCollectives = requires(const Transport& transport, std::span<const int> members) {
-  transport.template has_collective<Arithmetic<char>>(NativeKind::all_gather, members);
+/// A Backend whose launches, tasks and the calls below take effect in order on a stream, perhaps later. They
+/// copy what they are given.
+template <class B>
+concept StreamChannel = requires(
+    const B backend, typename B::Stream stream, typename B::Completion completion, const Signature signature,
+    std::span<const Traffic> traffic, std::span<const Message> messages, const Options options) {
+  backend.agree(signature, traffic, options, stream);     // `traffic` is per peer, over the whole call
+  backend.exchange(messages, messages, options, stream);  // sends and receives that progress together
+  { B::stream_ordered } -> std::convertible_to<bool>;     // true if a blocking call need not wait
+  { B::has_collectives } -> std::convertible_to<bool>;    // true if it has NativeCollectives
+
+  requires std::constructible_from<typename B::Completion, B, Options>;
+  completion.begin(signature, options, stream);
+  completion.record(stream);
+  completion.wait();
+  { completion.drop(true) } noexcept;
 };
 
-/// A Transport is a Backend whose `launch` and the calls below take effect in order on a stream, perhaps
-/// later; they copy what they are given.
-///   agree(signature, traffic, options, stream)   `traffic` is per peer, over the whole call
-///   exchange(sends, receives, options, stream)   messages that progress together
-///   Completion(transport, options)               with begin(signature, options, stream), record(stream),
-///                                                wait() and drop(unwinding)
-///   stream_ordered                               true if `run` need not wait
-/// If its engine has collectives of its own, it also has has_collective<A>(kind, members) and
-/// collective<A>(native, members, send, receive, count, options, stream).
+/// The engine's own collectives, among some of the ranks.
+template <class B>
+concept NativeCollectives = requires(const B backend, typename B::Stream stream, const Native native,
+                                     std::span<const int> members, std::byte* data, const Options options) {
+  { backend.template has_collective<Arithmetic<char>>(native.kind, members) } -> std::same_as<bool>;
+  backend.template collective<Arithmetic<char>>(native, members, data, data, Index(), options, stream);
+};
+
 template <class Transport>
 class StagedExecution : StagedPieces {
   using Stream = typename Transport::Stream;
-  static constexpr bool has_collectives = HasCollectives<Transport>;
+  static constexpr bool has_collectives = Transport::has_collectives;
 
  public:
-  StagedExecution(Transport transport, const Options& options, const Capacity& capacity)
-      : StagedPieces(transport.size(), options, capacity),
+  StagedExecution(Transport transport, const Options& options)
+      : StagedPieces(transport.size(), options),
         transport_(std::move(transport)),
         options_(options),
         completion_(transport_, options) {
+    static_assert(StreamChannel<Transport> && NativeCollectives<Transport> == has_collectives);
     sends_.reserve(ranks());
     receives_.reserve(ranks());
   }
@@ -50,32 +61,34 @@ class StagedExecution : StagedPieces {
   void load(const Schedule& schedule) {
     schedule_ = &schedule;
     // In a step, two transfers of each stream may be cut, each into two stretches a loop.
-    const Index cuts = Index{4} * 2 * schedule.dims() * (transport_.size() - 1);
+    Index dims = 1;
+    for (const BufferSpec& buffer : schedule.buffers) dims = greater(dims, buffer.extents.count);
+    const Index cuts = 4 * 2 * dims * (transport_.size() - 1);
     const Index transfers = Index{schedule.all_sends.size()} + schedule.all_receives.size() + cuts;
     jobs_ = JobList(transfers, 2 * transfers + schedule.all_sources.size(), schedule.runs.arena());
   }
   void unload() { jobs_ = {}; }
   void set_timeout(std::chrono::milliseconds limit) { options_.timeout = limit; }
 
-  Index workspace_bytes() {
+  Index workspace_bytes(Index later_elements) {
     Index staging = 0;
-    if (const Index stream = longest_later_stream(); stream > 0) {
+    for (int number = 0; number < schedule_->rounds(); ++number) {
+      staging = greater(staging, lay_out(number, nullptr));
+      if (const Native* native = marked(number))
+        staging = greater(staging, shape_of(*native).staging_elements() * width());
+    }
+    if (const Index stream = longest_later_stream(later_elements); stream > 0) {
       const Index streams = Index{2} * transport_.size();
-      staging =
-          lesser(saturated_product(streams, round_up(stream, granule)), greater(budget(), streams * granule));
+      staging = greater(staging, lesser(saturated_product(streams, room_for(stream)),
+                                        greater(budget(), streams * room_for(1))));
     }
-    for (int round = 0; round < schedule_->rounds(); ++round) {
-      staging = greater(staging, lay_out(round, nullptr));
-      if (const Native* native = marked(round))
-        staging = greater(staging, NativeShape(*schedule_, *native, budget()).staging_elements());
-    }
-    return saturated_product(staging_start() + staging, width());
+    return workspace_with(staging);
   }
 
   template <class A>
   void start(const Signature& signature, const Arguments& arguments, Stream stream) {
     transport_.check();
-    arguments_ = arguments;
+    set_arguments(arguments);
     if constexpr (has_collectives) check_native_rounds<A>(signature);
     completion_.begin(signature, options_, stream);
     if (schedule_->local) {
@@ -83,7 +96,10 @@ class StagedExecution : StagedPieces {
     } else {
       transport_.agree(signature, count_traffic(), options_, stream);
     }
-    for (int round = 0; round < schedule_->rounds();) round += run_rounds<A>(round, stream);
+    for (int repeat = 0; repeat < arguments.repeats(); ++repeat) {
+      turn_to(repeat);
+      for (int number = 0; number < schedule_->rounds();) number += run_rounds<A>(number, stream);
+    }
     completion_.record(stream);
   }
 
@@ -104,19 +120,16 @@ class StagedExecution : StagedPieces {
   }
 
  private:
-  Index piece_elements(int round) const {
-    const Index streams = 2 * greater(schedule_->all_rounds[round].most_peers, 1);
-    return greater(budget() / streams / granule, 1) * granule;
-  }
+  Index piece_elements() const { return piece_within(budget() / (2 * greater(round().most_peers, 1))); }
 
-  /// Measures the round's streams and gives each a slot; returns the elements that the slots take.
-  Index lay_out(int round, const Arguments* arguments) {
-    measure(round, arguments);
+  /// Measures the round's streams and gives each a slot; returns the bytes that the slots take.
+  Index lay_out(int number, const Arguments* arguments) {
+    measure(number, arguments);
     Index used = 0;
     for (std::vector<Lane>* lanes : {&outgoing_, &incoming_}) {
       for (Lane& lane : *lanes) {
         lane.slot = used;
-        used += round_up(lesser(lane.total, piece_elements(round)), granule);
+        used += room_for(lesser(lane.total, piece_elements()));
       }
     }
     return used;
@@ -124,44 +137,50 @@ class StagedExecution : StagedPieces {
 
   template <class A>
   void flush(Stream stream) {
-    if (jobs_.size() > 0) transport_.template launch<A>(jobs_.batch(0, jobs_.size()), stream);
+    if (jobs_.size() > 0)
+      A::with_kernel(round().kernel, [&]<class Kernel>(Kernel) {
+        transport_.template launch<Kernel>(jobs_.batch(0, jobs_.size()), stream);
+      });
     jobs_.clear();
   }
 
-  /// The round's mark, if the engine may be asked to take it.
-  const Native* marked(int round) const {
-    const Native& native = schedule_->all_rounds[round].native;
-    const bool wanted = has_collectives && options_.native_collectives && native.member_count > 0;
-    return wanted && NativeShape(*schedule_, native, budget()).is_worthwhile() ? &native : nullptr;
+  NativeShape shape_of(const Native& native) const {
+    return {*schedule_, native, budget() / schedule_->type_of(native.from).bytes};
   }
   std::span<const int> members(const Native& native) const {
     return schedule_->members.part(native.first_member, native.member_count);
   }
+  NativeRound native_round(const Native& native) const {
+    return {shape_of(native), *schedule_, native, arguments_, staging(0)};
+  }
+
+  /// The round's mark, if the engine may be asked to take it.
+  const Native* marked(int number) const {
+    const Native& native = schedule_->all_rounds[number].native;
+    const bool wanted = has_collectives && options_.native_collectives && native.member_count > 0;
+    return wanted && shape_of(native).is_worthwhile() ? &native : nullptr;
+  }
 
   template <class A>
-  const Native* taken(int round) const {
-    const Native* native = marked(round);
+  const Native* taken(int number) const {
+    const Native* native = marked(number);
     return native != nullptr && transport_.template has_collective<A>(native->kind, members(*native))
                ? native
                : nullptr;
-  }
-
-  NativeRound native_round(const Native& native) const {
-    return {*schedule_, native, arguments_, width(), budget(), staging(0)};
   }
 
   /// Peers cannot know this rank's strides, so it cannot ask them for pieces; it refuses before anything is
   /// enqueued.
   template <class A>
   void check_native_rounds(const Signature& signature) const {
-    for (int round = 0; round < schedule_->rounds(); ++round) {
-      const Native* native = taken<A>(round);
+    for (int number = 0; number < schedule_->rounds(); ++number) {
+      const Native* native = taken<A>(number);
       if (native == nullptr || native_round(*native).fits()) continue;
       transport_.skip_call();
       fail<UsageError>(
           {to_text(signature), ", rank ", me(),
            ": this is one collective of the engine's, and with views that are not row-major it needs ",
-           native_round(*native).staging_needed() * width(),
+           native_round(*native).staging_needed() * schedule_->type_of(native->from).bytes,
            " bytes of staging. Set Options::native_collectives to false for it, or raise "
            "Options::staging_bytes, on every rank."});
     }
@@ -169,33 +188,44 @@ class StagedExecution : StagedPieces {
 
   /// Runs one round, or the rounds of one collective, and returns how many.
   template <class A>
-  int run_rounds(int round, Stream stream) {
+  int run_rounds(int number, Stream stream) {
     jobs_.clear();
+    round_ = number;
     if constexpr (has_collectives) {
-      if (const Native* native = taken<A>(round)) {
+      if (const Native* native = taken<A>(number)) {
         const auto collective = [&](const std::byte* send, std::byte* receive, Index count) {
           transport_.template collective<A>(*native, members(*native), send, receive, count, options_,
                                             stream);
         };
-        native_round(*native).run(jobs_, schedule_->all_rounds[round].divisor, collective,
-                                  [&] { flush<A>(stream); });
+        native_round(*native).run(jobs_, round().divisor, collective, [&] { flush<A>(stream); });
         return native->rounds;
       }
     }
-    run_round<A>(round, stream);
+    run_rows<A>(round().before, stream);
+    run_round<A>(stream);
+    run_rows<A>(round().after, stream);
     return 1;
   }
 
   template <class A>
-  void run_round(int round, Stream stream) {
-    lay_out(round, &arguments_);
-    const Index piece = piece_elements(round);
+  void run_rows([[maybe_unused]] int transfer, [[maybe_unused]] Stream stream) {
+    if constexpr (A::has_row_transfers) {
+      if (transfer >= 0)
+        run_row_transfer<A>(*schedule_, transfer, arguments_, nullptr,
+                            [&](const auto& task) { transport_.perform(task, stream); });
+    }
+  }
+
+  template <class A>
+  void run_round(Stream stream) {
+    lay_out(round_, &arguments_);
+    const Index piece = piece_elements();
     const auto has_room = [] {};  // since `load`
-    add_own_jobs(round, 0, kept_, has_room);
+    add_own_jobs(0, kept_, has_room);
     for (Index begin = 0; open_step(begin); begin += piece) {
-      pack(round, begin, begin + piece, has_room);
+      pack(begin, begin + piece, has_room);
       flush<A>(stream);
-      unpack(round, begin, begin + piece, has_room);  // first, since it decides where messages land
+      unpack(begin, begin + piece, has_room);  // first, since it decides where messages land
       list_messages(outgoing_, begin, piece, sends_);
       list_messages(incoming_, begin, piece, receives_);
       transport_.exchange(std::span<const Message>(sends_), std::span<const Message>(receives_), options_,

@@ -61,13 +61,13 @@ class NativeShape {
 /// One native round of one call.
 class NativeRound {
  public:
-  NativeRound(const Schedule& schedule, const Native& native, const Arguments& arguments, Index width,
-              Index budget, std::byte* staging)
-      : shape_(schedule, native, budget),
+  NativeRound(const NativeShape& shape, const Schedule& schedule, const Native& native,
+              const Arguments& arguments, std::byte* staging)
+      : shape_(shape),
         schedule_(schedule),
         native_(native),
         arguments_(arguments),
-        width_(width),
+        width_(schedule.type_of(native.from).bytes),
         staging_(staging) {
     while (schedule.members[native.first_member + position_] != schedule.rank) ++position_;
     reads_input_ = native.kind != NativeKind::broadcast || position_ == native.root;
@@ -109,7 +109,7 @@ class NativeRound {
 
   Operand operand(bool of_input, int part) const {
     return operand_in(schedule_, of_input ? native_.from : native_.into, shape_.part(of_input, part),
-                      arguments_, width_);
+                      arguments_);
   }
 
   bool is_dense(bool of_input) const {
@@ -117,15 +117,15 @@ class NativeRound {
     const bool parts_adjoin =
         shape_.parts(of_input) == 1 ||
         (shape_.is_stacked(of_input) && shape_.piece_elements() == shape_.part_elements());
-    return parts_adjoin && is_packed(job_of(schedule_.box(region), Combine::copy),
-                                     operand_in(schedule_, region, arguments_, width_), width_);
+    return parts_adjoin && is_packed(job_of(schedule_.box(region), width_, Combine::copy),
+                                     operand_in(schedule_, region, arguments_));
   }
 
   void add_jobs(JobList& jobs, bool of_input, int part, Index begin, Index count, std::byte* packed,
                 int divisor) const {
     const Operand whole = operand(of_input, part);
     const Job loops =
-        job_of(shape_.part(of_input, part), divisor == 1 ? Combine::copy : Combine::reduce, divisor);
+        job_of(shape_.part(of_input, part), width_, divisor == 1 ? Combine::copy : Combine::reduce, divisor);
     for_each_stretch(loops, begin, begin + count, [&](const Stretch& stretch) {
       const Operand dense = stretch.packed_at(packed + (stretch.first - begin) * width_, width_);
       jobs.open(stretch.loops);

@@ -8,71 +8,90 @@
 
 #include <vector>
 
+#include "shardwright/comm/agreement.hpp"
+#include "shardwright/exec/row_transfer.hpp"
 #include "shardwright/exec/staged/stretch.hpp"
 
 namespace shardwright::detail {
 
-/// The elements that a rank sends to one peer, and receives from it.
-struct Traffic {
-  Index sent = 0;
-  Index received = 0;
-};
-
-/// The base of the executor's two forms, StagedExecution and StagedPipeline, which decide when pieces move.
-/// Functions that add jobs call `make_room()` before each.
+/// The base of the executor's two drivers, StagedExecution and StagedPipeline, which decide when pieces move.
+/// Functions that add jobs work on the round that was last measured, and call `make_room()` before each job.
 class StagedPieces {
  public:
   /// Per peer, over the whole call.
   std::span<const Traffic> count_traffic() {
     for (Traffic& traffic : traffic_) traffic = {};
-    for (int round = 0; round < schedule_->rounds(); ++round) {
-      measure(round, &arguments_);
-      for (std::size_t peer = 0; peer < ranks(); ++peer) {
-        traffic_[peer].sent += outgoing_[peer].total;
-        traffic_[peer].received += incoming_[peer].total;
+    for (int repeat = arguments_.repeats() - 1; repeat >= 0; --repeat) {
+      turn_to(repeat);
+      for (int round = 0; round < schedule_->rounds(); ++round) {
+        measure(round, &arguments_);
+        for (std::size_t peer = 0; peer < ranks(); ++peer) {
+          traffic_[peer].sent += outgoing_[peer].total;
+          traffic_[peer].received += incoming_[peer].total;
+        }
       }
     }
     return traffic_;
   }
 
  protected:
-  /// Pieces and their places in the workspace are multiples of this many elements, which keeps them aligned.
+  /// Places in the workspace are multiples of this many bytes, and long pieces of this many elements.
   static constexpr Index granule = 16;
 
   /// One stream, during one round.
   struct Lane {
     Index total = 0;
-    Index slot = 0;                ///< its place in the staging area, in elements
+    Index slot = 0;                ///< its place in the staging area, in bytes
     Index passed = 0;              ///< elements of the transfers that this step has looked at
     std::byte* message = nullptr;  ///< where this step's piece is
     bool pinned = false;           ///< the piece must be there, even if it is dense in its buffer
   };
 
-  StagedPieces(int ranks, const Options& options, const Capacity& capacity)
+  StagedPieces(int ranks, const Options& options)
       : outgoing_(static_cast<std::size_t>(ranks)),
         incoming_(outgoing_.size()),
         traffic_(outgoing_.size()),
-        capacity_(capacity),
-        budget_(options.staging_bytes / capacity.width) {}
+        budget_(options.staging_bytes) {}
 
   std::size_t ranks() const { return traffic_.size(); }
   int me() const { return schedule_->rank; }
-  Index width() const { return capacity_.width; }
+  const Round& round() const { return schedule_->all_rounds[round_]; }
+  Index width() const { return round().message_type.bytes; }
   Index budget() const { return budget_; }
-  Index staging_start() const { return round_up(schedule_->scratch_elements, granule); }
-  std::byte* staging(Index slot) const { return arguments_.workspace + (staging_start() + slot) * width(); }
+  std::byte* staging(Index slot) const { return arguments_.workspace + staging_start() + slot; }
   Lane& out(int peer) { return outgoing_[static_cast<std::size_t>(peer)]; }
   Lane& in(int peer) { return incoming_[static_cast<std::size_t>(peer)]; }
 
-  /// No stream of a schedule for another shape is longer; 0 if there will be none.
-  Index longest_later_stream() const {
-    return capacity_.later_elements == 0 || schedule_->local
+  /// The elements of a piece that may take `bytes`; one at least.
+  Index piece_within(Index bytes) const {
+    const Index elements = bytes / granule * granule / width();
+    return elements < granule ? greater(elements, 1) : elements / granule * granule;
+  }
+  Index room_for(Index elements) const { return round_up(elements * width(), granule); }
+  Index workspace_with(Index staging_bytes) const {
+    if (schedule_->scratch_bytes > max_elements) return INT64_MAX;
+    return staging_bytes == 0 ? schedule_->scratch_bytes : staging_start() + staging_bytes;
+  }
+
+  /// No stream of a schedule for a tensor of up to `later_elements` is longer.
+  Index longest_later_stream(Index later_elements) const {
+    return later_elements == 0 || schedule_->local
                ? 0
-               : greater(capacity_.later_elements, schedule_->scratch_elements);
+               : greater(later_elements, schedule_->scratch_bytes / width());
+  }
+
+  void set_arguments(const Arguments& arguments) {
+    arguments_ = arguments;
+    first_ranges_ = arguments.ranges;
+  }
+  void turn_to(int repeat) {
+    if (arguments_.rows != nullptr)
+      arguments_.ranges = first_ranges_ + Index{repeat} * arguments_.rows->range_count;
   }
 
   /// Sets the lanes' totals, and `kept_`. Without arguments, per-call rows count at their capacity.
   void measure(int round, const Arguments* arguments) {
+    round_ = round;
     for (std::size_t peer = 0; peer < ranks(); ++peer) outgoing_[peer] = incoming_[peer] = {};
     kept_ = 0;
     for (const Send& send : schedule_->sends(round))
@@ -87,32 +106,27 @@ class StagedPieces {
 
   /// Elements [begin, end) of what needs no peer, counted like a stream.
   template <class MakeRoom>
-  void add_own_jobs(int round, Index begin, Index end, const MakeRoom& make_room) {
+  void add_own_jobs(Index begin, Index end, const MakeRoom& make_room) {
     Lane own{kept_};
-    for (const Receive& receive : schedule_->receives(round)) {
+    for (const Receive& receive : schedule_->receives(round_)) {
       if (first_remote(receive) != nullptr) continue;
       const Window part = window(own, elements(receive.into, receive.elements, &arguments_), begin, end);
       own.passed += part.count;
-      if (!part.empty())
-        add_receive_jobs(receive, job(round, receive), operand(receive.into), part, make_room);
+      if (!part.empty()) add_receive_jobs(receive, part, make_room);
     }
   }
 
   /// Elements [begin, end) of every outgoing stream, to its lane's message, which it may move.
   template <class MakeRoom>
-  void pack(int round, Index begin, Index end, const MakeRoom& make_room) {
+  void pack(Index begin, Index end, const MakeRoom& make_room) {
     for (Lane& lane : outgoing_) lane.passed = 0;
-    for (const Send& send : schedule_->sends(round)) {
+    for (const Send& send : schedule_->sends(round_)) {
       Lane& lane = out(send.peer);
       const Window part = window(lane, elements(send.from, send.elements, &arguments_), begin, end);
       lane.passed += part.count;
-      if (part.empty()) continue;
-      const Job loops = job_of(box_in(*schedule_, send.from, arguments_), Combine::copy);
+      if (part.empty() || travels_in_place(lane, send.from, part)) continue;
       const Operand from = operand(send.from);
-      if (!lane.pinned && part.fills_piece() && is_packed(loops, from, width())) {
-        lane.message = from.data + part.begin * width();
-        continue;
-      }
+      const Job loops = job_between(box(send.from), schedule_->type_of(send.from), round().message_type);
       for_each_stretch(loops, part.first(), part.last(), [&](const Stretch& stretch) {
         make_room();
         jobs_.open(stretch.loops);
@@ -125,16 +139,15 @@ class StagedPieces {
 
   /// The same for the incoming streams.
   template <class MakeRoom>
-  void unpack(int round, Index begin, Index end, const MakeRoom& make_room) {
-    place_incoming(round, begin, end,
-                   [&](const Receive& receive, const Job& loops, const Operand& into, const Window& part) {
-                     add_receive_jobs(receive, loops, into, part, make_room);
-                   });
+  void unpack(Index begin, Index end, const MakeRoom& make_room) {
+    place_incoming(begin, end, [&](const Receive& receive, const Window& part) {
+      add_receive_jobs(receive, part, make_room);
+    });
   }
 
   /// Only moves the incoming lanes' messages, as `unpack` will.
-  void place_incoming(int round, Index begin, Index end) {
-    place_incoming(round, begin, end, [](const Receive&, const Job&, const Operand&, const Window&) {});
+  void place_incoming(Index begin, Index end) {
+    place_incoming(begin, end, [](const Receive&, const Window&) {});
   }
 
   const Schedule* schedule_ = nullptr;
@@ -142,7 +155,9 @@ class StagedPieces {
   JobList jobs_;
   std::vector<Lane> outgoing_;
   std::vector<Lane> incoming_;
-  Index kept_ = 0;  ///< elements of the round that need no peer
+  int round_ = 0;
+  Index kept_ = 0;               ///< elements of the round that need no peer
+  bool has_moved_lane_ = false;  ///< a lane's message has been moved into a buffer
 
  private:
   /// The elements of a transfer that lie in a step's piece; `begin` is negative if others come before it
@@ -161,18 +176,17 @@ class StagedPieces {
     return {begin - lane.passed, lesser(end, lane.total) - lane.passed, count};
   }
 
-  Operand operand(const Region& region) const { return operand_in(*schedule_, region, arguments_, width()); }
+  Index staging_start() const { return round_up(schedule_->scratch_bytes, granule); }
+  Box box(const Region& region) const { return box_in(*schedule_, region, arguments_); }
+  Operand operand(const Region& region) const { return operand_in(*schedule_, region, arguments_); }
   Operand packed(const Lane& lane, const Window& part, const Stretch& stretch) const {
     return stretch.packed_at(lane.message + (stretch.first - part.begin) * width(), width());
   }
-  Job job(int round, const Receive& receive) const {
-    return job_of(box_in(*schedule_, receive.into, arguments_), receive.combine,
-                  schedule_->all_rounds[round].divisor);
-  }
 
   Index elements(const Region& region, Index capacity, const Arguments* arguments) const {
-    return region.rows.range < 0 || arguments == nullptr ? capacity
-                                                         : box_in(*schedule_, region, *arguments).size();
+    if (region.range < 0 || arguments == nullptr) return capacity;
+    return arguments->rows != nullptr ? arguments->ranges[region.range].count * arguments->rows->row_bytes
+                                      : box_in(*schedule_, region, *arguments).size();
   }
 
   const Source* first_remote(const Receive& receive) const {
@@ -181,35 +195,43 @@ class StagedPieces {
     return nullptr;
   }
 
+  /// Whether the piece lies in its buffer just as it travels. If so, that is now the lane's message.
+  bool travels_in_place(Lane& lane, const Region& region, const Window& part) {
+    if (lane.pinned || !part.fills_piece() || schedule_->type_of(region) != round().message_type)
+      return false;
+    const Operand place = operand(region);
+    if (!is_packed(job_of(box(region), width(), Combine::copy), place)) return false;
+    lane.message = place.data + part.begin * width();
+    return has_moved_lane_ = true;
+  }
+
   /// Calls `staged` for each part of a receive that cannot land in its buffer.
   template <class Staged>
-  void place_incoming(int round, Index begin, Index end, const Staged& staged) {
+  void place_incoming(Index begin, Index end, const Staged& staged) {
     for (Lane& lane : incoming_) lane.passed = 0;
-    for (const Receive& receive : schedule_->receives(round)) {
+    for (const Receive& receive : schedule_->receives(round_)) {
       const Source* remote = first_remote(receive);
       if (remote == nullptr) continue;
       Lane& lane = in(remote->peer);
       const Window part = window(lane, elements(receive.into, receive.elements, &arguments_), begin, end);
       for (const Source& source : schedule_->sources(receive)) in(source.peer).passed += part.count;
-      if (part.empty()) continue;
-      const Job loops = job(round, receive);
-      const Operand into = operand(receive.into);
-      if (!lane.pinned && receive.combine == Combine::copy && part.fills_piece() &&
-          is_packed(loops, into, width())) {
-        lane.message = into.data + part.begin * width();
-      } else {
-        staged(receive, loops, into, part);
-      }
+      if (!part.empty() && (receive.combine != Combine::copy || !travels_in_place(lane, receive.into, part)))
+        staged(receive, part);
     }
   }
 
   template <class MakeRoom>
-  void add_receive_jobs(const Receive& receive, const Job& loops, const Operand& into, const Window& part,
-                        const MakeRoom& make_room) {
+  void add_receive_jobs(const Receive& receive, const Window& part, const MakeRoom& make_room) {
+    const std::span<const Source> sources = schedule_->sources(receive);
+    const bool own = !sources.empty() && sources[0].peer == me();
+    const Job loops =
+        job_between(box(receive.into), own ? schedule_->type_of(sources[0].from) : round().message_type,
+                    schedule_->type_of(receive.into), receive.combine, round().divisor);
+    const Operand into = operand(receive.into);
     for_each_stretch(loops, part.first(), part.last(), [&](const Stretch& stretch) {
       make_room();
       jobs_.open(stretch.loops);
-      for (const Source& source : schedule_->sources(receive))
+      for (const Source& source : sources)
         jobs_.add_source(source.peer == me() ? stretch.of(operand(source.from))
                                              : packed(in(source.peer), part, stretch));
       jobs_.add_target(stretch.of(into));
@@ -218,7 +240,7 @@ class StagedPieces {
   }
 
   std::vector<Traffic> traffic_;
-  Capacity capacity_;
+  const RowRange* first_ranges_ = nullptr;
   Index budget_;
 };
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-// The staged executor's form for engines that the host drives: `poll` does what can be done without waiting.
+// The staged executor's driver for engines that the host drives: `poll` does what can be done without
+// waiting.
 //
 // A step is the next piece of every stream. Packing runs a few steps ahead of the peers' unpacking, so both
 // overlap the transfer, and the rank's own part is copied a step's share at a time in between.
@@ -10,142 +11,178 @@
 
 namespace shardwright::detail {
 
-/// Links carry pieces to and from each peer in order, `Links::depth` at a time. None of their calls waits.
-///   size(), piece_bytes()    the same on every rank
-///   inline_bytes(peer)    the room for a piece in whatever opens a call
-///   prefetch_bytes           how much of such a piece to fetch while the rank copies its own part
-///   launch<A>(batch), launch_packing<A>(batch)
-///   has_slots(peer, width)   whether pieces lie in the link's own memory
-/// With slots:
-///   free_slot(peer), send_slot(peer), full_slot(peer), release(peer)   a slot is null if there is none yet
-/// Without, pieces lie in the workspace or the call's buffers:
-///   may_send(peer, step), send(peer, step, data, bytes), expect(peer, step, data, bytes), has_come(peer,
-///   step) all_sent()               no memory that was sent from is still in use
-template <class Links>
+/// Links carry pieces to and from each peer in order, `depth` at a time. None of their calls waits.
+template <class L>
+concept PolledLinks = requires(L links, int peer, Index step, std::byte* data, Index bytes, Batch batch) {
+  { links.size() } -> std::same_as<int>;
+  { L::depth } -> std::convertible_to<Index>;
+  { links.piece_bytes() } -> std::same_as<Index>;       // the same on every rank
+  { links.inline_bytes(peer) } -> std::same_as<Index>;  // the room for a piece in the header of a call
+  { L::prefetch_bytes } -> std::convertible_to<Index>;  // of such a piece, fetched while the rank copies
+  links.template launch<Arithmetic<char>>(batch);
+  links.template launch_packing<Arithmetic<char>>(batch);
+
+  // Whether pieces with elements of so many bytes lie in the link's own slots. A slot is null until it is
+  // ready.
+  { links.has_slots(peer, bytes) } -> std::same_as<bool>;
+  { links.free_slot(peer) } -> std::same_as<std::byte*>;
+  links.send_slot(peer);
+  { links.full_slot(peer) } -> std::same_as<std::byte*>;
+  links.release(peer);
+
+  // If not, they lie in the workspace or the call's buffers.
+  { links.may_send(peer, step) } -> std::same_as<bool>;
+  links.send(peer, step, data, bytes);
+  links.expect(peer, step, data, bytes);
+  { links.has_come(peer, step) } -> std::same_as<bool>;
+  { links.all_sent() } -> std::same_as<bool>;  // no memory that was sent from is still in use
+};
+
+/// Its calls follow a handshake with every rank that they exchange data with, which serves as their barrier.
+template <PolledLinks Links>
 class StagedPipeline : public StagedPieces {
   static constexpr Index depth = Links::depth;
 
  public:
-  StagedPipeline(Links& links, const Options& options, const Capacity& capacity)
-      : StagedPieces(links.size(), options, capacity),
+  StagedPipeline(Links& links, const Options& options)
+      : StagedPieces(links.size(), options),
         links_(links),
-        inline_payloads_(ranks()),
+        payloads_(ranks()),
         most_jobs_(lesser(8 + Index{4} * links.size(), 64)),
-        replays_(2 * stages, most_jobs_, 3 * most_jobs_) {
-    const Index streams = 2 * greater(links.size() - 1, 1);
-    piece_ =
-        whole_granules(lesser(links.piece_bytes() / width(), greater(budget() / streams / depth, granule)));
+        piece_bytes_(lesser(links.piece_bytes(), budget() / (2 * greater(links.size() - 1, 1)) / depth)) {
     jobs_ = JobList(most_jobs_, 2 * most_jobs_ + links.size() + 1, nullptr);
   }
 
-  void load(const Schedule& schedule) { schedule_ = &schedule; }
+  void load(const Schedule& schedule) {
+    schedule_ = &schedule;
+    first_round_ = schedule.begins_with_barrier() ? 1 : 0;
+    if (!schedule.row_transfers.empty()) by_rank_.resize(ranks());
+    if (replays_.has_room()) return;
+    // Only steps with many short jobs gain, so there is no need to keep all the steps of a long stream.
+    const Index transfers = Index{schedule.all_sends.size()} + schedule.all_receives.size();
+    const Index steps = lesser(schedule.rounds() + transfers / 8, 1 << 20);
+    const Index jobs = transfers + 4 * steps + most_jobs_;
+    replays_ = Replays(static_cast<int>(stages * steps), jobs, 2 * jobs + schedule.all_sources.size());
+  }
 
-  Index workspace_bytes() {
+  Index workspace_bytes(Index later_elements) {
     Index staging = 0;
-    for (int peer = 0; peer < links_.size(); ++peer)
-      if (peer != me() && !has_slots(peer)) staging += 2 * room_for(longest_later_stream());
-    for (int round = 0; round < schedule_->rounds(); ++round)
-      staging = greater(staging, lay_out(round, nullptr));
-    return saturated_product(staging == 0 ? schedule_->scratch_elements : staging_start() + staging, width());
+    for (int number = first_round_; number < schedule_->rounds(); ++number) {
+      const Index used = lay_out(number, nullptr);
+      Index later = 0;
+      for (int peer = 0; peer < links_.size(); ++peer)
+        if (peer != me() && !has_slots(peer)) later += 2 * lane_bytes(longest_later_stream(later_elements));
+      staging = greater(staging, greater(used, later));
+    }
+    return workspace_with(staging);
   }
 
   /// Until they change, the arguments of the calls that follow.
   void bind(const Arguments& arguments) {
-    arguments_ = arguments;
+    set_arguments(arguments);
     replays_.clear();
     starts_ = 0;
   }
 
   /// Reads no buffer and sends nothing.
   void start() {
-    for (std::byte*& inline_payload : inline_payloads_) inline_payload = nullptr;
+    for (std::byte*& payload : payloads_) payload = nullptr;
+    for (Index& count : steps_run_) count = 0;
     starts_ = lesser(starts_ + 1, 2);
-    open_round(0);
+    turn_to(repeat_ = 0);
+    open_round(first_round_);
+    is_first_round_ = true;
   }
 
-  /// Packs the call's first pieces, so that they can travel with whatever opens it. Those that fit go to
+  /// Packs the call's first pieces, so that they can travel with its headers. Those that fit go to
   /// `place(peer)`, and the first poll sends the others.
   template <class A, class Place>
-  void enclose(const Place& place) {
-    if (steps_out_ == 0) return;
+  void pack_inline(const Place& place) {
+    if (steps_out_ == 0 || has_before_) return;
     for (int peer = 0; peer < links_.size(); ++peer) {
-      const bool fits = payload_bytes(peer) > 0;
+      const bool fits = bytes_in(out(peer), 0) <= links_.inline_bytes(peer);
       if (out(peer).total > 0) aim(out(peer), fits ? place(peer) : staged(out(peer), 0), fits);
     }
-    run<A>(packing, [&](const auto& make_room) { pack(0, 0, piece_, make_room); });
+    run<A>(packing, 0, [&](const auto& make_room) { pack(0, piece_, make_room); });
     packed_ = 1;
     has_unsent_ = is_staging_;
   }
-  Index payload_bytes(int peer) {
-    const Index bytes = bytes_in(out(peer), 0);
-    return bytes <= links_.inline_bytes(peer) ? bytes : 0;
-  }
-  /// What `peer` enclosed. It is released like any arrival.
-  void accept(int peer, std::byte* inline_payload) {
-    inline_payloads_[static_cast<std::size_t>(peer)] = inline_payload;
+  Index payload_bytes(int peer) { return packed_ > 0 && out(peer).pinned ? bytes_in(out(peer), 0) : 0; }
+  /// What came with the header of `peer`. It is released like any arrival.
+  void accept(int peer, std::byte* payload) {
+    payloads_[static_cast<std::size_t>(peer)] = payload;
     const Index bytes = lesser(bytes_in(in(peer), 0), Links::prefetch_bytes);
-    for (Index at = 0; at < bytes; at += 64) __builtin_prefetch(inline_payload + at);
+    for (Index at = 0; at < bytes; at += 64) __builtin_prefetch(payload + at);
   }
 
   /// True once the call is complete. It adds to `steps` whenever something has moved.
-  template <class A>
-  bool poll(int& steps) {
+  template <class A, class Perform>
+  bool poll(int& steps, const Perform& perform) {
     for (int peer = 0; has_unsent_ && peer < links_.size(); ++peer)
       if (out(peer).total > 0 && !out(peer).pinned)
         links_.send(peer, 0, out(peer).message, bytes_in(out(peer), 0));
     has_unsent_ = false;
     while (round_ < schedule_->rounds()) {
+      if (steps_out_ != 1 || is_staging_) run_rows<A>(has_before_, round().before, nullptr, perform);
       while (is_staging_ && expected_ < lesser(steps_in_, unpacked_ + depth)) expect(expected_++);
-      bool moved = packed_ < steps_out_ && try_to_send<A>();
+      bool moved = packed_ < steps_out_ && try_to_send<A>(perform);
       moved = try_own_share<A>() || moved;
-      moved = (unpacked_ < steps_in_ && try_to_receive<A>()) || moved;
+      moved = (unpacked_ < steps_in_ && try_to_receive<A>(perform)) || moved;
       if (moved) {
         ++steps;
-      } else if (packed_ < steps_out_ || unpacked_ < steps_in_ || !links_.all_sent()) {
-        return false;
-      } else if (++round_ < schedule_->rounds()) {
-        open_round(round_);
+        continue;
       }
+      if (packed_ < steps_out_ || unpacked_ < steps_in_ || !links_.all_sent()) return false;
+      run_rows<A>(has_after_, round().after, nullptr, perform);
+      const bool repeats = round_ + 1 == schedule_->rounds() && ++repeat_ < arguments_.repeats();
+      if (repeats) turn_to(repeat_);
+      open_round(repeats ? first_round_ : round_ + 1);
     }
-    return true;
+    return links_.all_sent();
   }
 
  private:
   enum Stage { packing, keeping, unpacking, stages };
-
-  static Index whole_granules(Index elements) {
-    return elements < granule ? greater(elements, 1) : elements / granule * granule;
-  }
 
   bool has_slots(int peer) const { return links_.has_slots(peer, width()); }
 
   Index begin_of(Index step) const { return step * piece_; }
   Index steps_of(Index total) const { return total <= piece_ ? lesser(total, 1) : ceil_div(total, piece_); }
   Index bytes_in(const Lane& lane, Index step) const {
-    return greater(lesser(lane.total, begin_of(step + 1)) - begin_of(step), 0) * width();
+    const Index elements = lesser(lane.total, begin_of(step + 1)) - begin_of(step);
+    return elements > 0 ? elements * width() : 0;
   }
 
   /// A short stream is staged whole, and a long one goes round `depth` places.
-  Index room_for(Index total) const { return round_up(lesser(total, depth * piece_), granule); }
-  std::byte* staged(const Lane& lane, Index step) const { return staging(lane.slot + step % depth * piece_); }
+  Index lane_bytes(Index total) const { return room_for(lesser(total, depth * piece_)); }
+  std::byte* staged(const Lane& lane, Index step) const {
+    return staging(lane.slot + step % depth * piece_ * width());
+  }
 
-  /// Returns the elements of staging that the round takes.
+  /// Returns the bytes of staging that the round takes.
   Index lay_out(int round, const Arguments* arguments) {
     measure(round, arguments);
+    if (width() != piece_width_) piece_ = piece_within(piece_bytes_);
+    piece_width_ = width();
     Index used = 0;
     for (int peer = 0; peer < links_.size(); ++peer) {
       if (has_slots(peer)) continue;
       for (Lane* lane : {&out(peer), &in(peer)}) {
         lane->slot = used;
-        used += room_for(lane->total);
+        used += lane_bytes(lane->total);
       }
     }
     return used;
   }
 
-  void open_round(int round) {
-    round_ = round;
-    is_staging_ = lay_out(round, &arguments_) > 0;
+  void open_round(int number) {
+    round_ = number;
+    packed_ = expected_ = unpacked_ = shares_ = steps_out_ = 0;
+    is_first_round_ = false;
+    if (number == schedule_->rounds()) return;
+    is_staging_ = lay_out(number, &arguments_) > 0;
+    has_before_ = round().before >= 0;
+    has_after_ = round().after >= 0;
     Index longest_out = 0;
     Index longest_in = 0;
     for (const Lane& lane : outgoing_) longest_out = greater(longest_out, lane.total);
@@ -156,61 +193,89 @@ class StagedPipeline : public StagedPieces {
     share_ = steps <= 1 ? kept_ : round_up(ceil_div(kept_, steps), granule);
     written_bytes_ = kept_ * width();
     for (const Lane& lane : incoming_) written_bytes_ += lane.total * width();
-    packed_ = expected_ = unpacked_ = shares_ = 0;
+    if (has_after_) written_bytes_ = 0;  // it is read again at once
   }
 
   static void aim(Lane& lane, std::byte* message, bool pinned) {
     lane.message = message;
     lane.pinned = pinned;
   }
-  std::byte* inline_payload(int peer, Index step) const {
-    return round_ == 0 && step == 0 ? inline_payloads_[static_cast<std::size_t>(peer)] : nullptr;
+  std::byte* payload(int peer, Index step) const {
+    return is_first_round_ && step == 0 ? payloads_[static_cast<std::size_t>(peer)] : nullptr;
+  }
+
+  /// Runs a row transfer if it is still `pending`, and says whether it was. Given `lanes` that each hold a
+  /// whole stream, it works on their messages in place of the scratch, which saves a copy.
+  template <class A, class Perform>
+  bool run_rows(bool& pending, int transfer, const std::vector<Lane>* lanes, const Perform& perform) {
+    if constexpr (A::has_row_transfers) {
+      if (!std::exchange(pending, false)) return false;
+      const auto place = [&](int peer, const Region& region) {
+        const Index bytes = arguments_.rows->row_bytes;
+        const auto message =
+            reinterpret_cast<std::uintptr_t>((*lanes)[static_cast<std::size_t>(peer)].message);
+        const auto before = static_cast<std::uintptr_t>(arguments_.ranges[region.range].first * bytes);
+        by_rank_[static_cast<std::size_t>(peer)] = {reinterpret_cast<std::byte*>(message - before), bytes};
+      };
+      if (lanes == &outgoing_)
+        for (const Send& send : schedule_->sends(round_)) place(send.peer, send.from);
+      if (lanes == &incoming_)
+        for (const Receive& receive : schedule_->receives(round_))
+          place(schedule_->sources(receive)[0].peer, receive.into);
+      by_rank_[static_cast<std::size_t>(me())] =
+          rows_in(*schedule_, remote_side(schedule_->row_transfers[transfer]).buffer, arguments_);
+      run_row_transfer<A>(*schedule_, transfer, arguments_, lanes != nullptr ? by_rank_.data() : nullptr,
+                          perform);
+      return true;
+    }
+    return false;
   }
 
   /// Runs the jobs that `add(make_room)` adds, or the same from an earlier call. What is packed is read again
   /// at once, so only what is written to the output counts as part of a larger whole.
   template <class A, class Add>
-  void run(Stage stage, const Add& add) {
+  void run(Stage stage, Index step, const Add& add) {
     const std::vector<Lane>& lanes = stage == packing ? outgoing_ : incoming_;
-    const int number = round_ * stages + stage;
+    const Index number = steps_run_[stage]++ * stages + stage;
     const auto launch = [&](Batch batch) {
-      if (stage == packing) return links_.template launch_packing<A>(batch);
-      batch.whole_bytes = written_bytes_;
-      links_.template launch<A>(batch);
+      batch.whole_bytes = stage == packing ? 0 : written_bytes_;
+      A::with_kernel(round().kernel, [&]<class Kernel>(Kernel) {
+        stage == packing ? links_.template launch_packing<Kernel>(batch)
+                         : links_.template launch<Kernel>(batch);
+      });
     };
     if (replays_.has(number))
       return launch(
           replays_.batch(number, [&](int peer) { return lanes[static_cast<std::size_t>(peer)].message; }));
 
-    bool keeps = starts_ > 1 && steps_out_ <= 1 && steps_in_ <= 1 && !is_staging_;
+    has_moved_lane_ = false;
+    bool keeps = starts_ > 1 && replays_.open(number);
     const auto flush = [&] {
-      launch(jobs_.batch(0, jobs_.size()));
+      keeps = keeps && !has_moved_lane_ && replays_.add(jobs_, [&](const std::byte* data) {
+        return stage == keeping ? Anchor{} : anchor_in(lanes, step, data);
+      });
+      if (jobs_.size() > 0) launch(jobs_.batch(0, jobs_.size()));
       jobs_.clear();
     };
     add([&] {
-      if (jobs_.size() < most_jobs_ && jobs_.operands() <= 2 * most_jobs_) return;
-      keeps = false;
-      flush();
+      if (jobs_.size() >= most_jobs_ || jobs_.operands() > 2 * most_jobs_) flush();
     });
-    if (keeps)
-      replays_.keep(number, jobs_, [&](const std::byte* data) {
-        return stage == keeping ? Anchor{} : anchor_in(lanes, data);
-      });
-    if (jobs_.size() > 0) flush();
+    flush();
+    if (keeps) replays_.close();
   }
 
-  Anchor anchor_in(const std::vector<Lane>& lanes, const std::byte* data) const {
+  Anchor anchor_in(const std::vector<Lane>& lanes, Index step, const std::byte* data) const {
     for (std::size_t peer = 0; peer < lanes.size(); ++peer) {
       const std::uintptr_t offset =
           reinterpret_cast<std::uintptr_t>(data) - reinterpret_cast<std::uintptr_t>(lanes[peer].message);
-      if (offset < static_cast<std::uintptr_t>(lanes[peer].total * width()))
+      if (offset < static_cast<std::uintptr_t>(bytes_in(lanes[peer], step)))
         return {static_cast<int>(peer), static_cast<Index>(offset)};
     }
     return {};
   }
 
-  template <class A>
-  bool try_to_send() {
+  template <class A, class Perform>
+  bool try_to_send(const Perform& perform) {
     const Index step = packed_;
     for (int peer = 0; peer < links_.size(); ++peer) {
       Lane& lane = out(peer);
@@ -219,8 +284,9 @@ class StagedPipeline : public StagedPieces {
       aim(lane, slots ? links_.free_slot(peer) : staged(lane, step), slots);
       if (slots ? lane.message == nullptr : !links_.may_send(peer, step)) return false;
     }
-    run<A>(packing,
-           [&](const auto& make_room) { pack(round_, begin_of(step), begin_of(step + 1), make_room); });
+    if (!run_rows<A>(has_before_, round().before, &outgoing_, perform))
+      run<A>(packing, step,
+             [&](const auto& make_room) { pack(begin_of(step), begin_of(step + 1), make_room); });
     for (int peer = 0; peer < links_.size(); ++peer) {
       const Lane& lane = out(peer);
       if (lane.total <= begin_of(step)) continue;
@@ -234,15 +300,14 @@ class StagedPipeline : public StagedPieces {
   template <class A>
   bool try_own_share() {
     if (shares_ * share_ >= kept_ || (shares_ >= packed_ && packed_ < steps_out_)) return false;
-    run<A>(keeping, [&](const auto& make_room) {
-      add_own_jobs(round_, shares_ * share_, (shares_ + 1) * share_, make_room);
-    });
+    run<A>(keeping, shares_,
+           [&](const auto& make_room) { add_own_jobs(shares_ * share_, (shares_ + 1) * share_, make_room); });
     ++shares_;
     return true;
   }
 
   bool is_expected(int peer, Index step) {
-    return in(peer).total > begin_of(step) && !has_slots(peer) && inline_payload(peer, step) == nullptr;
+    return in(peer).total > begin_of(step) && !has_slots(peer) && payload(peer, step) == nullptr;
   }
 
   void expect(Index step) {
@@ -250,13 +315,13 @@ class StagedPipeline : public StagedPieces {
       const bool expected = is_expected(peer, step);
       aim(in(peer), expected ? staged(in(peer), step) : nullptr, !expected);
     }
-    place_incoming(round_, begin_of(step), begin_of(step + 1));
+    place_incoming(begin_of(step), begin_of(step + 1));
     for (int peer = 0; peer < links_.size(); ++peer)
       if (!in(peer).pinned) links_.expect(peer, step, in(peer).message, bytes_in(in(peer), step));
   }
 
-  template <class A>
-  bool try_to_receive() {
+  template <class A, class Perform>
+  bool try_to_receive(const Perform& perform) {
     const Index step = unpacked_;
     for (int peer = 0; peer < links_.size(); ++peer) {
       Lane& lane = in(peer);
@@ -265,13 +330,13 @@ class StagedPipeline : public StagedPieces {
         if (!links_.has_come(peer, step)) return false;
         aim(lane, staged(lane, step), false);
       } else {
-        aim(lane, inline_payload(peer, step) != nullptr ? inline_payload(peer, step) : links_.full_slot(peer),
-            true);
+        aim(lane, payload(peer, step) != nullptr ? payload(peer, step) : links_.full_slot(peer), true);
         if (lane.message == nullptr) return false;
       }
     }
-    run<A>(unpacking,
-           [&](const auto& make_room) { unpack(round_, begin_of(step), begin_of(step + 1), make_room); });
+    if (steps_in_ > 1 || is_staging_ || !run_rows<A>(has_after_, round().after, &incoming_, perform))
+      run<A>(unpacking, step,
+             [&](const auto& make_room) { unpack(begin_of(step), begin_of(step + 1), make_room); });
     for (int peer = 0; peer < links_.size(); ++peer)
       if (in(peer).total > begin_of(step) && in(peer).pinned) links_.release(peer);
     ++unpacked_;
@@ -279,16 +344,25 @@ class StagedPipeline : public StagedPieces {
   }
 
   Links& links_;
-  std::vector<std::byte*> inline_payloads_;
+  std::vector<std::byte*> payloads_;
+  std::vector<RowArray> by_rank_;
   Index most_jobs_;
-  Replays replays_;   // of the first two rounds, if they are one step through slots
+  Index piece_bytes_;
+  Index piece_ = 1;  // in elements of `piece_width_` bytes
+  Index piece_width_ = 0;
+  Replays replays_;
   Index starts_ = 0;  // since the last binding, up to 2
-  Index piece_;       // in elements
+  Index steps_run_[stages] = {};
+  int first_round_ = 0;
+  int repeat_ = 0;
 
-  int round_ = 0;
+  // The round at hand.
+  bool is_first_round_ = false;
   bool is_staging_ = false;  // some stream goes through the workspace
-  bool has_unsent_ = false;  // first pieces that did not fit their inline_payloads
-  Index share_ = 0;          // elements of the rank's own part, a step
+  bool has_unsent_ = false;  // first pieces that did not fit in their headers
+  bool has_before_ = false;  // row transfers that are still to run
+  bool has_after_ = false;
+  Index share_ = 0;  // elements of the rank's own part, a step
   Index written_bytes_ = 0;
   Index steps_out_ = 0;
   Index steps_in_ = 0;

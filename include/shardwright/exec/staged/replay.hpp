@@ -3,9 +3,7 @@
 // copying a few KiB, and from one such call to the next only the places of its messages differ.
 #pragma once
 
-#include <vector>
-
-#include "shardwright/comm/concepts.hpp"
+#include "shardwright/core/job.hpp"
 
 namespace shardwright::detail {
 
@@ -17,62 +15,71 @@ struct Anchor {
 
 class Replays {
  public:
+  Replays() = default;
   /// It never grows past this room.
-  Replays(int batches, Index jobs, Index operands) : kept_(static_cast<std::size_t>(batches)) {
-    jobs_.reserve(static_cast<std::size_t>(jobs));
-    operands_.reserve(static_cast<std::size_t>(operands));
-    anchors_.reserve(operands_.capacity());
+  Replays(int steps, Index jobs, Index operands) : most_jobs_(jobs), most_operands_(operands) {
+    while (kept_.size() < steps) kept_.push_back({});
+    jobs_.reserve(jobs);
+    operands_.reserve(operands);
+    anchors_.reserve(operands);
   }
 
+  bool has_room() const { return most_jobs_ > 0; }
   void clear() {
-    if (jobs_.empty()) return;
+    if (!std::exchange(is_used_, false)) return;
     for (Kept& kept : kept_) kept = {};
     jobs_.clear();
     operands_.clear();
     anchors_.clear();
   }
 
-  bool has(int number) const { return number < std::ssize(kept_) && at(number).jobs > 0; }
+  bool has(Index step) const { return step < kept_.size() && kept_[static_cast<int>(step)].is_whole; }
 
-  /// Keeps all of `jobs`, if there is room. `anchor_of(data)` gives an operand's Anchor.
-  template <class AnchorOf>
-  void keep(int number, JobList& jobs, const AnchorOf& anchor_of) {
-    const Batch batch = jobs.batch(0, jobs.size());
-    const auto operands = static_cast<std::size_t>(jobs.operands());
-    if (number >= std::ssize(kept_) || jobs_.size() + batch.jobs.size() > jobs_.capacity() ||
-        operands_.size() + operands > operands_.capacity())
-      return;
-    kept_[static_cast<std::size_t>(number)] = {jobs_.size(), batch.jobs.size(), operands_.size(), operands};
-    for (const Job& job : batch.jobs) jobs_.push_back(job);
-    for (const Operand& operand : std::span(batch.operands, operands)) {
-      operands_.push_back(operand);
-      anchors_.push_back(anchor_of(operand.data));
-    }
+  /// Whether a step may be recorded now: `add` its jobs, and `close` it if they all found room.
+  bool open(Index step) {
+    if (step >= kept_.size() || kept_[static_cast<int>(step)].first_job >= 0) return false;
+    open_ = &(kept_[static_cast<int>(step)] = {jobs_.size(), 0, operands_.size()});
+    return is_used_ = true;
   }
+  /// `anchor_of(data)` gives an operand's Anchor.
+  template <class AnchorOf>
+  bool add(JobList& jobs, const AnchorOf& anchor_of) {
+    if (jobs_.size() + jobs.size() > most_jobs_ || operands_.size() + jobs.operands() > most_operands_)
+      return false;
+    const Batch batch = jobs.batch(0, jobs.size());
+    for (const Job& job : batch.jobs) jobs_.push_back(job).first_operand += operands_.size();
+    for (int i = 0; i < jobs.operands(); ++i)
+      anchors_.push_back(anchor_of(operands_.push_back(batch.operands[i]).data));
+    return true;
+  }
+  void close() { *open_ = {open_->first_job, jobs_.size(), open_->first_operand, operands_.size(), true}; }
 
-  /// With each peer's message at `message_of(peer)`. @pre has(number)
+  /// With each peer's message at `message_of(peer)`. @pre has(step)
   template <class MessageOf>
-  Batch batch(int number, const MessageOf& message_of) {
-    const Kept& kept = at(number);
-    for (std::size_t i = kept.first_operand; i < kept.first_operand + kept.operands; ++i)
+  Batch batch(Index step, const MessageOf& message_of) {
+    const Kept& kept = kept_[static_cast<int>(step)];
+    for (int i = kept.first_operand; i < kept.operand_end; ++i)
       if (anchors_[i].peer >= 0) operands_[i].data = message_of(anchors_[i].peer) + anchors_[i].offset;
-    return {{&jobs_[kept.first_job], kept.jobs}, &operands_[kept.first_operand]};
+    return {jobs_.part(kept.first_job, kept.job_end - kept.first_job), operands_.begin()};
   }
 
  private:
   struct Kept {
-    std::size_t first_job = 0;
-    std::size_t jobs = 0;
-    std::size_t first_operand = 0;
-    std::size_t operands = 0;
+    int first_job = -1;
+    int job_end = 0;
+    int first_operand = 0;
+    int operand_end = 0;
+    bool is_whole = false;
   };
 
-  const Kept& at(int number) const { return kept_[static_cast<std::size_t>(number)]; }
-
-  std::vector<Kept> kept_;
-  std::vector<Job> jobs_;
-  std::vector<Operand> operands_;
-  std::vector<Anchor> anchors_;
+  List<Kept> kept_;
+  List<Job> jobs_;
+  List<Operand> operands_;
+  List<Anchor> anchors_;
+  Kept* open_ = nullptr;
+  Index most_jobs_ = 0;
+  Index most_operands_ = 0;
+  bool is_used_ = false;
 };
 
 }  // namespace shardwright::detail

@@ -2,7 +2,7 @@
 // Jobs over a stretch of a region, counted in the order in which its elements travel.
 #pragma once
 
-#include "shardwright/comm/concepts.hpp"
+#include "shardwright/comm/arguments.hpp"
 
 namespace shardwright::detail {
 
@@ -14,13 +14,7 @@ struct Stretch {
 
   /// The part of `whole` that it covers.
   Operand of(Operand whole) const {
-    for (int loop = 0; loop < loops.depth; ++loop) {
-      if (whole.rows != nullptr && loop == loops.depth - 1) {
-        whole.rows += start[loop];
-      } else {
-        whole.data += start[loop] * whole.stride[loop];
-      }
-    }
+    for (int loop = 0; loop < loops.depth; ++loop) whole.data += start[loop] * whole.stride[loop];
     return whole;
   }
 
@@ -56,12 +50,13 @@ void for_each_stretch(const Job& loops, Index begin, Index end, const Visit& vis
 }
 
 /// Whether `operand` already lies in memory as it would be packed.
-inline bool is_packed(const Job& loops, const Operand& operand, Index width) {
+inline bool is_packed(const Job& loops, const Operand& operand) {
+  Index width = loops.width;
   for (int loop = 0; loop < loops.depth; ++loop) {
     if (loops.extent[loop] > 1 && operand.stride[loop] != width) return false;
     width *= loops.extent[loop];
   }
-  return operand.rows == nullptr;
+  return true;
 }
 
 }  // namespace shardwright::detail

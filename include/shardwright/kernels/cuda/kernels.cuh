@@ -16,7 +16,7 @@ class Kernels {
  public:
   static cudaError_t run(const Batch& batch, cudaStream_t stream) {
     const cudaError_t copied = run_kind<false>(batch, stream);
-    if constexpr (A::reduction != Op::none || A::splits || A::ones) {
+    if constexpr (A::reduction != Op::none || A::splits || A::fills || A::converts) {
       static_assert(width <= 16 && !std::is_same_v<typename A::Element, long double>,
                     "a GPU cannot reduce long double.");
       if (copied == cudaSuccess) return run_kind<true>(batch, stream);
@@ -35,7 +35,7 @@ class Kernels {
     for (const Job& job : batch.jobs) most_elements = greater(most_elements, job.extent[0] * job.extent[1]);
     const int threads =
         most_elements <= 32 * copy_items ? 32 : most_threads;  // one warp is enough for tiny planes
-    TableWriter writer(width, Reduces, threads);
+    TableWriter writer(Reduces ? width : 0, threads);
     for (const Job& job : batch.jobs) {
       if (reduces(job) != Reduces) continue;
       if (!writer.has_room_for(job))

@@ -19,15 +19,16 @@ __device__ __forceinline__ void reduce_tile(const Tile& tile) {
   using T = typename A::Element;
   using Total = Accumulator<T>;
   using Unit = Elements<T, Lanes>;
-  constexpr Op op =
-      A::reduction == Op::none ? Op::sum : A::reduction;  // a split or a fill has no second term
+  using Result = Elements<typename A::Target, Lanes>;
+  constexpr Op op = A::reduction == Op::none ? Op::sum : A::reduction;  // the rest have no second term
   constexpr int together = Lanes > 8 ? 1 : reduce_items;
   const int sources = tile.get(Record::sources);
 #pragma unroll 1
   for (int first = 0; first < reduce_items && tile.has(first); first += together) {
     Total total[together][Lanes];
 #pragma unroll
-    for (int i = 0; i < together * Lanes; ++i) total[i / Lanes][i % Lanes] = Total(1);
+    for (int i = 0; i < together * Lanes; ++i)
+      total[i / Lanes][i % Lanes] = identity<Total>(A::fills && tile.is(Combine::one));
 #pragma unroll 1
     for (int term = 0; term < sources; ++term) {
       const Window source = tile.window(term);
@@ -49,16 +50,16 @@ __device__ __forceinline__ void reduce_tile(const Tile& tile) {
           total[i / Lanes][i % Lanes] = divide(total[i / Lanes][i % Lanes], divisor);
       }
     }
-    Unit units[together];
+    Result units[together];
 #pragma unroll
     for (int i = 0; i < together * Lanes; ++i)
-      units[i / Lanes].at[i % Lanes] = static_cast<T>(total[i / Lanes][i % Lanes]);
+      units[i / Lanes].at[i % Lanes] = static_cast<typename A::Target>(total[i / Lanes][i % Lanes]);
 #pragma unroll 1
     for (int operand = sources; operand < tile.operands(); ++operand) {
       const Window target = tile.window(operand);
 #pragma unroll
       for (int i = 0; i < together; ++i)
-        if (tile.has(first + i)) target.at<Unit>(tile.column(first + i), tile.row(first + i)) = units[i];
+        if (tile.has(first + i)) target.at<Result>(tile.column(first + i), tile.row(first + i)) = units[i];
     }
   }
 }
@@ -70,7 +71,7 @@ __global__ void __launch_bounds__(most_threads, 2) reduce_kernel(const __grid_co
     const Tile tile(table.word, number);
     if (tile.get(Record::unit_bytes) == width) {
       reduce_tile<A, 1>(tile);
-    } else if constexpr (width < 16) {
+    } else if constexpr (width < 16 && !A::converts) {
       reduce_tile<A, 16 / width>(tile);
     }
   }

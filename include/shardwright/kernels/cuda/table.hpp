@@ -7,7 +7,7 @@
 
 namespace shardwright::detail::cuda {
 
-/// A job's record is these words, then its extents, and then for each operand its address, its index array
+/// A job's record is these words, then its extents, and then for each operand its address
 /// and its strides. Loop 0 counts units: the widest accesses that the operands' alignment allows.
 struct Record {
   enum Word {
@@ -47,8 +47,9 @@ class TableWriter {
   Table<large_table_words> table;
   int used = 0;
 
-  /// `reduces`: units are whole elements of `width` bytes; else they are just bytes.
-  TableWriter(Index width, bool reduces, int threads) : width_(width), reduces_(reduces), threads_(threads) {
+  /// `reduced_width`: units are whole elements of so many bytes; or, if it is 0, just bytes.
+  TableWriter(Index reduced_width, int threads)
+      : width_(reduced_width), reduces_(reduced_width > 0), threads_(threads) {
     table.tiles = 0;
   }
 
@@ -59,7 +60,8 @@ class TableWriter {
 
   void add(const Job& job, const Operand* first) {
     const std::span<const Operand> operands(first, static_cast<std::size_t>(job.sources + job.targets));
-    bool dense = true;
+    if (!reduces_) width_ = job.width;
+    bool dense = job.width == width_;  // a conversion goes element by element
     for (const Operand& operand : operands) dense = dense && operand.stride[0] == width_;
     if (dense) return add_dense(job, operands);
     const Index unit = reduces_ ? width_ : alignment(job, operands, 0, width_, 0);
@@ -79,7 +81,7 @@ class TableWriter {
 
   Index words_for(const Job& job) const {
     const Index depth = job.depth + (reduces_ ? 0 : 1);
-    return Record::words + depth + (job.sources + job.targets) * (2 + depth);
+    return Record::words + depth + (job.sources + job.targets) * (1 + depth);
   }
   /// Into a head, a body and a tail.
   bool may_split(const Job& job) const { return 3 * words_for(job) <= large_table_words; }
@@ -140,7 +142,7 @@ class TableWriter {
     Index* next = extent + depth;
     for (const Operand& operand : operands) {
       *next++ = address(operand) + part.offset;
-      *next++ = static_cast<Index>(reinterpret_cast<std::uintptr_t>(operand.rows));
+
       if (part.splits_elements) *next++ = part.unit;
       for (int loop = 0; loop < job.depth; ++loop)
         *next++ = loop == 0 && part.dense ? part.unit : operand.stride[loop];

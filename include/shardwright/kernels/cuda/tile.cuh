@@ -62,8 +62,8 @@ class Tile {
 
   __device__ __forceinline__ Window window(int operand) const {
     const int depth = get(Record::depth);
-    const Index* const words = record_ + Record::words + depth + operand * (2 + depth);
-    const Index* const stride = words + 2;
+    const Index* const words = record_ + Record::words + depth + operand * (1 + depth);
+    const Index* const stride = words + 1;
     Index corner = words[0] + first_column_ * stride[0] + first_row_ * stride[1];
     if (depth > 2) {
       Index rest = outer_;
@@ -73,7 +73,7 @@ class Tile {
         corner += (rest - above * extent(loop)) * stride[loop];
         rest = above;
       }
-      corner += (words[1] == 0 ? rest : reinterpret_cast<const Index*>(words[1])[rest]) * stride[depth - 1];
+      corner += rest * stride[depth - 1];
     }
     return {corner, stride[0], stride[1]};
   }

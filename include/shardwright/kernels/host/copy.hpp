@@ -128,7 +128,7 @@ template <Index Width>
 [[gnu::noinline]] void copy_transposed(const Operand& source, const Operand& target, const Plane& plane) {
   constexpr Index side = tile_side(Width);
   alignas(line_bytes) std::byte tile[side * side * Width];
-  const Operand buffer{tile, nullptr, {Width, side * Width}};
+  const Operand buffer{tile, {Width, side * Width}};
   Operand place = target;
   for (Index column = 0; column < plane.columns; column += side) {
     for (Index row = 0; row < plane.rows; row += side) {
@@ -159,8 +159,8 @@ template <Index Width>
         continue;
       }
       if (source.stride[0] == Width && target.stride[1] == Width) {
-        copy_transposed<Width>({source.data, nullptr, {source.stride[1], Width}},
-                               {target.data, nullptr, {Width, target.stride[0]}},
+        copy_transposed<Width>({source.data, {source.stride[1], Width}},
+                               {target.data, {Width, target.stride[0]}},
                                {plane.rows, plane.columns, plane.stream});
         continue;
       }

@@ -2,7 +2,7 @@
 // Runs a batch of jobs on the calling thread.
 #pragma once
 
-#include "shardwright/kernels/host/reduce.hpp"
+#include "shardwright/kernels/host/convert.hpp"
 
 namespace shardwright::detail::host {
 
@@ -34,10 +34,10 @@ class Kernels {
   static void run_jobs(const Batch& batch) {
     Index bytes = 0;
     Index lockstep_bytes = 0;
-    for (const Job& job : batch.jobs) bytes += job.elements() * width * job.targets;
+    for (const Job& job : batch.jobs) bytes += job.elements() * job.width * job.targets;
     const bool stream = greater(bytes, batch.whole_bytes) >= Tuning::stream_from_bytes;
     for (const Job& job : batch.jobs)
-      if (takes_steps(job, batch, stream)) lockstep_bytes += job.elements() * width;
+      if (takes_steps(job, batch, stream)) lockstep_bytes += job.elements() * job.width;
     const Index steps = batch.jobs.size() == 1 || batch.jobs.size() > Tuning::most_lockstep_jobs
                             ? 1
                             : lesser(1 + lockstep_bytes / Tuning::lockstep_bytes, INT32_MAX);
@@ -48,7 +48,7 @@ class Kernels {
         Index end = step == 0 ? trips : 0;
         if (steps > 1 && takes_steps(job, batch, stream)) {
           const Index each = round_up(ceil_div(trips, steps),
-                                      job.depth == 2 && job.extent[0] * width < short_row_bytes ? 16 : 1);
+                                      job.depth == 2 && job.extent[0] * job.width < short_row_bytes ? 16 : 1);
           first = step * each;
           end = lesser(trips, first + each);
         }
@@ -65,9 +65,9 @@ class Kernels {
   static bool takes_steps(const Job& job, const Batch& batch, bool stream) {
     if (!dense_along(
             {batch.operands + job.first_operand, static_cast<std::size_t>(job.sources + job.targets)}, 0,
-            width))
+            job.width))
       return false;
-    return job.extent[0] * width < (stream ? Tuning::lockstep_below_row_bytes : short_row_bytes);
+    return job.extent[0] * job.width < (stream ? Tuning::lockstep_below_row_bytes : short_row_bytes);
   }
 
   /// Trips [first, end) of `loop`, with all the loops inside it.
@@ -77,12 +77,10 @@ class Kernels {
       const Shifted rows(operands, 0, first);
       return run_plane(job, operands, {job.extent[0], end - first, stream});
     }
-    const bool indexed = job.indexed && loop == job.depth - 1;
+
     for (Index trip = first; trip < end; ++trip) {
       const auto shift = [&](Index sign) {
-        for (Operand& operand : operands)
-          operand.data +=
-              sign * operand.stride[loop] * (indexed && operand.rows != nullptr ? operand.rows[trip] : trip);
+        for (Operand& operand : operands) operand.data += sign * operand.stride[loop] * trip;
       };
       shift(1);
       run_loop(job, operands, loop - 1, 0, job.extent[loop - 1], stream);
@@ -92,16 +90,21 @@ class Kernels {
 
   static void run_plane(const Job& job, std::span<Operand> operands, const Plane& plane) {
     const auto sources = static_cast<std::size_t>(job.sources);
-    if (job.combine == Combine::copy) return copy_plane<width>(operands[0], operands.subspan(1), plane);
-    if (job.combine == Combine::zero) return zero_plane<width>(operands, plane);
-    if constexpr (A::reduction != Op::none)
-      if (job.combine == Combine::reduce)
-        return reduce_plane<T, A::reduction, A::averages>(operands, sources, plane, job.divisor);
-    if constexpr (A::splits)
-      if (job.combine == Combine::split)
-        return reduce_plane<T, Op::sum, true>(operands, sources, plane, job.divisor);
-    if constexpr (A::ones)
-      if (job.combine == Combine::one) return fill_plane(static_cast<T>(Accumulator<T>(1)), operands, plane);
+    if constexpr (A::any_width) {
+      if (job.combine == Combine::copy) return copy_any(operands[0], operands.subspan(1), plane, job.width);
+      if constexpr (A::converts) convert_plane<A>(operands, sources, plane, job.divisor);
+    } else {
+      if (job.combine == Combine::copy) return copy_plane<width>(operands[0], operands.subspan(1), plane);
+      if (job.combine == Combine::zero) return zero_plane<width>(operands, plane);
+      if constexpr (A::reduction != Op::none)
+        if (job.combine == Combine::reduce)
+          return reduce_plane<T, A::reduction, A::averages>(operands, sources, plane, job.divisor);
+      if constexpr (A::splits)
+        if (job.combine == Combine::split)
+          return reduce_plane<T, Op::sum, true>(operands, sources, plane, job.divisor);
+      if constexpr (A::fills)
+        fill_plane(static_cast<T>(identity<Accumulator<T>>(job.combine == Combine::one)), operands, plane);
+    }
   }
 };
 

@@ -108,7 +108,7 @@ template <class T, Op Reduction, bool Divides>
   const KeepSubnormals subnormals(true);
   const bool dense = dense_along(sources, 0, width);
   alignas(line_bytes) std::byte tile[side * side * width];
-  const Operand buffer{tile, nullptr, {width, side * width}};
+  const Operand buffer{tile, {width, side * width}};
   for (Index row = 0; row < plane.rows; row += side) {
     for (Index column = 0; column < plane.columns; column += side) {
       const Plane part{lesser(side, plane.columns - column), lesser(side, plane.rows - row)};

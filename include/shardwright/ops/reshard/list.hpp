@@ -4,7 +4,7 @@
 
 #include "shardwright/core/buffer.hpp"
 #include "shardwright/ops/call.hpp"
-#include "shardwright/plan/crossing.hpp"
+#include "shardwright/plan/list.hpp"
 
 namespace shardwright {
 
@@ -109,14 +109,14 @@ class ReshardList {
     Entry entry{name};
 #if defined(__cpp_exceptions)
     try {
-      entry.parts = crossings(dim, sources, element, to, arrives_as.value_or(element));
+      entry.parts = moves(dim, sources, element, to, arrives_as.value_or(element));
     } catch (Error& error) {
       static_cast<std::runtime_error&>(error) =
           std::runtime_error(detail::text({"tensor \"", name, "\": ", error.what()}));
       throw;
     }
 #else
-    entry.parts = crossings(dim, sources, element, to, arrives_as.value_or(element));
+    entry.parts = moves(dim, sources, element, to, arrives_as.value_or(element));
 #endif
     inside_.push_back(std::move(entry));
   }
@@ -124,56 +124,55 @@ class ReshardList {
  private:
   struct Entry {
     std::string name;
-    std::vector<detail::Crossing> parts = {};
+    std::vector<detail::GroupMove> parts = {};
   };
 
-  static std::vector<detail::Crossing> crossings(int dim, const std::vector<Source>& sources,
-                                                 const DynElement& element, const DynLayout& to,
-                                                 const DynElement& arrives_as) {
+  static std::vector<detail::GroupMove> moves(int dim, const std::vector<Source>& sources,
+                                              const DynElement& element, const DynLayout& to,
+                                              const DynElement& arrives_as) {
     using namespace detail;
     if (sources.empty()) fail<UsageError>({"there is no source."});
-    const ElementType wide = Inside::of(element);
-    const ElementType narrow = Inside::of(arrives_as);
-    if (wide != narrow &&
-        (wide != element_type<float> || (narrow != element_type<Half> && narrow != element_type<BFloat16>)))
-      fail<UsageError>({to_text(wide), " cannot arrive as ", to_text(narrow),
+    const ElementType source_type = Inside::of(element);
+    const ElementType target_type = Inside::of(arrives_as);
+    if (source_type != target_type &&
+        (source_type != element_type<float> ||
+         (target_type != element_type<Half> && target_type != element_type<BFloat16>)))
+      fail<UsageError>({to_text(source_type), " cannot arrive as ", to_text(target_type),
                         ". Only float is converted, to BFloat16 or Half."});
     Dims whole = dims_from(sources[0].shape, "its shape");
-    if (whole.count == max_dims)
-      fail<LimitError>(
-          {"a reshard takes at most ", max_dims - 1, " dimensions. Merge those that no axis cuts."});
+
     if (!dim_exists(dim, whole.count)) fail<ShapeError>({"shape ", whole, " has no dimension ", dim, "."});
     dim = wrap_dim(dim, whole.count);
     whole[dim] = 0;
-    std::vector<Crossing> parts;
+    std::vector<GroupMove> parts;
     for (const Source& source : sources) {
       const Dims shape = dims_from(source.shape, "its shape");
       if (shape.with(dim, whole[dim]) != whole)
         fail<ShapeError>({"a source of shape ", shape, " cannot be joined to shape ", whole,
                           " along dimension ", dim, "."});
-      check_shape(shape, wide.bytes);
+      check_shape(shape, source_type.bytes);
       const Layout& from = Inside::of(source.layout).layout;
       if (source.shape.empty() &&
           (from.axes_of(Kind::shard) | Inside::of(to).layout.axes_of(Kind::shard)) != 0)
         fail<ShapeError>({"a scalar has no dimension to shard."});
       for (int axis = 0; axis < from.grid.axes; ++axis)
-        if (from.grid.extent[axis] > 1 && !can_reduce(wide.family, from.on[axis].op))
-          fail<UsageError>({to_text(wide), " cannot be reduced by ", to_text(from.on[axis].op),
+        if (from.grid.extent[axis] > 1 && !can_reduce(source_type.family, from.on[axis].op))
+          fail<UsageError>({to_text(source_type), " cannot be reduced by ", to_text(from.on[axis].op),
                             ". A Partial source needs DynElement::of<T>() of a number."});
       parts.push_back({Inside::of(source.layout).fitted_to(shape),
                        {},
                        shape,
                        {},
                        Dims{whole.count}.with(dim, whole[dim]),
-                       wide,
-                       narrow});
+                       source_type,
+                       target_type});
       whole[dim] += lesser(shape[dim], INT64_MAX - whole[dim]);
-      check_shape(whole, wide.bytes);
+      check_shape(whole, source_type.bytes);
     }
     const GroupLayout target = Inside::of(to).fitted_to(whole);
     if (target.layout.axes_of(Kind::partial) != 0)
       fail<UsageError>({"the target of a reshard cannot be Partial. Use Replicate or Shard."});
-    for (Crossing& part : parts) {
+    for (GroupMove& part : parts) {
       part.to = target;
       part.target_shape = whole;
     }

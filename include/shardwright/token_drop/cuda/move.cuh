@@ -85,8 +85,8 @@ __device__ __forceinline__ void add_units(const TokenColumns<I>& columns) {
       const Unit term = unit_at<Unit>(kept[i]);
 #pragma unroll
       for (int lane = 0; lane < Lanes; ++lane)
-        sum.at[lane] = static_cast<T>(reduce<Op::sum>(static_cast<Accumulator<T>>(sum.at[lane]),
-                                                      static_cast<Accumulator<T>>(term.at[lane])));
+        sum.at[lane] = static_cast<T>(reduce_pair<Op::sum>(static_cast<Accumulator<T>>(sum.at[lane]),
+                                                           static_cast<Accumulator<T>>(term.at[lane])));
       unit_at<Unit>(all[i]) = sum;
     }
   });

@@ -1,0 +1,32 @@
+// SPDX-License-Identifier: MIT
+// A device mesh's settings.
+#pragma once
+
+#include <chrono>
+
+#include "shardwright/core/error.hpp"
+
+namespace shardwright {
+
+/// Calls take them when they are prepared.
+struct Options {
+  /// How long a rank waits for a peer before it throws TimeoutError.
+  std::chrono::milliseconds timeout = std::chrono::seconds(60);
+  /// The workspace through which a staged back end streams a large move. The same on every rank.
+  std::int64_t staging_bytes = std::int64_t{64} << 20;
+  /// If false, a prepared call allocates no workspace, and each call must bring `workspace_bytes()` of it.
+  bool own_workspace = true;
+  /// If false, a round that is a standard collective goes through sends and receives like any other, and not
+  /// to the engine's own. The same on every rank.
+  bool native_collectives = true;
+};
+
+namespace detail {
+
+inline void check_options(const Options& options) {
+  if (options.timeout.count() <= 0 || options.staging_bytes <= 0)
+    fail<UsageError>({"Options: timeout and staging_bytes must be above 0."});
+}
+
+}  // namespace detail
+}  // namespace shardwright
