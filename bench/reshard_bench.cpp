@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-// One reshard beside prepared calls of Direct, which are the contender `plain`: `mpirun -n RANKS
-// reshard_bench WORKLOAD...`.
+// One reshard beside prepared calls of Direct, which are the contender `plain`; between hosts, that is the
+// same reshard told that all ranks share one: `mpirun -n RANKS reshard_bench WORKLOAD...`.
 #include <deque>
 #include <shardwright/mpi.hpp>
 #include <shardwright/reshard.hpp>
@@ -57,7 +57,10 @@ void compare(MpiTeam& team, const std::string& name, const Grid& grid, long coun
     calls.push_back(sw::prepare<float, From, To>(mesh, shape));
   }
   auto reshard = sw::prepare_reshard(mesh, list);
+  auto without_hosts =
+      sw::prepare_reshard(mesh, list, {.hosts = std::vector<int>(static_cast<std::size_t>(grid.size()))});
   const auto one_by_one = [&] {
+    if (name.starts_with("link/")) return without_hosts(inputs, outputs);
     long i = 0;
     for (auto& call : calls) {
       call(input(i), output(i));
@@ -66,7 +69,8 @@ void compare(MpiTeam& team, const std::string& name, const Grid& grid, long coun
   };
   measure(team, name,
           {{"reshard", "batched", &in, &out, [&] { reshard(inputs, outputs); }, is_right},
-           {"plain", "a call a tensor", &in, &out, one_by_one, is_right}});
+           {"plain", name.starts_with("link/") ? "no host map" : "a call a tensor", &in, &out, one_by_one,
+            is_right}});
 }
 
 void run(MpiTeam& team, const std::string& name) {
