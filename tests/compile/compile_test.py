@@ -38,6 +38,21 @@ def host_headers(mpi=False):
     return [header for header in headers if bool({"mpi", "mpi.hpp"} & set(header.parts)) == mpi]
 
 
+def compile_after_min_and_max(headers, *flags):
+    """Some system headers define these macros. The standard library cannot follow them, so it comes first."""
+    lines = [
+        "#include <bits/stdc++.h>",
+        "#define min(a, b) ((b) < (a) ? (b) : (a))",
+        "#define max(a, b) ((a) < (b) ? (b) : (a))",
+        *(f"#include <{header}>" for header in headers),
+        'static_assert(min(1, 2) == 1 && max(1, 2) == 2, "the macros are still the caller\'s");',
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder) / "after_macros.cpp"
+        source.write_text("\n".join(lines) + "\n")
+        return compile_with("-fsyntax-only", *flags, source)
+
+
 def pkg_config(*arguments):
     return subprocess.run(["pkg-config", *arguments], capture_output=True, text=True, check=True).stdout.split()
 
@@ -69,6 +84,10 @@ class Headers(unittest.TestCase):
         self.assertGreater(len(host_headers()), 50)
         self.assertEqual(headers_that_fail_alone(host_headers(), "-Wall", "-Wextra", "-Werror"), {})
 
+    def test_they_follow_min_and_max_macros(self):
+        done = compile_after_min_and_max(host_headers())
+        self.assertEqual(done.returncode, 0, done.stderr)
+
     def test_two_files_link_and_need_no_exceptions(self):
         with tempfile.TemporaryDirectory() as folder:
             second = Path(folder) / "second.cpp"
@@ -99,6 +118,10 @@ class MpiHeaders(unittest.TestCase):
 
     def test_every_documented_name_is_there(self):
         done = compile_with("-fsyntax-only", *STRICT, *self.flags, API / "mpi.cpp")
+        self.assertEqual(done.returncode, 0, done.stderr)
+
+    def test_all_host_headers_follow_min_and_max_macros(self):
+        done = compile_after_min_and_max(host_headers() + host_headers(mpi=True), *self.flags, "-include", "mpi.h")
         self.assertEqual(done.returncode, 0, done.stderr)
 
     def test_each_header_builds_alone(self):
