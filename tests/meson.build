@@ -86,6 +86,7 @@ subdir('interop')
 # These show nothing more under a sanitizer.
 test('explain', python, args: [files('apps/explain_test.py'), explain_engine], suite: ['tools', 'once'], timeout: 600)
 test('excerpts', python, args: [files('api/excerpts_test.py'), meson.get_compiler('cpp').cmd_array()], suite: ['tools', 'once'], timeout: 300)
+test('words', python, args: files('compile/words_test.py'), suite: ['compile', 'once'])
 slow_tool = {'suite': ['tools', 'once'], 'timeout': 600, 'is_parallel': false}
 if xxhash_dep.found() and blas_dep.found()
   test('checkpoint', python, args: [files('apps/checkpoint_test.py'), checkpoint_tool], kwargs: slow_tool)
