@@ -55,7 +55,7 @@ class ConstantPlan {
   template <std::size_t Size, class T>
   static constexpr std::array<T, Size> to_array(const List<T>& list) {
     std::array<T, Size> all{};
-    for (std::size_t i = 0; i < Size; ++i) all[i] = list[static_cast<int>(i)];
+    for (int i = 0; i < list.size(); ++i) all[static_cast<std::size_t>(i)] = list[i];
     return all;
   }
 
