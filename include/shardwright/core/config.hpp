@@ -36,6 +36,13 @@ namespace detail {
 
 using Index = std::int64_t;
 
+/// A base for what must not be copied or moved.
+struct Pinned {
+  Pinned() = default;
+  Pinned(const Pinned&) = delete;
+  Pinned& operator=(const Pinned&) = delete;
+};
+
 SHARDWRIGHT_HOST_DEVICE constexpr Index lesser(Index a, Index b) { return a < b ? a : b; }
 SHARDWRIGHT_HOST_DEVICE constexpr Index greater(Index a, Index b) { return a < b ? b : a; }
 SHARDWRIGHT_HOST_DEVICE constexpr Index magnitude(Index a) { return a < 0 ? -a : a; }
