@@ -110,12 +110,20 @@ class IndexClassFinder {
       return descend(level + 1, std::move(shared), std::move(part), offset + share.first_holder * stride,
                      out);
 
-    // Later axes may cut each holder's copy differently, so an index class is what all their cuts keep
-    // together.
+    visit_holders(level, held, part, offset, share, out);
+  }
+
+  /// Later axes may cut each holder's copy differently, so an index class is what all their cuts keep
+  /// together.
+  [[gnu::cold, gnu::noinline]] constexpr void visit_holders(int level, const Holding& held, const Runs& part,
+                                                            int offset, const Share& share,
+                                                            List<IndexClass>& out) const {
+    const int axis = cuts_.axis[level];
     List<IndexClass> common(arena_);
     for (int c = share.first_holder; c < share.first_holder + share.holders; ++c) {
       List<IndexClass> own(arena_);
-      descend(level + 1, held.cut_by(cut, layout_.grid.extent[axis], c), part, offset + c * stride, own);
+      descend(level + 1, held.cut_by(layout_.on[axis].cut, layout_.grid.extent[axis], c), part,
+              offset + c * layout_.grid.stride[axis], own);
       if (c == share.first_holder) {
         common = std::move(own);
       } else {

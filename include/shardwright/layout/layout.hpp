@@ -41,11 +41,11 @@ constexpr bool same_placement(const Placement& a, const Placement& b) {
 /// The axes that cut one dimension, from first cut to last.
 struct Chain {
   int levels = 0;
-  int axis[max_axes] = {};
+  std::uint8_t axis[max_axes] = {};  ///< bytes, so that a Chain is returned in registers
   Axes all = 0;
 
   constexpr void push(int next) {
-    axis[levels++] = next;
+    axis[levels++] = static_cast<std::uint8_t>(next);
     all |= 1U << next;
   }
   constexpr void pop() { all &= ~(1U << axis[--levels]); }
@@ -66,11 +66,11 @@ struct Layout {
   [[gnu::noinline]] constexpr ~Layout() = default;
 
   /// Axes of size 1 change nothing, so planners never see them.
-  constexpr Chain chain(int dim, bool with_trivial_axes = false) const {
+  [[gnu::noinline]] constexpr Chain chain(int dim, bool with_trivial_axes = false) const {
     Chain cuts;
     for (int turn = 0; turn < grid.axes; ++turn) {
       const int axis = order[turn];
-      if (on[axis].kind == Kind::shard && on[axis].dim == dim && (with_trivial_axes || grid.extent[axis] > 1))
+      if (on[axis].dim == dim && on[axis].kind == Kind::shard && (grid.extent[axis] > 1 || with_trivial_axes))
         cuts.push(axis);
     }
     return cuts;
@@ -152,8 +152,8 @@ constexpr bool partials_commute(const auto& roles) {
   return true;
 }
 
-[[gnu::noinline]] constexpr void check_cuts(const Layout& layout, const Chain& cuts, int level, Index extent,
-                                            int dim) {
+[[gnu::cold, gnu::noinline]] constexpr void check_cuts(const Layout& layout, const Chain& cuts, int level,
+                                                       Index extent, int dim) {
   const int axis = cuts.axis[level];
   const Cut& cut = layout.on[axis].cut;
   check_cut(cut, extent, layout.grid.extent[axis], dim, axis);

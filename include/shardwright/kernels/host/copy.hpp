@@ -91,12 +91,13 @@ inline void copy_short_rows(const Operand& source, Operands targets, Index rows,
     const std::byte* const from = source.data;
     const Index to_stride = target.stride[1];
     const Index from_stride = source.stride[1];
-    if (bytes == Size) {
+    if (Size == 1 || bytes == Size) {
       copy_pieces<Size>(to, to_stride, from, from_stride, rows);
       continue;
     }
     for (Index row = 0; row < rows; ++row) {
-      for (Index at = 0; at < bytes - Size; at += Size)
+      // A narrower piece than a vector is more than half of its row.
+      for (Index at = 0; Size == vector_bytes ? at < bytes - Size : at == 0; at += Size)
         Block<Size>::load(from + row * from_stride + at).store(to + row * to_stride + at);
       Block<Size>::load(from + row * from_stride + bytes - Size).store(to + row * to_stride + bytes - Size);
     }

@@ -70,6 +70,16 @@ template <Index Size, class Reader>
   at += Size;
 }
 
+/// Less than 16 bytes, so there are none if an element has that many.
+template <Index Unit, class Reader>
+[[gnu::always_inline]] inline void write_tail(const Reader& reader, Operands targets, Index row, Index& at,
+                                              Index end) {
+  if constexpr (Unit < 4)
+    while (at + 4 <= end) write_block<4>(reader, targets, row, at);
+  if constexpr (Unit < 16)
+    while (at < end) write_block<Unit>(reader, targets, row, at);
+}
+
 /// The bulk of a row, with every pointer in a register. How many cache misses the processor overlaps depends
 /// on how few instructions lie between them, so the usual cases get this loop of their own.
 template <bool Stream, bool Twice, class RowOf>
@@ -112,20 +122,16 @@ template <Index Unit, class Reader>
     // Long rows first bring the first target to the start of a cache line.
     const auto to_line =
         static_cast<Index>(-reinterpret_cast<std::uintptr_t>(row_of(targets[0], row)) % line_bytes);
-    // That head goes through the same loops as the rest, so that they are compiled once.
-    for (Index end = bytes >= short_row_bytes && to_line != 0 && to_line % Unit == 0 ? to_line : bytes;;
-         end = bytes) {
-      if (at + large <= end) try_bulk(reader, targets, row, at, end, stream);
-      while (at + large <= end) write_block<large>(reader, targets, row, at, stream);
-      if constexpr (large > line_bytes)
-        while (at + line_bytes <= end) write_block<line_bytes>(reader, targets, row, at, stream);
-      while (at + small <= end) write_block<small>(reader, targets, row, at);
-      if constexpr (Unit < 4)
-        while (at + 4 <= end) write_block<4>(reader, targets, row, at);
-      if constexpr (Unit < small)
-        while (at < end) write_block<Unit>(reader, targets, row, at);
-      if (end == bytes) break;
+    if (to_line != 0 && bytes >= short_row_bytes && to_line % Unit == 0) {
+      write_tail<Unit>(reader, targets, row, at, to_line % small);
+      while (at < to_line) write_block<small>(reader, targets, row, at);
     }
+    if (at + large <= bytes) try_bulk(reader, targets, row, at, bytes, stream);
+    while (at + large <= bytes) write_block<large>(reader, targets, row, at, stream);
+    if constexpr (large > line_bytes)
+      while (at + line_bytes <= bytes) write_block<line_bytes>(reader, targets, row, at, stream);
+    while (at + small <= bytes) write_block<small>(reader, targets, row, at);
+    write_tail<Unit>(reader, targets, row, at, bytes);
   }
 }
 
