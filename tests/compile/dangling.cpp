@@ -10,6 +10,7 @@ using Tensor = sw::Tensor<float, Rows, sw::Shape<4>, Device>;
 void use(sw::View<const float, 1> view);
 const Tensor constant_tensor();
 
+// NOLINTBEGIN(clang-diagnostic-dangling, clang-diagnostic-unused-variable)
 void views(const Device& mesh, const Tensor& x) {
   const auto moved = sw::redistribute<Rows>(x).local();                     // dangles
   const auto constant = constant_tensor().local();                          // dangles
@@ -18,3 +19,4 @@ void views(const Device& mesh, const Tensor& x) {
   const auto kept = x.local();
   use(sw::full_tensor(x).local());
 }
+// NOLINTEND(clang-diagnostic-dangling, clang-diagnostic-unused-variable)

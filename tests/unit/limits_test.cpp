@@ -152,7 +152,8 @@ TEST_CASE("the host's selection drops the slots that a stable sort puts past the
     task.experts = static_cast<int>(1 + below(3));
     task.capacity = below(1 + task.ranks * task.line / task.experts);
     // Few bits that differ make many ties, at any of the four bytes.
-    const auto bits = trial % 3 == 0 ? UINT32_MAX : 1U << below(32) | 1U << below(32);
+    std::uint32_t bits = trial % 3 == 0 ? UINT32_MAX : 0;
+    for (int bit = 0; bit < 2; ++bit) bits |= 1U << below(32);
     std::vector<WeightKey> keys(static_cast<std::size_t>(task.ranks * task.line));
     for (WeightKey& key : keys)
       key = below(9) == 0 ? sw::detail::no_key
@@ -161,7 +162,7 @@ TEST_CASE("the host's selection drops the slots that a stable sort puts past the
     std::vector<Index> expected(keys.size());
     std::vector<std::size_t> order(keys.size());
     std::iota(order.begin(), order.end(), 0U);
-    std::ranges::stable_sort(order, {}, [&](std::size_t slot) { return keys[slot]; });
+    std::ranges::sort(order, {}, [&](std::size_t slot) { return std::pair(keys[slot], slot); });
     Index taken[3] = {};
     for (const std::size_t slot : order)
       if (keys[slot] != sw::detail::no_key && taken[keys[slot] >> 32]++ >= task.capacity) expected[slot] = -1;
