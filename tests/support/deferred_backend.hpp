@@ -61,7 +61,6 @@ class Backend : public BackendDefaults {
  public:
   struct Stream {};
   using Execution = StagedExecution<Backend>;
-  static constexpr bool stream_ordered = false;
 
   /// Freeing it first finishes what may use it, as freeing device memory does.
   class Memory {

@@ -25,8 +25,6 @@ concept Executor = std::constructible_from<E, B, Options> &&
                      execution.set_timeout(std::chrono::milliseconds());
                      // Enough, too, for schedules of the same move for tensors of up to so many elements.
                      { execution.workspace_bytes(later_elements) } -> std::same_as<Index>;
-                     // Ordered with the caller's work, as the back end defines it.
-                     execution.template run<Arithmetic<char>>(signature, arguments, stream);
                      execution.template start<Arithmetic<char>>(signature, arguments, stream);
                      execution.template wait<Arithmetic<char>>();
                      // In place of `wait`: afterwards no peer touches the call's buffers. If unwinding, it
@@ -71,6 +69,9 @@ concept Backend = Executor<typename B::Execution, B> &&
                     backend.download_after(stream, std::chrono::milliseconds(), bytes, bytes, count);
 
                     { backend.default_stream() } -> std::same_as<typename B::Stream>;
+                    {
+                      B::stream_ordered
+                    } -> std::convertible_to<bool>;  // true if a blocking call need not wait
                     { backend.captures(stream) } -> std::same_as<bool>;
                     backend.template launch<Arithmetic<char>>(batch, stream);
                     // See core/task.hpp.
@@ -82,6 +83,7 @@ concept Backend = Executor<typename B::Execution, B> &&
 struct BackendDefaults {
   static constexpr bool spans_hosts = false;
   static constexpr bool one_address_space = false;
+  static constexpr bool stream_ordered = false;
   static constexpr bool has_collectives = false;
 
   static void check_data() {}

@@ -23,6 +23,8 @@ class Signature {
                 static_cast<std::size_t>(lesser(std::ssize(std::string_view(name)), most_chars)));
   }
 
+  const char* name() const { return name_; }
+
   /// Two layouts on one mesh. All their values go into the digest, and as many as fit are kept for printing.
   [[gnu::noinline]] void add_layouts(const Layout& from, const Layout& to) {
     add(from.grid.axes);

@@ -43,6 +43,13 @@ SHARDWRIGHT_HOST_DEVICE inline void report(Fault* fault, const char* message, In
   fail<UsageError>({"rank ", rank, ": ", words});
 }
 
+/// Calls `step(i, fault)` for each i below `count`, in any order or all at once.
+template <class Step>
+struct EachItem {
+  Index count = 0;
+  Step step;
+};
+
 namespace host {
 
 struct Processor {

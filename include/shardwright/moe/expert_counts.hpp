@@ -16,38 +16,6 @@ constexpr bool is_id() {
   return valid;
 }
 
-/// A back end, and the stream and the deadline of the present call.
-template <class BackendType>
-struct Worker {
-  const BackendType& backend;
-  typename BackendType::Stream stream;
-  std::chrono::milliseconds timeout;
-
-  Resources<typename BackendType::Stream> resources() const { return {{}, stream, timeout}; }
-  template <class Task>
-  void perform(const Task& task) const {
-    backend.perform(task, stream);
-  }
-  template <class Step>
-  void each(Index count, const Step& step) const {
-    const EachItem<Step> task{count, step};
-    if (count > 0) perform(task);
-  }
-  /// Waits for the stream.
-  template <class T>
-  void download(T* to, const T* from, Index count) const {
-    if (count > 0)
-      backend.download_after(stream, timeout, reinterpret_cast<std::byte*>(to),
-                             reinterpret_cast<const std::byte*>(from), count * Index{sizeof(T)});
-  }
-};
-
-/// The scratch for sorting up to `slots` slots into up to `bins` bins.
-template <class BackendType>
-Index sort_scratch_bytes(const BackendType& backend, Index slots, Index bins) {
-  return backend.scratch_bytes(CountSlots<Count>{nullptr, slots, static_cast<Count>(bins)});
-}
-
 /// One line for each rank: its count for each expert, and then these words.
 struct CountTable {
   enum Word { tokens, room, bad_slot, bad_id_low, bad_id_high, words };

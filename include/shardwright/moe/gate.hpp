@@ -23,8 +23,7 @@ class GateCall : public ArgumentChecks {
 
   GateCall(const Device& mesh, const char* name, const ResourcesOf<Device>& with = {})
       : ArgumentChecks(name, mesh.rank(), mesh.size()),
-        worker{mesh.backend(), with.stream.value_or(mesh.backend().default_stream()),
-               choose_timeout(with.timeout, mesh.options().timeout)} {}
+        worker(mesh.backend(), name, with, mesh.options().timeout) {}
 
   template <class T, int DimCount>
   void check(const char* name, const View<T, DimCount>& view, const Dims& shape) const {
@@ -136,7 +135,8 @@ class CountedGate {
         first_(shared ? 0 : me_),
         end_(shared ? mesh.size() : me_ + 1),
         expert_counts_(mesh, name, static_cast<Count>(experts), slots) {
-    const Index bytes = sort_scratch_bytes(mesh.backend(), slots, experts);
+    const Index bytes =
+        mesh.backend().scratch_bytes(CountSlots<Count>{nullptr, slots, static_cast<Count>(experts)});
     const auto scratch = mesh.backend().allocate(bytes, 256, false);
     expert_counts_.count(call.worker, ids, slots, TaskScratch{scratch.data(), bytes}, 0, room);
     if (shared) expert_counts_.share(call.worker);

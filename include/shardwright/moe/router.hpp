@@ -18,7 +18,7 @@ template <class Device>
 class Router {
   using With = Resources<typename Device::Backend::Stream>;
   using State = detail::moe::RouterState<Device>;
-  using Transfer = detail::moe::Transfer;
+
   template <class T>
   using Input = detail::Input<T, 2>;
   template <class T>
@@ -42,7 +42,7 @@ class Router {
   /// @throws UsageError on every rank, if any has a bad id or too little room. The mesh goes on.
   template <class Id>
   void route(View<Id, 2> ids, const With& with = {}) {
-    route_into(max_rows(), ids, static_cast<const View<const void*, 2>*>(nullptr), with, [] {});
+    route_into(max_rows(), ids, no_weights, with, [] {});
   }
   template <class Id, class Real>
   void route(View<Id, 2> ids, View<Real, 2> weights, const With& with = {}) {
@@ -52,15 +52,14 @@ class Router {
   /// Routes, with the room that `rows` has, and dispatches.
   template <class T, class Id>
   void dispatch(Input<T> tokens, View<Id, 2> ids, View<T, 2> rows, const With& with = {}) {
-    route_into(rows.extent(0), ids, static_cast<const View<const void*, 2>*>(nullptr), with,
-               [&] { check("moe dispatch", tokens, ids.extent(0), rows, 0, true); });
+    route_into(rows.extent(0), ids, no_weights, with,
+               [&] { check_dispatch(tokens, ids.extent(0), rows, 0); });
     dispatch(tokens, rows, with);
   }
   template <class T, class Id, class Real>
   void dispatch(Input<T> tokens, View<Id, 2> ids, View<Real, 2> weights, View<T, 2> rows,
                 const With& with = {}) {
-    route_into(rows.extent(0), ids, &weights, with,
-               [&] { check("moe dispatch", tokens, ids.extent(0), rows, 0, true); });
+    route_into(rows.extent(0), ids, &weights, with, [&] { check_dispatch(tokens, ids.extent(0), rows, 0); });
     dispatch(tokens, rows, with);
   }
 
@@ -71,7 +70,8 @@ class Router {
     detail::is_element<T>();
     detail::Refusal refusal(state().backend);
     const auto worker = state_->begin("moe dispatch", with);
-    const Transfer transfer = check_routed("moe dispatch", tokens, rows, true);
+    state_->check_routed(worker);
+    const auto transfer = check_dispatch(tokens, state_->tokens, rows, state_->rows);
     refusal.dismiss();
     state_->dispatch(worker, transfer);
   }
@@ -101,39 +101,32 @@ class Router {
   void combine_backward(Input<T> token_gradient, Input<T> rows, Input<Weight<T>> weights,
                         View<T, 2> row_gradient, View<Weight<T>, 2> weight_gradient, const With& with = {}) {
     if constexpr (is_summable<T>()) {
+      using namespace detail;
       using Number = Weight<T>;
-      const char* const name = "moe combine_backward";
-      detail::Refusal refusal(state().backend);
-      const auto worker = state_->begin(name, with);
-      const Transfer values = check_routed(name, token_gradient, rows, false, false);
-      const Transfer gradients = check_routed(name, token_gradient, row_gradient, true, false);
-      check_slots(name, "weights", weights, state_->tokens);
-      check_slots(name, "weights' gradients", weight_gradient, state_->tokens);
-      state_->checks(name).check_memory(
-          {{"tokens' gradients", token_gradient}, {"rows", rows}, {"weights", weights}},
-          {{"rows' gradients", row_gradient}, state_->workspace()});
-      state_->checks(name).check_memory(
-          {},
-          {{"rows' gradients", row_gradient}, {"weights' gradients", weight_gradient}, state_->workspace()});
+      Refusal refusal(state().backend);
+      const auto worker = state_->begin("moe combine_backward", with);
+      const auto values = routed_transfer(worker, token_gradient, rows);
+      const auto gradients = routed_transfer(worker, token_gradient, row_gradient);
+      const NamedBuffer of_rows("rows' gradients", row_gradient);
+      const NamedBuffer of_weights("weights' gradients", weight_gradient);
+      state_->check_slots(worker, {"weights", weights}, state_->tokens);
+      state_->check_slots(worker, of_weights, state_->tokens);
+      worker.check_memory({{"tokens' gradients", token_gradient}, {"rows", rows}, {"weights", weights}},
+                          {of_rows, state_->workspace()});
+      worker.check_memory({}, {of_rows, of_weights});
       refusal.dismiss();
 
       const auto numbers = [&](const auto& by_slot, int which) {
-        const detail::RowArray of_slots{detail::buffer_of(by_slot).data, sizeof(Number)};
-        const detail::RowArray of_rows{state_->row_numbers[which], sizeof(Number)};
-        return Transfer{name,    detail::element_type<Number>, 1, of_slots, gradients.slots, 1,
-                        of_rows, gradients.row_count};
+        return detail::moe::Transfer{element_type<Number>, 1, {buffer_of(by_slot).data, sizeof(Number)},
+                                     gradients.slots,      1, {state_->row_numbers[which], sizeof(Number)},
+                                     gradients.row_count};
       };
       state_->dispatch(worker, gradients);
       state_->dispatch(worker, numbers(weights, 0));
-      const detail::WeighRows<typename detail::Standing<T>::Type> task{
-          gradients.row_count,
-          offsets().data() + state_->geometry.local_experts(),
-          gradients.columns,
-          gradients.rows,
-          values.rows,
-          reinterpret_cast<const Number*>(state_->row_numbers[0]),
-          reinterpret_cast<Number*>(state_->row_numbers[1])};
-      worker.perform(task);
+      worker.perform(WeighRows<typename Standing<T>::Type>{
+          gradients.row_count, offsets().data() + state_->geometry.local_experts(), gradients.columns,
+          gradients.rows, values.rows, reinterpret_cast<const Number*>(state_->row_numbers[0]),
+          reinterpret_cast<Number*>(state_->row_numbers[1])});
       state_->template combine<Number>(worker, numbers(weight_gradient, 1), nullptr);
     }
   }
@@ -173,71 +166,43 @@ class Router {
     return valid;
   }
 
+  static constexpr const View<const void*, 2>* no_weights = nullptr;
+
   State& state() const { return detail::prepared_state(state_); }
+  detail::ArgumentChecks checks(const char* name) const {
+    return {name, state().geometry.me, state_->geometry.ranks};
+  }
 
   const State& routed(const char* name) const {
-    if (state().tokens < 0)
-      state_->checks(name).template refuse<UsageError>(
-          {"there is no routing. Call route, or dispatch with ids, first."});
+    state().check_routed(checks(name));
     return *state_;
   }
 
   const detail::moe::Summary& summary() const {
     if (routed("Router::host_offsets").geometry.fixed)
-      state_->checks("Router::host_offsets")
+      checks("Router::host_offsets")
           .template refuse<UsageError>(
               {"the fixed form keeps its counts on the device. Use offsets() and counts()."});
     return state_->on_host;
   }
 
   template <class T>
-  void check_slots(const char* call, const char* name, View<T, 2> table, std::int64_t tokens) const {
-    if (table.extent(0) != tokens || table.extent(1) != state_->geometry.top_k)
-      state_->checks(call).template refuse<ShapeError>({"the ", name, " have shape ", detail::dims_of(table),
-                                                        ", but there are ", tokens, " tokens and top_k is ",
-                                                        state_->geometry.top_k, "."});
-    state_->checks(call).check_flat({name, table});
-    if (state_->workspace_bytes > 0)
-      state_->checks(call).check_memory({{name, table}}, {state_->workspace()});
+  auto check_dispatch(Input<T> tokens, std::int64_t token_count, View<T, 2> rows,
+                      std::int64_t row_count) const {
+    const detail::ArgumentChecks call = checks("moe dispatch");
+    const detail::NamedBuffer in("tokens", tokens);
+    const detail::NamedBuffer out("rows", rows);
+    const auto transfer =
+        state_->transfer_of(call, detail::element_type<T>, in.buffer, token_count, out.buffer, row_count);
+    call.check_memory({in}, {out, state_->workspace()});
+    return transfer;
   }
 
   template <class A, class B>
-  Transfer check(const char* call, View<A, 2> tokens, std::int64_t token_count, View<B, 2> rows,
-                 std::int64_t row_count, bool writes_rows, bool writes = true) const {
-    const detail::moe::Geometry& geometry = state_->geometry;
-    const detail::Index columns = tokens.extent(1);
-    if (tokens.extent(0) != token_count || rows.extent(1) != columns)
-      state_->checks(call).template refuse<ShapeError>(
-          {"the tokens have shape ", detail::dims_of(tokens), " and the rows ", detail::dims_of(rows),
-           ", but the ids are of ", token_count, " tokens, and both must be equally wide."});
-    if (rows.extent(0) < row_count)
-      state_->checks(call).template refuse<ShapeError>(
-          {"the buffer has ", rows.extent(0), " rows, but the routing needs ", row_count, ". Ask rows()."});
-    if (columns > geometry.max_row_bytes / detail::Index{sizeof(A)})
-      state_->checks(call).template refuse<ShapeError>({"a row has ", columns, " elements of ", sizeof(A),
-                                                        " bytes, but Config::max_row_bytes is ",
-                                                        geometry.max_row_bytes, "."});
-    const auto rows_of = [&](const auto& view) {
-      if (view.size() > 0 && (view.data() == nullptr || (columns > 1 && view.stride(1) != 1)))
-        state_->checks(call).template refuse<UsageError>(
-            {"a view of shape ", detail::dims_of(view),
-             " is null, or the elements of its rows do not adjoin."});
-      return detail::RowArray{detail::buffer_of(view).data,
-                              view.size() > columns ? view.stride(0) * detail::Index{sizeof(A)} : 0};
-    };
-    const detail::NamedBuffer both[] = {{"tokens", tokens}, {"rows", rows}};
-    if (writes)
-      state_->checks(call).check_memory({both[writes_rows ? 0 : 1]},
-                                        {both[writes_rows ? 1 : 0], state_->workspace()});
-    return {call,           detail::element_type<A>, columns,  rows_of(tokens), token_count * geometry.top_k,
-            geometry.top_k, rows_of(rows),           row_count};
-  }
-
-  template <class A, class B>
-  Transfer check_routed(const char* call, View<A, 2> tokens, View<B, 2> rows, bool writes_rows,
-                        bool writes = true) const {
-    const State& latest = routed(call);
-    return check(call, tokens, latest.tokens, rows, latest.rows, writes_rows, writes);
+  auto routed_transfer(const detail::ArgumentChecks& call, View<A, 2> tokens, View<B, 2> rows) const {
+    state_->check_routed(call);
+    return state_->transfer_of(call, detail::element_type<A>, detail::buffer_of(tokens), state_->tokens,
+                               detail::buffer_of(rows), state_->rows);
   }
 
   template <class Id, class Real, class Check>
@@ -247,23 +212,21 @@ class Router {
     static_assert(!weighted || std::floating_point<detail::Accumulator<std::remove_const_t<Real>>>,
                   "the weights of a routing are floating-point numbers.");
     if constexpr (detail::moe::is_id<std::remove_const_t<Id>>()) {
-      const char* const name = "moe route";
       detail::Refusal refusal(state().backend);
-      const auto worker = state_->begin(name, with);
-      if (ids.extent(0) > state_->geometry.max_tokens)
-        state_->checks(name).template refuse<ShapeError>({"there are ", ids.extent(0),
-                                                          " tokens, but Config::max_tokens is ",
-                                                          state_->geometry.max_tokens, "."});
-      check_slots(name, "ids", ids, ids.extent(0));
-      if constexpr (weighted) check_slots(name, "weights", *weights, ids.extent(0));
-      if (!weighted && state_->geometry.keep == Keep::heaviest)
-        state_->checks(name).template refuse<UsageError>(
-            {"Keep::heaviest needs the weights. Pass them after the ids."});
-
-      if (!state_->geometry.fixed && worker.backend.captures(worker.stream))
-        state_->checks(name).template refuse<UsageError>(
-            {"it reads counts on the host, so it cannot be captured "
-             "in a graph. Use the fixed-capacity form."});
+      const auto worker = state_->begin("moe route", with);
+      const detail::ArgumentChecks& call = worker;
+      const Config& config = state_->geometry;
+      if (ids.extent(0) > config.max_tokens)
+        call.refuse<ShapeError>(
+            {"there are ", ids.extent(0), " tokens, but Config::max_tokens is ", config.max_tokens, "."});
+      state_->check_slots(call, {"ids", ids}, ids.extent(0));
+      if constexpr (weighted) state_->check_slots(call, {"weights", *weights}, ids.extent(0));
+      if (!weighted && config.keep == Keep::heaviest)
+        call.refuse<UsageError>({"Keep::heaviest needs the weights. Pass them after the ids."});
+      if (!config.fixed && worker.backend.captures(worker.stream))
+        call.refuse<UsageError>(
+            {"it reads counts on the host, so it cannot be captured in a graph. Use the fixed-capacity "
+             "form."});
       check_more();
       refusal.dismiss();
       if constexpr (weighted) {
@@ -280,10 +243,11 @@ class Router {
     if constexpr (is_summable<T>()) {
       detail::Refusal refusal(state().backend);
       const auto worker = state_->begin(name, with);
-      const Transfer transfer = check_routed(name, tokens, rows, false);
+      const auto transfer = routed_transfer(worker, tokens, rows);
+      worker.check_memory({{"rows", rows}}, {{"tokens", tokens}, state_->workspace()});
       if (weights != nullptr) {
-        check_slots(name, "weights", *weights, state_->tokens);
-        state_->checks(name).check_memory({{"weights", *weights}}, {{"tokens", tokens}});
+        state_->check_slots(worker, {"weights", *weights}, state_->tokens);
+        worker.check_memory({{"weights", *weights}}, {{"tokens", tokens}});
       }
       refusal.dismiss();
       state_->template combine<typename detail::Standing<T>::Type>(

@@ -14,10 +14,15 @@ class RouterState {
  public:
   const Backend backend;
   const Geometry geometry;
-  Tables tables;
+  Tables tables{geometry.me,
+                geometry.ranks,
+                geometry.top_k,
+                geometry.row_multiple,
+                geometry.capacity,
+                geometry.fixed,
+                geometry.keep != Keep::all};
   Summary on_host;
   Index workspace_bytes = 0;
-
   Index tokens = -1;  ///< of the latest routing, if there is one
   Index rows = 0;     ///< likewise; in the fixed form, the room for them
   /// A number for each row, twice, in memory that peers can address.
@@ -32,22 +37,65 @@ class RouterState {
     row_calls_.emplace(backend, mesh.options(), geometry);
     allocate_tables();
     if (geometry.keep == Keep::heaviest) heaviest_ = std::make_unique<HeaviestSlots<Device>>(mesh, geometry);
-    scratch_.bytes = sort_scratch_bytes(backend, greater(geometry.max_slots, row_calls_->most_keys()),
-                                        greater(geometry.experts, row_calls_->most_messages()));
+    scratch_.bytes = backend.scratch_bytes(
+        CountSlots<Count>{nullptr, greater(geometry.max_slots, row_calls_->most_keys()),
+                          static_cast<Count>(greater(geometry.experts, row_calls_->most_messages()))});
     workspace_bytes = lay_out_workspace(nullptr);
     if (mesh.options().own_workspace) workspace_ = backend.allocate(workspace_bytes, 256, false);
   }
 
-  ArgumentChecks checks(const char* call) const { return {call, geometry.me, geometry.ranks}; }
   NamedBuffer workspace() const { return NamedBuffer::workspace(workspace_in_use_, workspace_bytes); }
 
   /// Takes the call's workspace, stream and timeout.
-  Worker<Backend> begin(const char* call, const Resources<typename Backend::Stream>& with) {
-    std::byte* const block =
-        checks(call).choose_workspace(with.workspace, workspace_.data(), workspace_bytes);
+  Worker<Backend> begin(const char* name, const Resources<typename Backend::Stream>& with) {
+    const Worker call(backend, name, with, timeout_);
+    std::byte* const block = call.choose_workspace(with.workspace, workspace_.data(), workspace_bytes);
     if (block != workspace_in_use_) lay_out_workspace(workspace_in_use_ = block);
-    return {backend, with.stream.value_or(backend.default_stream()),
-            checks(call).choose_timeout(with.timeout, timeout_)};
+    return call;
+  }
+
+  void check_routed(const ArgumentChecks& call) const {
+    if (tokens < 0)
+      call.refuse<UsageError>({"there is no routing. Call route, or dispatch with ids, first."});
+  }
+
+  /// A table with an entry for each slot of so many tokens.
+  void check_slots(const ArgumentChecks& call, const NamedBuffer& table, Index token_count) const {
+    if (table.buffer.extents != make_dims(token_count, geometry.top_k))
+      call.refuse<ShapeError>({"the ", table.name, " have shape ", table.buffer.extents, ", but there are ",
+                               token_count, " tokens and top_k is ", geometry.top_k, "."});
+    call.check_flat(table);
+    if (workspace_bytes > 0) call.check_memory({table}, {workspace()});
+  }
+
+  /// Checks the shapes of a call's tokens and rows.
+  Transfer transfer_of(const ArgumentChecks& call, const ElementType& type, const Buffer& of_tokens,
+                       Index token_count, const Buffer& of_rows, Index row_count) const {
+    const Index columns = of_tokens.extents[1];
+    if (of_tokens.extents[0] != token_count || of_rows.extents[1] != columns)
+      call.refuse<ShapeError>({"the tokens have shape ", of_tokens.extents, " and the rows ", of_rows.extents,
+                               ", but the ids are of ", token_count,
+                               " tokens, and both must be equally wide."});
+    if (of_rows.extents[0] < row_count)
+      call.refuse<ShapeError>({"the buffer has ", of_rows.extents[0], " rows, but the routing needs ",
+                               row_count, ". Ask rows()."});
+    if (columns > geometry.max_row_bytes / type.bytes)
+      call.refuse<ShapeError>({"a row has ", columns, " elements of ", type.bytes,
+                               " bytes, but Config::max_row_bytes is ", geometry.max_row_bytes, "."});
+    const auto array_of = [&](const Buffer& view) {
+      const Index size = view.extents.product();
+      if (size > 0 && (view.data == nullptr || (columns > 1 && view.strides[1] != 1)))
+        call.refuse<UsageError>(
+            {"a view of shape ", view.extents, " is null, or the elements of its rows do not adjoin."});
+      return RowArray{view.data, size > columns ? view.strides[0] * type.bytes : 0};
+    };
+    return {type,
+            columns,
+            array_of(of_tokens),
+            token_count * geometry.top_k,
+            geometry.top_k,
+            array_of(of_rows),
+            row_count};
   }
 
   template <class Id, class Weight>
@@ -64,19 +112,14 @@ class RouterState {
   }
 
   void dispatch(const Worker<Backend>& worker, const Transfer& transfer) {
-    row_calls_->dispatch(worker, transfer, on_host);
-    const MoveRows zero{geometry.most_padding(),
-                        transfer.bytes(),
-                        {},
-                        {transfer.rows, tables.padding, 1, geometry.me},
-                        0,
-                        true};
-    if (zero.items > 0) worker.perform(zero);
+    row_calls_->template run<void>(worker, transfer, on_host, nullptr);
+    const RowFinder padding{transfer.rows, tables.padding, 1, geometry.me};
+    if (geometry.most_padding() > 0)
+      worker.perform(MoveRows{geometry.most_padding(), transfer.bytes(), {}, padding, 0, true});
   }
-
   template <class T>
   void combine(const Worker<Backend>& worker, const Transfer& transfer, const Accumulator<T>* weights) {
-    row_calls_->template combine<T>(worker, transfer, on_host, weights);
+    row_calls_->template run<T>(worker, transfer, on_host, weights);
   }
 
  private:
@@ -121,13 +164,6 @@ class RouterState {
     upload_all(backend, owner_start, geometry.owner_start);
     tables.expert_counts = expert_counts_.table;
     tables.turns = expert_counts_.turns;
-    tables.me = geometry.me;
-    tables.ranks = geometry.ranks;
-    tables.top_k = geometry.top_k;
-    tables.multiple = geometry.row_multiple;
-    tables.capacity = geometry.capacity;
-    tables.fixed = geometry.fixed;
-    tables.drops = geometry.keep != Keep::all;
   }
 
   Index lay_out_workspace(std::byte* block) {
@@ -146,8 +182,7 @@ class RouterState {
     worker.each(geometry.experts, GrantRows{tables});
     worker.each(geometry.ranks, StackRows{tables});
     worker.each(geometry.most_padding(), FindPadding{tables});
-    const PlaceSlots<Id> step{ids, tables.turns, tables.shares, tables.places};
-    worker.each(slots, step);
+    worker.each(slots, PlaceSlots<Id>{ids, tables.turns, tables.shares, tables.places});
     if (row_calls_->on_host) read_summary(worker, 0);
     const Index lengths = row_calls_->link_slots(worker, tables, on_host, slots, scratch_);
     if (row_calls_->on_host ? lengths > 0 : !geometry.fixed) read_summary(worker, lengths);

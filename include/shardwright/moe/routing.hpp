@@ -38,8 +38,15 @@ struct Summary {
 
 /// A routing, in the back end's memory. The experts' counts become the counts that were granted.
 struct Tables {
-  CountTable expert_counts;
-  Summary summary;
+  int me;
+  int ranks;
+  int top_k;
+  int multiple;
+  Index capacity;
+  bool fixed;
+  bool drops;
+  CountTable expert_counts = {};
+  Summary summary = {};
   const Count* turns = nullptr;
   const Count* by_owner = nullptr;
   const Count* owner_start = nullptr;
@@ -47,13 +54,6 @@ struct Tables {
   Share* shares = nullptr;  ///< by expert
   Place* places = nullptr;  ///< by slot
   Place* padding = nullptr;
-  int me = 0;
-  int ranks = 0;
-  int top_k = 0;
-  int multiple = 1;
-  Index capacity = 0;
-  bool fixed = false;
-  bool drops = false;
 
   /// In the exact form the host raises faults, on every rank alike; in the fixed form the back end does.
   SHARDWRIGHT_HOST_DEVICE Fault* faults(Fault* of_backend) const {
@@ -164,7 +164,6 @@ struct PlaceSlots {
 
 /// One call's rows. `sources` are this rank's tokens or slots, and `rows` its experts' rows.
 struct Transfer {
-  const char* name;
   ElementType type;
   Index columns;
   RowArray sources;

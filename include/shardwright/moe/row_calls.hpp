@@ -12,8 +12,6 @@ namespace shardwright::detail::moe {
 
 template <class BackendType>
 class RowCalls {
-  using With = Resources<typename BackendType::Stream>;
-
  public:
   /// With peer memory the tables are on the host, so the host may read any routing at once.
   const bool on_host;
@@ -29,8 +27,8 @@ class RowCalls {
         most_chunks_(greater(ceil_div(geometry.max_tokens, chunk_tokens_), 1)) {
     links_.ranks = geometry.ranks;
     links_.chunk_slots = chunk_tokens_ * geometry.top_k;
-    arguments_.range_count = ranges_of_peers() + 3;
-    ranges_.resize(static_cast<std::size_t>(most_chunks_ * arguments_.range_count));
+
+    ranges_.resize(static_cast<std::size_t>(most_chunks_ * range_count()));
     if (has_messages_) measure_messages();
     options.own_workspace = on_host;  // a chunk is small
     for (const bool combines : {false, true}) {
@@ -40,14 +38,12 @@ class RowCalls {
       call->arguments.rows = &arguments_;
       if (!on_host) staging_bytes_ = greater(staging_bytes_, call->workspace_bytes);
     }
-    if constexpr (!BackendType::one_address_space) {
-      if (!has_messages_) return;
-      const Index most =
-          greater(geometry.max_slots * Index{sizeof(SlotEntry) / sizeof(Count)}, 2 * most_chunks_);
-      exchange_ = std::make_unique<RowCall<BackendType>>(backend, options, "moe route", make_dims(most),
-                                                         element_type<Count>);
-      if (!on_host) staging_bytes_ = greater(staging_bytes_, exchange_->workspace_bytes);
-    }
+    if (!has_messages_) return;
+    const Index most =
+        greater(geometry.max_slots * Index{sizeof(SlotEntry) / sizeof(Count)}, 2 * most_chunks_);
+    exchange_ = std::make_unique<RowCall<BackendType>>(backend, options, "moe route", make_dims(most),
+                                                       element_type<Count>);
+    if (!on_host) staging_bytes_ = greater(staging_bytes_, exchange_->workspace_bytes);
   }
 
   /// The counting sort that `link_slots` needs, as items and bins.
@@ -63,8 +59,7 @@ class RowCalls {
     links_.chunk_starts = memory.take<Count>(most_chunks_);
     for (Place** table : {&links_.far_rows, &links_.far_tokens, &links_.far_slots})
       *table = memory.take<Place>(entries_[inward]);
-    arguments_.tables[places] = at.places;
-    arguments_.tables[far_rows] = links_.far_rows;
+    places_ = at.places;
   }
   void lay_out_workspace(BumpAllocator& workspace) {
     links_.keys = workspace.take<Count>(most_keys());
@@ -91,59 +86,72 @@ class RowCalls {
   /// many lengths there are. Collective.
   Index link_slots(const Worker<BackendType>& worker, const Tables& at, const Summary& summary, Index slots,
                    const TaskScratch& scratch) {
-    if constexpr (!BackendType::one_address_space) {
-      if (!has_messages_) return 0;
-      if (on_host)
-        links_.chunks =
-            greater(ceil_div(*std::max_element(summary.tokens, summary.tokens + at.ranks), chunk_tokens_), 1);
-      const Index messages = 2 * links_.blocks();
-      const Index fixed_entries = is_fixed_ ? entries_[outward] : 0;
-      worker.each(greater(slots, fixed_entries), FindMessages{at, links_, slots, fixed_entries});
-      worker.perform(CountSlots<Count>{links_.keys, 2 * slots, static_cast<Count>(messages),
-                                       is_fixed_ ? spare_counts_ : links_.lengths, links_.turns,
-                                       spare_counts_ + messages, scratch});
-      if (!is_fixed_)
-        exchange(worker, links_.lengths, links_.lengths + messages,
-                 [&](int, int) { return 2 * links_.chunks; });
-      worker.each(2, FindStarts{links_});
-      worker.each(slots, LinkSlots{at, links_});
-      return 2 * messages;
-    }
-    return 0;
+    if (!has_messages_) return 0;
+    if (on_host)
+      links_.chunks =
+          greater(ceil_div(*std::max_element(summary.tokens, summary.tokens + at.ranks), chunk_tokens_), 1);
+    const Index messages = 2 * links_.blocks();
+    const Index fixed_entries = is_fixed_ ? entries_[outward] : 0;
+    worker.each(greater(slots, fixed_entries), FindMessages{at, links_, slots, fixed_entries});
+    worker.perform(CountSlots<Count>{links_.keys, 2 * slots, static_cast<Count>(messages),
+                                     is_fixed_ ? spare_counts_ : links_.lengths, links_.turns,
+                                     spare_counts_ + messages, scratch});
+    if (!is_fixed_)
+      exchange(worker, links_.lengths, links_.lengths + messages,
+               [&](int, int) { return 2 * links_.chunks; });
+    worker.each(2, FindStarts{links_});
+    worker.each(slots, LinkSlots{at, links_});
+    return 2 * messages;
   }
 
   /// The rest. Collective.
   void link_rows(const Worker<BackendType>& worker, const Summary& summary) {
-    if constexpr (!BackendType::one_address_space) {
-      if (!has_messages_) return;
-      constexpr Index words = sizeof(SlotEntry) / sizeof(Count);
-      const Index arrived =
-          exchange(worker, links_.entries[outward], links_.entries[inward], [&](int direction, int peer) {
-            Index slots = 0;
-            for (Index chunk = 0; chunk < links_.chunks; ++chunk)
-              slots += summary.lengths[links_.message(direction, peer, chunk, of_slots)];
-            return slots * words;
-          });
-      worker.each(arrived / words, LinkRows{links_, geometry_.me});
-    }
+    if (!has_messages_) return;
+    constexpr Index words = sizeof(SlotEntry) / sizeof(Count);
+    const Index arrived =
+        exchange(worker, links_.entries[outward], links_.entries[inward], [&](int direction, int peer) {
+          Index slots = 0;
+          for (Index chunk = 0; chunk < links_.chunks; ++chunk)
+            slots += summary.lengths[links_.message(direction, peer, chunk, of_slots)];
+          return slots * words;
+        });
+    worker.each(arrived / words, LinkRows{links_, geometry_.me});
   }
 
-  void dispatch(const Worker<BackendType>& worker, const Transfer& transfer, const Summary& summary) {
-    const bool by_token = transfer.group == geometry_.top_k;
-    arguments_.tables[near_places] = by_token ? links_.near_tokens : links_.near_slots;
-    arguments_.tables[far_places] = by_token ? links_.far_tokens : links_.far_slots;
-    arguments_.weights = nullptr;
-    bind(worker, transfer, summary, false, by_token ? of_tokens : of_slots)
-        .template run<RowArithmetic<void>>();
-  }
-
+  /// Combines rows of `T`, or dispatches if that is void. The signature tells routings of different sizes
+  /// apart, so that ranks that mix up two routers write no stray row.
   template <class T>
-  void combine(const Worker<BackendType>& worker, const Transfer& transfer, const Summary& summary,
-               const Accumulator<T>* weights) {
-    arguments_.tables[near_places] = links_.near_slots;
-    arguments_.tables[far_places] = links_.far_slots;
-    arguments_.weights = weights;
-    bind(worker, transfer, summary, true, of_slots).template run<RowArithmetic<T>>();
+  void run(const Worker<BackendType>& worker, const Transfer& transfer, const Summary& summary,
+           const void* weights) {
+    constexpr bool combines = !std::is_void_v<T>;
+    const bool by_token = !combines && transfer.group == geometry_.top_k;
+    Call<BackendType>& call = *calls_[combines ? 1 : 0];
+    call.take(resources(worker));
+    call.signature = geometry_.signature(worker.name());
+    call.signature.type = transfer.type;
+    call.signature.shape = make_dims(transfer.columns);
+    Index all_rows = 0;
+    for (int rank = 0; !is_fixed_ && rank < geometry_.ranks; ++rank) {
+      const Index sizes = Index{summary.rows[rank]} << 32 | summary.tokens[rank];
+      call.signature.digest = digest_of_number(sizes, call.signature.digest);
+      all_rows += summary.rows[rank];
+    }
+    set_ranges(summary, transfer.slots, combines, by_token ? of_tokens : of_slots);
+    const Index bytes = transfer.bytes();
+    arguments_ = {bytes,
+                  transfer.group,
+                  {places_, by_token ? links_.near_tokens : links_.near_slots,
+                   by_token ? links_.far_tokens : links_.far_slots, links_.far_rows},
+                  weights,
+                  (combines ? transfer.source_count() : all_rows / geometry_.ranks) * bytes,
+                  static_cast<int>(links_.chunks),
+                  range_count()};
+    const Buffer tokens{transfer.sources.data, make_dims(transfer.source_count(), bytes),
+                        make_dims(transfer.sources.pitch, 1)};
+    const Buffer rows{transfer.rows.data, make_dims(transfer.row_count, bytes),
+                      make_dims(transfer.rows.pitch, 1)};
+    combines ? call.bind(rows, tokens) : call.bind(tokens, rows);
+    call.template run<RowArithmetic<T>>();
   }
 
  private:
@@ -154,10 +162,10 @@ class RowCalls {
   enum Table { places, near_places, far_places, far_rows };
 
   // After the ranges of the peers come three of items.
-  int ranges_of_peers() const { return 2 * geometry_.ranks; }
-  int near_items() const { return ranges_of_peers(); }
-  int far_items() const { return ranges_of_peers() + 1; }
-  int all_items() const { return ranges_of_peers() + 2; }
+  int near_items() const { return 2 * geometry_.ranks; }
+  int far_items() const { return near_items() + 1; }
+  int all_items() const { return near_items() + 2; }
+  int range_count() const { return near_items() + 3; }
 
   Index most_slots(int direction, int peer) const {
     return peer == geometry_.me ? 0 : geometry_.most_slots_to(direction == outward ? peer : geometry_.me);
@@ -210,8 +218,8 @@ class RowCalls {
     return schedule;
   }
 
-  With resources(const Worker<BackendType>& worker) const {
-    return {{staging_bytes_ > 0 ? staging_ : nullptr, static_cast<std::size_t>(staging_bytes_)},
+  Resources<typename BackendType::Stream> resources(const Worker<BackendType>& worker) const {
+    return {{on_host ? nullptr : staging_, static_cast<std::size_t>(staging_bytes_)},
             worker.stream,
             worker.timeout};
   }
@@ -233,7 +241,7 @@ class RowCalls {
   void set_ranges(const Summary& summary, Index slots, bool combines, MessageKind kind) {
     Index arrived = 0;
     for (Index chunk = 0; chunk < links_.chunks; ++chunk) {
-      RowRange* const ranges = ranges_.data() + chunk * arguments_.range_count;
+      RowRange* const ranges = ranges_.data() + chunk * range_count();
       Index next[2] = {};
       ranges[far_items()] = {arrived, 0};
       for (int peer = 0; has_messages_ && peer < geometry_.ranks; ++peer) {
@@ -249,37 +257,6 @@ class RowCalls {
       ranges[near_items()] = {first, lesser(slots - first, links_.chunk_slots)};
       ranges[all_items()] = {0, slots};
     }
-    arguments_.repeats = static_cast<int>(links_.chunks);
-  }
-
-  /// The signature tells routings of different sizes apart, so that ranks that mix up two routers write no
-  /// stray row.
-  Call<BackendType>& bind(const Worker<BackendType>& worker, const Transfer& transfer, const Summary& summary,
-                          bool combines, MessageKind kind) {
-    Call<BackendType>& call = *calls_[combines ? 1 : 0];
-    call.take(resources(worker));
-    call.signature = transfer.name;
-    call.signature.type = transfer.type;
-    call.signature.shape = make_dims(transfer.columns);
-    call.signature.digest = geometry_.digest;
-    Index all_rows = 0;
-    for (int rank = 0; !is_fixed_ && rank < geometry_.ranks; ++rank) {
-      call.signature.digest =
-          digest_of_number(Index{summary.rows[rank]} << 32 | summary.tokens[rank], call.signature.digest);
-      all_rows += summary.rows[rank];
-    }
-    set_ranges(summary, transfer.slots, combines, kind);
-    arguments_.row_bytes = transfer.bytes();
-    arguments_.group = transfer.group;
-    arguments_.written_bytes =
-        (combines ? transfer.source_count() : all_rows / geometry_.ranks) * transfer.bytes();
-    const auto as_bytes = [&](const RowArray& array, Index count) {
-      return Buffer{array.data, make_dims(count, transfer.bytes()), make_dims(array.pitch, 1)};
-    };
-    const Buffer tokens = as_bytes(transfer.sources, transfer.source_count());
-    const Buffer rows = as_bytes(transfer.rows, transfer.row_count);
-    combines ? call.bind(rows, tokens) : call.bind(tokens, rows);
-    return call;
   }
 
   const Geometry& geometry_;
@@ -290,6 +267,7 @@ class RowCalls {
   Index most_chunks_;
   Index entries_[2] = {};  // at most, by direction
   Links links_;
+  const Place* places_ = nullptr;
   RowArguments arguments_;
   std::vector<RowRange> ranges_;
   std::vector<Index> counts_[2];

@@ -58,13 +58,6 @@ struct ArrangeKeys : WeightLines {};
 /// order of key, rank and slot.
 struct DropLightSlots : WeightLines {};
 
-/// Calls `step(i, fault)` for each i below `count`, in any order or all at once.
-template <class Step>
-struct EachItem {
-  Index count = 0;
-  Step step;
-};
-
 /// How many of the ascending `values` are below `limit`.
 template <class T>
 SHARDWRIGHT_HOST_DEVICE Index count_below(const T* values, Index count, T limit) {

@@ -55,6 +55,8 @@ class ArgumentChecks {
              text(words)});
   }
 
+  const char* name() const { return name_; }
+
   void check_extents(const char* name, const Buffer& buffer, const Dims& expected) const {
     if (buffer.extents != expected)
       refuse<ShapeError>({"the ", name, " has shape ", buffer.extents, ", but this rank's part has shape ",
@@ -127,6 +129,40 @@ class ArgumentChecks {
   const Signature* signature_ = nullptr;
   int rank_;
   int ranks_;
+};
+
+/// A call that runs tasks: its checks, its back end, and its stream and deadline.
+template <class BackendType>
+struct Worker : ArgumentChecks {
+  using With = Resources<typename BackendType::Stream>;
+
+  const BackendType& backend;
+  typename BackendType::Stream stream;
+  std::chrono::milliseconds timeout = {};
+
+  /// For a call that never waits, and so has no use for a timeout.
+  Worker(const BackendType& group, const char* name, const With& with)
+      : ArgumentChecks(name, group.rank(), group.size()),
+        backend(group),
+        stream(with.stream.value_or(group.default_stream())) {}
+  Worker(const BackendType& group, const char* name, const With& with, std::chrono::milliseconds own_timeout)
+      : Worker(group, name, with) {
+    timeout = choose_timeout(with.timeout, own_timeout);
+  }
+
+  With resources() const { return {{}, stream, timeout}; }
+  void perform(const auto& task) const { backend.perform(task, stream); }
+  template <class Step>
+  void each(Index count, const Step& step) const {
+    if (count > 0) perform(EachItem<Step>{count, step});
+  }
+  /// Waits for the stream.
+  template <class T>
+  void download(T* to, const T* from, Index count) const {
+    if (count > 0)
+      backend.download_after(stream, timeout, reinterpret_cast<std::byte*>(to),
+                             reinterpret_cast<const std::byte*>(from), count * Index{sizeof(T)});
+  }
 };
 
 }  // namespace detail

@@ -31,7 +31,6 @@ class LineGather {
 
   void operator()(T* lines, const Resources<typename Device::Backend::Stream>& with) {
     const View<T, 1> all(lines, DynShape<1>(line_ * ranks_));
-
     if (ranks_ > 1) call_(all.slice(0, me_ * line_, line_), all, with);
   }
 
@@ -49,15 +48,14 @@ std::vector<T> gather_lines(const Device& mesh, const Signature& name, const std
   std::vector<T> all(line.size() * static_cast<std::size_t>(mesh.size()));
   const Index bytes = std::ssize(all) * Index{sizeof(T)};
   Refusal refusal(mesh.backend());
+  const Worker worker(mesh.backend(), name.name(), with, mesh.options().timeout);
   const auto memory = mesh.backend().allocate(bytes, alignof(T), false);
   auto* const lines = reinterpret_cast<T*>(memory.data());
   upload_all(mesh.backend(), lines + mesh.rank() * std::ssize(line), line);
   LineGather<T, Device> gather(mesh, name, std::ssize(line));
   refusal.dismiss();
-  gather(lines, {{}, with.stream, with.timeout});
-  mesh.backend().download_after(with.stream.value_or(mesh.backend().default_stream()),
-                                with.timeout.value_or(mesh.options().timeout),
-                                reinterpret_cast<std::byte*>(all.data()), memory.data(), bytes);
+  gather(lines, worker.resources());
+  worker.download(all.data(), lines, std::ssize(all));
   return all;
 }
 

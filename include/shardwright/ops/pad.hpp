@@ -8,41 +8,47 @@
 #include "shardwright/ops/tensor.hpp"
 
 namespace shardwright {
+namespace detail {
 
-/// Copies `in` to the start of `out` along `Dim`, and zeroes the rest. It allocates nothing.
-template <int Dim, class Device, class T, int Dims>
-void pad_tensor(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out,
-                const Resources<typename Device::Backend::Stream>& with = {}) {
-  using namespace detail;
-  is_element<T>();
-  constexpr int dim = checked_dim<Dim, Dims>();
-  const Buffer from = buffer_of(in);
-  const Buffer into = buffer_of(out);
-  const ArgumentChecks checks("pad_tensor", mesh.rank(), mesh.size());
-  if (into.extents[dim] < from.extents[dim] || into.extents.with(dim, from.extents[dim]) != from.extents)
-    checks.refuse<ShapeError>({"the output has shape ", into.extents, ", but may differ from the input's ",
-                               from.extents, " only by being longer along dimension ", dim, "."});
-  checks.check_memory({{"input", in}}, {{"output", out}});
-
+/// Copies `from` to the start of `into`, and zeroes the rest along `dim`, in one launch.
+template <class T, class BackendType>
+void launch_box(const Worker<BackendType>& worker, const Buffer& from, const Buffer& into, int dim = 0) {
   const Box kept = Box::whole(from.extents);
   const Box padding = kept.with(dim, interval(from.extents[dim], into.extents[dim] - from.extents[dim]));
   Operand operands[] = {operand_of(from, kept, sizeof(T)), operand_of(into, kept, sizeof(T)),
                         operand_of(into, padding, sizeof(T))};
   Job jobs[2];
   std::size_t count = 0;
-  const auto add = [&](const Box& box, Combine combine, int first_operand, int sources) {
-    if (box.size() == 0) return;
-    Job& job = jobs[count++] = job_of(box, sizeof(T), combine);
-    job.first_operand = first_operand;
-    job.sources = sources;
+  for (const bool copies : {true, false}) {
+    if ((copies ? kept : padding).size() == 0) continue;
+    Job& job = jobs[count++] =
+        job_of(copies ? kept : padding, sizeof(T), copies ? Combine::copy : Combine::zero);
+    job.first_operand = copies ? 0 : 2;
+    job.sources = copies ? 1 : 0;
     job.targets = 1;
-    simplify(job, operands + first_operand);
-  };
-  add(kept, Combine::copy, 0, 1);
-  add(padding, Combine::zero, 2, 0);
-  if (count > 0)
-    mesh.backend().template launch<Arithmetic<T>>({{jobs, count}, operands},
-                                                  with.stream.value_or(mesh.backend().default_stream()));
+    simplify(job, operands + job.first_operand);
+  }
+  if (count > 0) worker.backend.template launch<Arithmetic<T>>({{jobs, count}, operands}, worker.stream);
+}
+
+}  // namespace detail
+
+/// Copies `in` to the start of `out` along `Dim`, and zeroes the rest. It allocates nothing.
+template <int Dim, class Device, class T, int Dims>
+void pad_tensor(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out,
+                const detail::ResourcesOf<Device>& with = {}) {
+  using namespace detail;
+  is_element<T>();
+  constexpr int dim = checked_dim<Dim, Dims>();
+  const Buffer from = buffer_of(in);
+  const Buffer into = buffer_of(out);
+  const Worker call(mesh.backend(), "pad_tensor", with);
+  if (into.extents[dim] < from.extents[dim] || into.extents.with(dim, from.extents[dim]) != from.extents)
+    call.template refuse<ShapeError>({"the output has shape ", into.extents,
+                                      ", but may differ from the input's ", from.extents,
+                                      " only by being longer along dimension ", dim, "."});
+  call.check_memory({{"input", in}}, {{"output", out}});
+  launch_box<T>(call, from, into, dim);
 }
 
 /// `in` with `amount` zeros appended along `Dim`, in new memory.

@@ -10,29 +10,19 @@ namespace shardwright {
 namespace detail {
 
 struct TensorMeta {
-  Index family = 0;
-  Index bytes = 0;
-  Index dims = 0;
-  Index compares_layout = 0;
-  Index extents[max_dims] = {};
-  Index strides[max_dims] = {};
-
-  std::string type() const { return to_text(ElementType{static_cast<Family>(family), bytes}); }
-  Dims as_dims(const Index (&values)[max_dims]) const {
-    Dims all{static_cast<int>(dims)};
-    for (int dim = 0; dim < all.count; ++dim) all[dim] = values[dim];
-    return all;
-  }
+  ElementType type;
+  bool compares_layout;
+  Dims extents;
+  Dims strides;
 };
 
 /// Holds each rank against the commonest description, so that it is the odd one that is named.
 inline void compare_metas(const std::vector<TensorMeta>& metas) {
   bool compares_layout = false;
-  for (const TensorMeta& meta : metas) compares_layout = compares_layout || meta.compares_layout != 0;
+  for (const TensorMeta& meta : metas) compares_layout = compares_layout || meta.compares_layout;
   const auto describe = [&](const TensorMeta& meta, int aspect) {
-    if (aspect == 0) return text({"element type ", meta.type()});
-    return aspect == 1 ? text({"shape ", meta.as_dims(meta.extents)})
-                       : text({"strides ", meta.as_dims(meta.strides)});
+    if (aspect == 0) return text({"element type ", to_text(meta.type)});
+    return aspect == 1 ? text({"shape ", meta.extents}) : text({"strides ", meta.strides});
   };
   for (int aspect = 0; aspect < (compares_layout ? 3 : 1); ++aspect) {
     std::size_t common = 0;  // the majority's, if there is one
@@ -56,13 +46,9 @@ inline void compare_metas(const std::vector<TensorMeta>& metas) {
 template <class Device, class T, int Dims>
 void check_tensor_meta(const Device& mesh, View<T, Dims> tensor, bool check_shape_stride = false,
                        const detail::ResourcesOf<Device>& with = {}) {
-  using detail::TensorMeta;
-  TensorMeta own{static_cast<std::int64_t>(detail::element_type<T>.family), sizeof(T), Dims,
-                 check_shape_stride ? 1 : 0};
-  for (int dim = 0; dim < Dims; ++dim) {
-    own.extents[dim] = tensor.extent(dim);
-    own.strides[dim] = tensor.stride(dim);
-  }
+  detail::TensorMeta own{detail::element_type<T>, check_shape_stride, detail::dims_of(tensor),
+                         detail::buffer_of(tensor).strides};
+  own.extents.count = own.strides.count = Dims;
   detail::compare_metas(detail::gather_lines(mesh, "check_tensor_meta", std::vector{own}, with));
 }
 

@@ -54,7 +54,7 @@ void run(const Device& mesh, const Move& move, const Dims& shape) {
 }
 
 TEST_CASE_TEMPLATE("reported and moved counts agree", Planner, sw::Direct, sw::Stepwise) {
-  Dice dice(10);
+  Dice dice(10 + testing::sweep_turn(testing::sweep_thinning()));
   const Grid grid(make_dims(2, 3));
   Index total = 0;
   for (int i = 0; i < 300 / testing::sweep_thinning(); ++i) {

@@ -55,12 +55,6 @@ class Execution : Handshake<C> {
   }
 
   template <class A>
-  void run(const Signature& called, const Arguments& arguments, Stream stream) {
-    start<A>(called, arguments, stream);
-    wait<A>();
-  }
-
-  template <class A>
   void drop(bool unwinding) noexcept {
     if (!unwinding) goes_well([this] { wait<A>(); });
     if (std::exchange(this->active, false))

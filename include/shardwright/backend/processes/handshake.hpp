@@ -9,7 +9,7 @@
 namespace shardwright::detail::processes {
 
 template <Channel C>
-class Handshake : public RequestState {
+class Handshake : public RequestState, Pinned {
  public:
   Communicator<C>& communicator;
 
@@ -18,8 +18,6 @@ class Handshake : public RequestState {
     timeout = options.timeout;
     partners_.reserve(peers_.size());
   }
-  Handshake(const Handshake&) = delete;
-  Handshake& operator=(const Handshake&) = delete;
 
   /// The set of PeerAccess that every rank offers, once all headers are read.
   unsigned agreed_access() const { return agreed_; }

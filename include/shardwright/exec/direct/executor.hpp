@@ -48,7 +48,7 @@ concept PeerMemory = requires(T transport, RequestState request, const PostedCal
 };
 
 template <class Transport>
-class DirectExecution : RequestState {
+class DirectExecution : RequestState, Pinned {
   using Stream = typename Transport::Stream;
 
  public:
@@ -57,8 +57,6 @@ class DirectExecution : RequestState {
     static_assert(PeerMemory<Transport>);
     timeout = options.timeout;
   }
-  DirectExecution(const DirectExecution&) = delete;
-  DirectExecution& operator=(const DirectExecution&) = delete;
 
   void load(const Schedule& schedule) {
     schedule_ = &schedule;
@@ -94,12 +92,6 @@ class DirectExecution : RequestState {
   template <class A>
   void wait() {
     if (active) transport_.wait(*this, [this] { return poll<A>(); });
-  }
-
-  template <class A>
-  void run(const Signature& called, const Arguments& arguments, Stream stream) {
-    start<A>(called, arguments, stream);
-    wait<A>();
   }
 
   template <class A>

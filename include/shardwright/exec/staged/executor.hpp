@@ -24,8 +24,8 @@ concept StreamChannel = requires(
     std::span<const Traffic> traffic, std::span<const Message> messages, const Options options) {
   backend.agree(signature, traffic, options, stream);     // `traffic` is per peer, over the whole call
   backend.exchange(messages, messages, options, stream);  // sends and receives that progress together
-  { B::stream_ordered } -> std::convertible_to<bool>;     // true if a blocking call need not wait
-  { B::has_collectives } -> std::convertible_to<bool>;    // true if it has NativeCollectives
+
+  { B::has_collectives } -> std::convertible_to<bool>;  // true if it has NativeCollectives
 
   requires std::constructible_from<typename B::Completion, B, Options>;
   completion.begin(signature, options, stream);
@@ -106,12 +106,6 @@ class StagedExecution : StagedPieces {
   template <class A>
   void wait() {
     completion_.wait();
-  }
-
-  template <class A>
-  void run(const Signature& signature, const Arguments& arguments, Stream stream) {
-    start<A>(signature, arguments, stream);
-    if constexpr (!Transport::stream_ordered) wait<A>();
   }
 
   template <class A>
