@@ -28,6 +28,7 @@ class FastMath(unittest.TestCase):
         expected = self.digests("-O0")
         self.assertGreater(len(expected), 25)
         self.assertEqual(self.digests("-O2", "-ffast-math"), expected)
+        self.assertEqual(self.digests("-O0", "-ffast-math", "-fno-finite-math-only"), expected)
 
 
 class Lifetimes(unittest.TestCase):

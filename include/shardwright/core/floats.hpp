@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 // Keeps the library's floating-point results the same in a program that is built with -ffast-math or a part
-// of it. In other builds, all of this does nothing.
+// of it.
 #pragma once
 
 #include <type_traits>
@@ -76,8 +76,9 @@ SHARDWRIGHT_HOST_DEVICE constexpr Real quotient(Real value, Lane divisor) {
 }
 
 /// Linking with -ffast-math makes x86 take subnormal numbers for zero. This undoes that while it lives.
+/// Clang may not tell of the flag, so under clang it always looks.
 class KeepSubnormals {
-#if defined(SHARDWRIGHT_FAST_MATH) && defined(__SSE2__)
+#if (defined(SHARDWRIGHT_FAST_MATH) || (defined(__clang__) && !defined(__NVCC__))) && defined(__SSE2__)
  public:
   explicit KeepSubnormals(bool needed) : flushing_(needed ? __builtin_ia32_stmxcsr() & 0x8040U : 0) {
     toggle();
