@@ -77,7 +77,7 @@ std::vector<std::pair<std::string, Workspace>> bad_workspaces(Trial& trial) {
     bad.emplace_back("misaligned by " + std::to_string(offset), trial.workspace(offset));
   for (std::size_t i = 0; i < trial.pointers.size(); ++i) {
     const Operand& operand = trial.call.operands[i];
-    if (operand.role == Operand::ids || operand.role == Operand::gate) continue;
+
     const auto over = [&](const char* end, std::int64_t offset) {
       // Nothing overlaps an empty operand, so a rank that has one breaks another rule.
       bad.emplace_back(end + std::to_string(i), operand.elements > 0
@@ -200,7 +200,7 @@ TEST_CASE("threads that are given the same workspace or output are refused" *
   enum Shared { workspace, end_of_workspace, output };
   for (const CallKind& kind : every_prepared_call()) {
     for (const Shared shared : {workspace, end_of_workspace, output}) {
-      if (!kind.compares_ranks) continue;
+      if (!(shared == output ? kind.compares_outputs : kind.compares_workspaces)) continue;
       Trial* trials[PreparedCall::ranks] = {};
       std::atomic<int> refused = 0;
       std::barrier meeting(PreparedCall::ranks);  // not the mesh's, which fails

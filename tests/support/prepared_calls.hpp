@@ -33,8 +33,9 @@ struct CallKind {
   std::string name;
   std::function<PreparedCall(const Line&)> prepare;
   bool needs_scratch = false;
-  /// Whether, on threads, it sees that two ranks were given the same memory.
-  bool compares_ranks = true;
+  /// Whether, on threads, it sees that two ranks were given the same output, or the same workspace.
+  bool compares_outputs = true;
+  bool compares_workspaces = true;
 };
 
 namespace prepared {
@@ -173,8 +174,10 @@ inline void add_reshards(std::vector<CallKind>& kinds) {
 
 inline void add_router_steps(std::vector<CallKind>& kinds, sw::moe::Keep keep) {
   const auto add = [&](const std::string& name, const std::vector<Operand>& operands, RouterStep step) {
-    kinds.push_back({name + (keep == sw::moe::Keep::all ? "" : ", keeping the heaviest"),
-                     [=](const Line& mesh) { return of_router(mesh, keep, operands, step); }, false, false});
+    kinds.push_back(
+        {name + (keep == sw::moe::Keep::all ? "" : ", keeping the heaviest"),
+         [=](const Line& mesh) { return of_router(mesh, keep, operands, step); }, false, false,
+         std::ranges::any_of(operands, [](const Operand& operand) { return operand.role == Operand::ids; })});
   };
   constexpr auto out = Operand::output;
   add("route", {{6, Operand::ids}, {6, Operand::gate}},

@@ -41,7 +41,6 @@ template <class Device>
 class HeaviestSlots {
  public:
   /// In the fixed form the capacity is each rank's own, so nothing is shared.
-
   HeaviestSlots(const Device& mesh, const Geometry& geometry) {
     keys_.line = geometry.max_slots;
     keys_.experts = geometry.experts;

@@ -42,6 +42,10 @@ class RouterState {
                           static_cast<Count>(greater(geometry.experts, row_calls_->most_messages()))});
     workspace_bytes = lay_out_workspace(nullptr);
     if (mesh.options().own_workspace) workspace_ = backend.allocate(workspace_bytes, 256, false);
+    if (!Backend::one_address_space || workspace_bytes == 0) return;
+    Schedule barrier({geometry.me, workspace_bytes}, nullptr);
+    add_barrier(barrier, geometry.ranks);
+    workspace_check_.emplace(backend, Options{.own_workspace = false}, "moe route", std::move(barrier));
   }
 
   NamedBuffer workspace() const { return NamedBuffer::workspace(workspace_in_use_, workspace_bytes); }
@@ -103,6 +107,12 @@ class RouterState {
              Index room) {
     tokens = -1;
     room = lesser(room, geometry.max_rows);
+    if (workspace_check_) {
+      workspace_check_->take(
+          {{workspace_in_use_, static_cast<std::size_t>(workspace_bytes)}, worker.stream, worker.timeout});
+      workspace_check_->bind();
+      workspace_check_->template run<Arithmetic<std::byte>>();
+    }
     if constexpr (!std::is_void_v<Weight>) {
       if (heaviest_)
         return place(worker, heaviest_->prune(worker, ids, weights, token_count * geometry.top_k, scratch_),
@@ -205,7 +215,8 @@ class RouterState {
   typename Backend::Memory workspace_;
   ExpertCounts<Device> expert_counts_;
   std::unique_ptr<HeaviestSlots<Device>> heaviest_;
-  std::optional<RowCalls<Backend>> row_calls_;  // made once ranks have agreed
+  std::optional<Call<Backend>> workspace_check_;  // the direct executor sees threads that share a workspace
+  std::optional<RowCalls<Backend>> row_calls_;    // made once ranks have agreed
 };
 
 }  // namespace shardwright::detail::moe
