@@ -171,6 +171,10 @@ class Layers(unittest.TestCase):
             code = re.sub(r"//.*", "", (INCLUDE / header).read_text())
             self.assertIsNone(re.search(r"\bmpi\b|MPI", code), header)
 
+    def test_no_hash_depends_on_the_standard_library(self):
+        for path in LIBRARY.rglob("*.*"):
+            self.assertNotIn("std::hash<", path.read_text(), path)
+
     def test_there_is_no_run_time_dispatch(self):
         for path in LIBRARY.rglob("*.*"):
             code = re.sub(r"//.*", "", path.read_text())

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 // What is particular to the MPI back end, on 4 processes. The suite "death" must run by itself.
+#include <sys/wait.h>
+
 #include <csignal>
 
 #include "backend/mpi/watch.hpp"
@@ -61,6 +63,14 @@ class Room {
   sw::View<T, 1> view;
 };
 
+bool has_fatal_errors(MPI_Comm communicator) {
+  MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
+  MPI_Comm_get_errhandler(communicator, &handler);
+  const bool fatal = handler == MPI_ERRORS_ARE_FATAL;
+  MPI_Errhandler_free(&handler);
+  return fatal;
+}
+
 TEST_CASE("the caller's communicator, error handler and messages are left alone") {
   on_processes(4, [](MPI_Comm all) {
     MPI_Comm own = MPI_COMM_NULL;
@@ -77,10 +87,7 @@ TEST_CASE("the caller's communicator, error handler and messages are left alone"
     CHECK(sum_of_ranks(mesh) == 6);
     MPI_Wait(&anything, MPI_STATUS_IGNORE);
     CHECK(received == (rank + 3) % 4);
-    MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
-    MPI_Comm_get_errhandler(own, &handler);
-    CHECK((handler == MPI_ERRORS_ARE_FATAL));
-    MPI_Errhandler_free(&handler);
+    CHECK(has_fatal_errors(own));
     MPI_Comm_free(&own);
     CHECK(sum_of_ranks(mesh) == 6);
   });
@@ -293,12 +300,12 @@ TEST_CASE("ranks that disagree on their staging or their sub-meshes are told") {
                  {"staging_bytes", "999"});
   CHECK_THROWS_AS(on_processes(4,
                                [](MPI_Comm all) {
-                                 const auto mesh =
-                                     sw::mpi::make_mesh(all, Mesh{2, 2}, harness::config(), {.timeout = 1s});
+                                 const auto mesh = sw::mpi::make_mesh(all, Mesh{2, 2}, harness::config());
                                  if (mesh.rank() == 0) {
                                    mesh.submesh<1, 0>();
                                  } else {
                                    sum_of_ranks(mesh.submesh<1>());
+                                   sw::barrier(mesh);  // a rank that left could be noticed first
                                  }
                                }),
                   sw::MismatchError);
@@ -381,9 +388,88 @@ TEST_CASE("make_mesh gives up on a rank that does not come") {
       return;
     }
     check_mentions(error_of<sw::TimeoutError>([&] { line_of(pair, {}, {.timeout = 100ms}); }),
-                   {"make_mesh", "not every rank"});
+                   {"make_mesh", "not every rank", "MPI_Comm_idup", "stays pending"});
     for (++over; over == 1; std::this_thread::sleep_for(1ms))
       line_of(MPI_COMM_SELF);  // tidies up what is left
+  });
+}
+
+TEST_CASE("make_mesh throws when MPI has no communicator left") {
+  on_processes(2, [](MPI_Comm pair) {
+    std::vector<MPI_Comm> taken;
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+    for (MPI_Comm copy = MPI_COMM_NULL; MPI_Comm_dup(MPI_COMM_SELF, &copy) == MPI_SUCCESS;)
+      taken.push_back(copy);
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_ARE_FATAL);
+    std::vector<Line> meshes;  // each may first free the communicator of one that is gone
+    check_mentions(error_of<sw::BackendError>([&] {
+                     while (meshes.size() < 100) meshes.push_back(line_of(MPI_COMM_SELF));
+                   }),
+                   {"MPI_Comm_idup failed"});
+    for (MPI_Comm& copy : taken) MPI_Comm_free(&copy);
+    open_communicators += std::ssize(taken) - 1;
+    CHECK(has_fatal_errors(MPI_COMM_SELF));
+    CHECK(has_fatal_errors(MPI_COMM_WORLD));
+    CHECK(sum_of_ranks(line_of(pair)) == 1);
+  });
+}
+
+TEST_CASE("a rank keeps its deadline while the text of a peer's failure is on its way") {
+  harness::Counter sent;
+  on_processes(2, [&](MPI_Comm pair) {
+    const Line mesh = line_of(pair, {.shared_bytes = 0}, {.timeout = 100ms});
+    MPI_Barrier(pair);
+    if (mesh.rank() == 1) {
+      CHECK_THROWS_AS(sw::barrier(mesh), sw::TimeoutError);
+      return ++sent;
+    }
+    while (sent == 0) std::this_thread::sleep_for(1ms);
+    const long before = blocking_receives;
+    requests_stall = true;
+    const std::string message = error_of<sw::TimeoutError>([&] { sw::barrier(mesh); });
+    requests_stall = false;
+    check_mentions(message, {"rank 0 waits for rank 1"});
+    CHECK(blocking_receives == before);
+  });
+}
+
+TEST_CASE("a child of fork() that destroys its tensors and its mesh leaves its parent's alone") {
+  on_processes(2, [](MPI_Comm pair) {
+    std::optional<Line> mesh(line_of(pair));
+    std::optional<Room<int>> values(std::in_place, *mesh, 100'000, true);
+    const auto view = values->view;
+    std::fill_n(view.data(), view.size(), 1);
+    const pid_t child = ::fork();
+    if (child == 0) {
+      seen = {};
+      values.reset();
+      mesh.reset();
+      std::_Exit(seen.sends == 0 ? 0 : 1);
+    }
+    int status = -1;
+    ::waitpid(child, &status, 0);
+    CHECK(status == 0);
+    sw::all_reduce(*mesh, view);
+    CHECK(std::count(view.data(), view.data() + view.size(), 2) == view.size());
+  });
+}
+
+TEST_CASE("all meshes together map at most a quarter of a limited address space") {
+  on_processes(2, [](MPI_Comm pair) {
+    constexpr std::int64_t limit = std::int64_t{8} << 30;
+    rlimit before{};
+    ::getrlimit(RLIMIT_AS, &before);
+    const rlimit low{limit, before.rlim_max};
+    ::setrlimit(RLIMIT_AS, &low);
+    for (int turn = 0; turn < 2; ++turn) {  // the second finds what the first gave back
+      const std::int64_t at_first = status_bytes("VmSize");
+      std::vector<Line> meshes;
+      for (int i = 0; i < 6; ++i) CHECK(sum_of_ranks(meshes.emplace_back(line_of(pair, {}))) == 1);
+      CHECK(mapped_segments() == 12);
+      CHECK(status_bytes("VmSize") - at_first > limit / 8);
+      CHECK(status_bytes("VmSize") - at_first < limit / 4 + (64 << 20));
+    }
+    ::setrlimit(RLIMIT_AS, &before);
   });
 }
 

@@ -17,6 +17,8 @@ struct Seen {
 inline Seen seen;
 inline long open_communicators = 0;
 inline bool sends_fail = false;
+inline bool requests_stall = false;  ///< as if each needed help from a peer that is away
+inline long blocking_receives = 0;
 
 /// A line of /proc/self/status, in bytes.
 inline std::int64_t status_bytes(const std::string& name) {
@@ -59,6 +61,17 @@ int MPI_Isend(const void* data, int count, MPI_Datatype type, int to, int tag, M
   if (count < static_cast<int>(sizeof(shardwright::detail::processes::Header)))
     testing::seen.largest_piece = std::max<long>(testing::seen.largest_piece, count);
   return PMPI_Isend(data, count, type, to, tag, communicator, request);
+}
+
+int MPI_Recv(void* data, int count, MPI_Datatype type, int from, int tag, MPI_Comm communicator,
+             MPI_Status* status) {
+  ++testing::blocking_receives;
+  return PMPI_Recv(data, count, type, from, tag, communicator, status);
+}
+
+int MPI_Test(MPI_Request* request, int* done, MPI_Status* status) {
+  *done = 0;
+  return testing::requests_stall ? MPI_SUCCESS : PMPI_Test(request, done, status);
 }
 
 int MPI_Ibcast(void* data, int count, MPI_Datatype type, int root, MPI_Comm communicator,

@@ -4,6 +4,7 @@
 #include <ctime>
 #include <shardwright/shardwright.hpp>
 
+#include "backend/blame.hpp"
 #include "support/checks.hpp"
 #include "support/random_layouts.hpp"
 
@@ -21,12 +22,13 @@ int sum_of_ranks(const auto& mesh) {
 }
 
 TEST_CASE("a program brings its own threads") {
-  std::vector<std::jthread> threads;
+  std::vector<std::thread> threads;
   const sw::threads::Group group(Mesh{3});
   for (int rank = 0; rank < 3; ++rank)
     threads.emplace_back([mesh = group.join(rank)] { CHECK(sum_of_ranks(mesh) == 3); });
   check_mentions(error_of<sw::UsageError>([&] { group.join(1); }), {"already joined"});
   check_mentions(error_of<sw::UsageError>([&] { group.join(3); }), {"no rank 3"});
+  for (std::thread& thread : threads) thread.join();
 }
 
 TEST_CASE("a rank whose mesh is gone has left") {
@@ -34,6 +36,10 @@ TEST_CASE("a rank whose mesh is gone has left") {
   const auto stays = group.join(0);
   (void)group.join(1);
   check_mentions(error_of<sw::PeerError>([&] { sw::barrier(stays); }), {"rank 1, which has left"});
+}
+
+TEST_CASE("errors name the rank that is at fault, as the whole mesh numbers it") {
+  check_blame([](const auto& grid, const auto& body) { sw::threads::launch(grid, body); });
 }
 
 TEST_CASE("many more ranks than cores") {

@@ -17,8 +17,6 @@
 
 #include <cstring>
 #include <deque>
-#include <memory>
-#include <optional>
 #include <vector>
 
 #include "shardwright/backend/processes/channel.hpp"
@@ -107,21 +105,23 @@ class Channel {
   bool has_left(int rank) { return peer(rank).received >= peer(rank).close_message.sent; }
   bool has_thrown(int rank) { return peer(rank).close_message.threw; }
 
-  /// Says the close message, once, and takes back the receives that nothing has matched yet.
+  /// Sends the close message, once, and takes back the receives that nothing has matched yet.
   void stop(const Cause* cause, bool threw = false) {
     failed_ = failed_ || cause != nullptr;
     if (!open_ || std::exchange(stopped_, true)) return;
     for (Transfer& transfer : transfers_)
-      if (transfer.incoming && transfer.request != MPI_REQUEST_NULL) MPI_Cancel(&transfer.request);
+      if (transfer.incoming && transfer.request != MPI_REQUEST_NULL &&
+          &transfer != peer(transfer.peer).closing)
+        MPI_Cancel(&transfer.request);
     const std::string words = cause != nullptr ? cause->words.substr(0, longest_words) : "";
     const auto bytes = static_cast<Index>(sizeof(CloseMessage) + words.size());
     std::byte* message = add_buffer(bytes * size());
     for (int rank = 0; rank < size(); ++rank, message += bytes) {
       if (rank == rank_) continue;
-      CloseMessage word{peer(rank).sent + 1, broadcasts_, threw};
-      if (cause != nullptr) word = {word.sent, broadcasts_, threw, true, cause->kind, cause->code};
-      std::memcpy(message, &word, sizeof(word));
-      words.copy(reinterpret_cast<char*>(message) + sizeof(word), words.size());
+      CloseMessage header{peer(rank).sent + 1, broadcasts_, threw};
+      if (cause != nullptr) header = {header.sent, broadcasts_, threw, true, cause->kind, cause->code};
+      std::memcpy(message, &header, sizeof(header));
+      words.copy(reinterpret_cast<char*>(message) + sizeof(header), words.size());
       begin(add_transfer(rank, false), message, bytes, close_message_tag);
     }
   }
@@ -129,7 +129,7 @@ class Channel {
   /// After `stop`: receives whatever has come, so that its senders get their memory back. True once the
   /// channel is freed.
   bool drain() {
-    if (freed_ || finalized_ || !try_to_open()) return freed_;
+    if (freed_ || finalized_ || !try_to_open()) return freed_ || (broken_ && !open_);
     stop(nullptr);  // if it has only now opened
     take_in(MPI_ANY_TAG);
     bool over = true;
@@ -166,7 +166,7 @@ class Channel {
 
  private:
   static constexpr int close_message_tag = processes::first_tag - 1;
-  /// Short enough that every MPI sends it without waiting for its receiver.
+  /// Short enough that an MPI with its usual settings delivers it with no further help from its sender.
   static constexpr std::size_t longest_words = 3000;
 
   /// The cause's words follow it.
@@ -183,6 +183,7 @@ class Channel {
     Index sent = 0;
     Index received = 0;
     CloseMessage close_message{INT64_MAX};
+    Transfer* closing = nullptr;  ///< while that message is coming in
   };
 
   Peer& peer(int rank) { return peers_[static_cast<std::size_t>(rank)]; }
@@ -232,27 +233,22 @@ class Channel {
            found != 0) {
       int bytes = 0;
       MPI_Get_count(&status, MPI_BYTE, &bytes);
-      if (status.MPI_TAG != close_message_tag) {
-        begin(add_transfer(status.MPI_SOURCE, true), add_buffer(bytes), bytes, status.MPI_TAG);
-      } else if (!hear_close_message(status.MPI_SOURCE, bytes)) {
-        return;
-      }
+      Transfer& transfer = add_transfer(status.MPI_SOURCE, true);
+      begin(transfer, add_buffer(bytes), bytes, status.MPI_TAG);
+      if (transfer.request == MPI_REQUEST_NULL) return;  // MPI refused it, and would only find it again
+      if (status.MPI_TAG == close_message_tag) peer(status.MPI_SOURCE).closing = &transfer;
     }
+    for (Peer& from : peers_)
+      if (from.closing != nullptr && has_ended(*from.closing)) read_close_message(from);
   }
 
-  bool hear_close_message(int rank, int bytes) {
-    char message[sizeof(CloseMessage) + longest_words];
-    if (!succeeds(MPI_Recv(message, sizeof(message), MPI_BYTE, rank, close_message_tag, communicator_,
-                           MPI_STATUS_IGNORE),
-                  "MPI_Recv"))
-      return false;
-    CloseMessage word;
-    std::memcpy(&word, message, sizeof(word));
-    peer(rank).close_message = word;
-    ++peer(rank).received;
-    if (word.failed && !trouble_)
-      trouble_ = {word.kind, {message + sizeof(word), message + bytes}, word.code};
-    return true;
+  void read_close_message(Peer& from) {
+    const Transfer& transfer = *std::exchange(from.closing, nullptr);
+    const auto* const message = reinterpret_cast<const char*>(transfer.data);
+    CloseMessage& header = from.close_message;
+    std::memcpy(&header, message, sizeof(header));
+    if (header.failed && !trouble_)
+      trouble_ = {header.kind, {message + sizeof(header), message + transfer.bytes}, header.code};
   }
 
   MPI_Comm communicator_ = MPI_COMM_NULL;

@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "shardwright/backend/mpi/channel.hpp"
+#include "shardwright/backend/processes/segment.hpp"
 
 namespace shardwright::detail::mpi {
 
@@ -29,26 +30,58 @@ class Channels {
       fail<UsageError>(
           {"mpi::make_mesh: this is an intercommunicator. Join its groups with MPI_Intercomm_merge."});
 
-    std::shared_ptr<Channel> channel(&add(borrowed, timeout),
-                                     [exceptions = std::uncaught_exceptions()](Channel* own) {
-                                       close(*own, std::uncaught_exceptions() > exceptions);
-                                     });
-    poll_for(timeout, [&] { return channel->try_to_open() || channel->trouble(); });
-    if (channel->try_to_open() && !channel->trouble()) return channel;
-    const Cause cause = channel->trouble().value_or(
-        Cause{Failure::timeout, timeout_text(text({"mpi::make_mesh, rank ", channel->rank(), " of ",
-                                                   channel->size(), ": not every rank has come"}),
-                                             timeout)});
+    // A child of fork() that destroys its copy of a mesh must not speak for its parent.
+    const auto leave = [process = processes::Segment::this_process(),
+                        exceptions = std::uncaught_exceptions()](Channel* own) {
+      if (process == processes::Segment::this_process()) close(*own, std::uncaught_exceptions() > exceptions);
+    };
+    std::shared_ptr<Channel> channel(&add(borrowed, timeout), leave);
+    const auto has_answer = [&] {
+      const std::lock_guard lock(get().mutex_);
+      const ReturnedErrors returned[] = {borrowed,
+                                         MPI_COMM_WORLD};  // where MPI_Test reports a failed duplicate
+      return channel->try_to_open() || channel->trouble();
+    };
+    if (poll_for(timeout, has_answer) && !channel->trouble()) return channel;
+    const std::string absent = text(
+        {"mpi::make_mesh, rank ", channel->rank(), " of ", channel->size(), ": not every rank has come"});
+    const Cause cause =
+        channel->trouble().value_or(Cause{Failure::timeout, timeout_text(absent, timeout) + pending});
     channel->stop(&cause);
     cause.raise();
   }
 
  private:
+  static constexpr const char* pending =
+      " MPI cannot cancel the MPI_Comm_idup that this call began. It stays pending until every rank has "
+      "called make_mesh as often as this one, and until then making any other communicator may hang.";
+
+  /// While it lives, errors on a communicator of the caller's are returned, and do not end the job. Hold the
+  /// mutex, or two threads could restore the handlers in the wrong order.
+  class ReturnedErrors {
+   public:
+    ReturnedErrors(MPI_Comm borrowed) : borrowed_(borrowed) {
+      MPI_Comm_get_errhandler(borrowed, &handler_);
+      MPI_Comm_set_errhandler(borrowed, MPI_ERRORS_RETURN);
+    }
+    ReturnedErrors(const ReturnedErrors&) = delete;
+    ReturnedErrors& operator=(const ReturnedErrors&) = delete;
+    ~ReturnedErrors() {
+      MPI_Comm_set_errhandler(borrowed_, handler_);
+      MPI_Errhandler_free(&handler_);
+    }
+
+   private:
+    MPI_Comm borrowed_;
+    MPI_Errhandler handler_ = MPI_ERRHANDLER_NULL;
+  };
+
   static Channel& add(MPI_Comm borrowed, Timeout timeout) {
     Channels& all = get();
     const std::lock_guard lock(all.mutex_);
     all.watch_for_finalize();
     all.sweep();
+    const ReturnedErrors returned(borrowed);
     return all.channels_.emplace_back(borrowed, timeout);
   }
 

@@ -25,7 +25,8 @@ class Host {
   Host(const Host&) = delete;
   Host& operator=(const Host&) = delete;
   ~Host() {
-    if (!neighbours_.empty()) control_block(rank_).left.store(true);
+    if (!neighbours_.empty() && segments_[static_cast<std::size_t>(rank_)].is_own())
+      control_block(rank_).left.store(true);
   }
 
   const SegmentName& name() const { return name_; }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <cstdio>
 #include <string>
@@ -49,8 +50,11 @@ class Segment {
   /// Null if it could not be made or mapped.
   std::byte* data() const { return data_; }
   const SegmentName& name() const { return name_; }
+  /// False in a child of fork(), which shares the pages with the process that made them.
+  bool is_own() const { return name_.process == this_process(); }
 
 #if defined(__linux__)
+  static int this_process() { return ::getpid(); }
   static Index page_bytes() { return ::sysconf(_SC_PAGESIZE); }
 
   /// As large as `most_bytes`, the machine's memory and the process's limits allow. It has no pages yet.
@@ -68,13 +72,14 @@ class Segment {
     name_.machine = digest_of(boot[0] != '\0' ? boot : host);
     name_.host = digest_of(text({boot, host, " ", processes.st_ino}));
 
-    const Index addresses = lesser(Index{1} << 44, limit(RLIMIT_AS) / 4) / lesser(ranks, 256);
+    // A mesh's segments take half of the addresses that are left, so that later meshes find some too.
+    const Index addresses = (most_mapped_bytes() - mapped_bytes_) / 2 / lesser(ranks, 256);
     const Index pages = lesser(lesser(lesser(most_bytes, addresses), limit(RLIMIT_FSIZE)) / page_bytes(),
                                ::sysconf(_SC_PHYS_PAGES));
     if (!visible || pages <= 0) return;
     file_ = ::memfd_create("shardwright", MFD_CLOEXEC);
     if (file_ < 0 || ::ftruncate(file_, pages * page_bytes()) != 0 || ::fstat(file_, &status) != 0) return;
-    name_ = {name_.machine, name_.host, status.st_ino, pages * page_bytes(), ::getpid(), file_};
+    name_ = {name_.machine, name_.host, status.st_ino, pages * page_bytes(), this_process(), file_};
     map(file_);
     if (data_ == nullptr) name_.bytes = 0;
   }
@@ -89,6 +94,7 @@ class Segment {
 
   ~Segment() {
     if (data_ != nullptr) ::munmap(data_, static_cast<std::size_t>(name_.bytes));
+    if (data_ != nullptr) mapped_bytes_ -= name_.bytes;
     if (file_ >= 0) ::close(file_);
   }
 
@@ -114,7 +120,7 @@ class Segment {
   }
 
   void release(Index offset, Index bytes) const {
-    ::fallocate(file_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, bytes);
+    if (is_own()) ::fallocate(file_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, bytes);
   }
 
  private:
@@ -125,6 +131,10 @@ class Segment {
                : static_cast<Index>(limits.rlim_cur);
   }
 
+  /// For all the segments of all the process's meshes.
+  static Index most_mapped_bytes() { return lesser(Index{1} << 45, limit(RLIMIT_AS) / 4); }
+  static inline std::atomic<Index> mapped_bytes_{0};
+
   std::array<char, 48> path() const {
     std::array<char, 48> chars{};
     std::snprintf(chars.data(), chars.size(), "/proc/%d/fd/%d", name_.process, name_.file);
@@ -133,12 +143,18 @@ class Segment {
 
   void map(int file) {
     const auto bytes = static_cast<std::size_t>(name_.bytes);
-    void* data = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, file, 0);
-    if (data == MAP_FAILED) return;
+    void* data = (mapped_bytes_ += name_.bytes) > most_mapped_bytes()
+                     ? MAP_FAILED
+                     : ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, file, 0);
+    if (data == MAP_FAILED) {
+      mapped_bytes_ -= name_.bytes;
+      return;
+    }
     ::madvise(data, bytes, MADV_DONTDUMP);  // a core dump would fill the holes
     data_ = static_cast<std::byte*>(data);
   }
 #else
+  static int this_process() { return 0; }
   static Index page_bytes() { return 4096; }
   Segment(Index, int) {}
   explicit Segment(const SegmentName&) {}
