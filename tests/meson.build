@@ -74,6 +74,7 @@ endforeach
 program = executable('unit_limits', 'unit/limits_test.cpp', dependencies: main_dep)
 test('unit_limits', program, suite: ['unit', 'once'], timeout: 600, is_parallel: false)
 
+subdir('backend/processes')
 subdir('backend/mpi')
 
 if has_cuda
