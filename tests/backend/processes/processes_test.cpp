@@ -43,7 +43,7 @@ void launch(const Grid& grid, const Body& body, int sharing = 4) {
     if (error) std::rethrow_exception(error);
 }
 
-std::int64_t bytes_on_channel(const Line& mesh) { return mesh.backend().channel().bytes_sent; }
+std::int64_t bytes_on_channel(const Line& mesh) { return mesh.backend().connection()->channel().bytes_sent; }
 
 /// `count` integers of the library's memory, which it shares if it can, or of the caller's.
 class Integers {

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
-// The library's own communicator, and every message on it. Nothing here waits or raises.
+// The library's own MPI communicator, and every message on it. Nothing here waits or raises.
 //
 // A communicator that is freed while messages are on their way hands them to whichever later one gets its
 // number. So each rank ends with a close message to every other, which says why it stops and how many
-// messages it has sent; a channel is freed once it has heard them all, and has taken in that many.
+// messages it has sent; a channel is freed once it has all of those, and has received that many.
 #pragma once
 
 // The C++ bindings are gone from the standard, and would need a library of their own.
@@ -153,7 +153,7 @@ class Channel {
          ". Keep the buffers that you gave this call until MPI_Finalize; the library keeps its own."});
   }
 
-  /// Holds on to such memory until MPI is finalized.
+  /// Keeps the owner of memory that it `holds` until MPI is finalized.
   void keep(std::shared_ptr<void> owner) { kept_.push_back(std::move(owner)); }
 
   /// From here on it makes no call of MPI's. Returns what it kept, if MPI has let go of it by now.

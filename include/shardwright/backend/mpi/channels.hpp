@@ -38,8 +38,8 @@ class Channels {
     std::shared_ptr<Channel> channel(&add(borrowed, timeout), leave);
     const auto has_answer = [&] {
       const std::lock_guard lock(get().mutex_);
-      const ReturnedErrors returned[] = {borrowed,
-                                         MPI_COMM_WORLD};  // where MPI_Test reports a failed duplicate
+      // MPI_Test reports a failed duplicate to the handler of MPI_COMM_WORLD.
+      const ReturnedErrors returned[] = {borrowed, MPI_COMM_WORLD};
       return channel->try_to_open() || channel->trouble();
     };
     if (poll_for(timeout, has_answer) && !channel->trouble()) return channel;

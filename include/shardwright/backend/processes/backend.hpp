@@ -60,7 +60,7 @@ class Backend : public HostBackend {
   }
   template <class Task>
   void perform(const Task& task, Stream) const {
-    host::perform_now(task, rank());
+    host::perform_now(task, member(rank()));
   }
 
   bool has_peer_memory() const { return communicator_->is_shared(); }

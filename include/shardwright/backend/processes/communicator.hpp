@@ -135,7 +135,7 @@ class Communicator : public detail::Communicator {
   std::byte* free_slot(int peer) { return payload_of(link(peer).ring.back(), peer); }
   void send_slot(int peer) { link(peer).ring.push(); }
   std::byte* full_slot(int peer) { return payload_of(link(peer).ring.front(), peer); }
-  /// The oldest slot, or a header.
+  /// Gives the oldest slot or header back to its sender.
   void release(int peer) {
     if (link(peer).ring) link(peer).ring.pop();
   }
@@ -232,7 +232,7 @@ class Communicator : public detail::Communicator {
         link(peer).ring = Ring(ring(rank, peer), ring(peer, rank), head_bytes_ + slot_bytes_);
   }
 
-  /// Beside rings too, for elements that are larger than their slots.
+  /// Peers with a ring get them too, for elements that are larger than their slots.
   void add_transfers() {
     inline_bytes_ = lesser(piece_bytes_, lesser(Tuning::all_inline_bytes / size(), Tuning::inline_bytes));
     for (int peer = 0; peer < size(); ++peer) {
