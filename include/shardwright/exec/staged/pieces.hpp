@@ -64,7 +64,7 @@ class StagedPieces {
 
   /// The elements of a piece that may take `bytes`; one at least.
   Index piece_within(Index bytes) const {
-    const Index elements = bytes / granule * granule / width();
+    const Index elements = (bytes < granule ? bytes : bytes / granule * granule) / width();
     return elements < granule ? greater(elements, 1) : elements / granule * granule;
   }
   Index room_for(Index elements) const { return round_up(elements * width(), granule); }
