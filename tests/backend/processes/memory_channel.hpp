@@ -128,7 +128,10 @@ class MemoryChannel {
  private:
   static constexpr int broadcast_tag = shardwright::detail::processes::first_tag - 1;
 
-  Link& link(int from, int to) { return network_.links[static_cast<std::size_t>(from * size() + to)]; }
+  Link& link(int from, int to) {
+    const int number = from * size() + to;
+    return network_.links[static_cast<std::size_t>(number)];
+  }
 
   Network& network_;
   int rank_;
