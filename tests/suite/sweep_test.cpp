@@ -91,15 +91,14 @@ TEST_CASE("a host map changes no value") {
   for (const Dims& mesh : {make_dims(5), make_dims(3, 2), make_dims(2, 2, 2)}) {
     const Grid grid(mesh);
     const std::vector<Layout> plain = all_layouts(grid, 1);
-    const auto any_plain = [&] {
-      return plain[static_cast<std::size_t>(dice.roll(0, static_cast<int>(plain.size()) - 1))];
-    };
     std::vector<Case> cases;
     for (int i = 0; i < 240 / thinning + 4; ++i) {
       const Dims shape = dice.shape(2, 6000);
-      cases.push_back({i % 2 == 0 ? Move{any_plain(), any_plain()}
-                                  : Move{dice.layout(grid, shape), dice.layout(grid, shape)},
-                       shape});
+      const auto any_layout = [&]() -> Layout {
+        if (i % 2 == 1) return dice.layout(grid, shape);
+        return plain[static_cast<std::size_t>(dice.roll(0, static_cast<int>(plain.size()) - 1))];
+      };
+      cases.push_back({{any_layout(), any_layout()}, shape});
       for (int rank = 0; rank < grid.size; ++rank) cases.back().hosts.push_back(dice.roll(0, 2));
     }
     check_all<float, sw::Direct>(grid, cases);

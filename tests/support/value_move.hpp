@@ -12,9 +12,11 @@ std::vector<T> run_move(const Line& mesh, const sw::detail::Move& move, const sw
                         const std::vector<T>& input, std::span<const int> hosts = {}) {
   using namespace sw::detail;
   move.check(shape);
-  MoveCall<harness::Backend> call(mesh.backend(), mesh.options(),
-                                  redistribution_recipe<Planner>(Move(move), shape, false), element_type<T>,
-                                  schedule_on<Planner, true>(hosts, move, shape, mesh.rank()));
+  MoveCall<harness::Backend> call(
+      mesh.backend(), mesh.options(), redistribution_recipe<Planner>(Move(move), shape, false),
+      element_type<T>,
+      schedule_on<Planner, true>(hosts_matter(hosts, move, shape) ? hosts : std::span<const int>(), move,
+                                 shape, mesh.rank()));
   const Dims from = call.schedule.buffers[input_buffer].extents;
   const Dims to = call.schedule.buffers[output_buffer].extents;
   auto in = holding(mesh, sw::Shape{from.product()}, input);

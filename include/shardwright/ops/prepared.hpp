@@ -127,11 +127,13 @@ class Prepared {
   /// Moves a tensor of the shape that it was prepared for. On a host back end the output is complete on
   /// return; on a GPU, when the stream has passed the call.
   /// @throws ShapeError, UsageError before anything is sent or written.
-  void operator()(In in, Out out, const With& with = {}) { run(in, out, nullptr, with); }
+  void operator()(In in, Out out, const With& with = {}) {
+    checked(in, out, nullptr, with)->template run<A>();
+  }
 
   /// The same for a global `shape` that is nowhere larger.
   void operator()(In in, Out out, const ShapeType& shape, const With& with = {}) {
-    run(in, out, &shape, with);
+    checked(in, out, &shape, with)->template run<A>();
   }
 
   template <class... Argument>
@@ -141,13 +143,14 @@ class Prepared {
   }
 
   /// Ranks start calls in the same order, and may wait for them in any.
-  Request start(In in, Out out, const With& with = {}) { return start(in, out, nullptr, with); }
+  Request start(In in, Out out, const With& with = {}) { return Request(checked(in, out, nullptr, with)); }
   Request start(In in, Out out, const ShapeType& shape, const With& with = {}) {
-    return start(in, out, &shape, with);
+    return Request(checked(in, out, &shape, with));
   }
 
  private:
-  void check(In in, Out out, const ShapeType* shape, const With& with) {
+  const std::shared_ptr<MoveCall<BackendType>>& checked(In in, Out out, const ShapeType* shape,
+                                                        const With& with) {
     MoveCall<BackendType>& call = prepared_state(call_);
     Refusal refusal(call.backend);
     call.take(with);
@@ -155,16 +158,7 @@ class Prepared {
       call.template resize<Planner>(shape != nullptr ? dims_of(*shape) : call.largest());
     call.check(buffer_of(in), buffer_of(out));
     refusal.dismiss();
-  }
-
-  void run(In in, Out out, const ShapeType* shape, const With& with) {
-    check(in, out, shape, with);
-    call_->template run<A>();
-  }
-
-  Request start(In in, Out out, const ShapeType* shape, const With& with) {
-    check(in, out, shape, with);
-    return Request(call_);
+    return call_;
   }
 
   std::shared_ptr<MoveCall<BackendType>> call_;
@@ -191,11 +185,13 @@ template <class Planner, class Stored = void, class BackendType>
                                                                       const ElementType& type) {
   check_shape(recipe.largest, type.bytes);
   List<int> hosts;
-  if constexpr (BackendType::spans_hosts) hosts.append(unequal_links(backend.hosts().all()));
+
   Schedule first;
   if constexpr (!std::is_void_v<Stored>) first = Stored::pick_up(backend.rank());
   if constexpr (std::is_void_v<Stored> || BackendType::spans_hosts) {
     recipe.move.check(recipe.largest);
+    if constexpr (BackendType::spans_hosts)
+      if (hosts_matter(backend.hosts().all(), recipe.move, recipe.largest)) hosts = backend.hosts();
     if (std::is_void_v<Stored> || !hosts.empty())
       first = schedule_on<Planner, BackendType::spans_hosts>(hosts.all(), recipe.move, recipe.largest,
                                                              backend.rank());

@@ -39,8 +39,7 @@ struct Bucket {
  private:
   template <class T>
   static constexpr void move_to(List<T>& all, List<T>& more) {
-    if (all.empty()) all = std::move(more);
-    for (const T& one : more) all.push_back(one);
+    all.empty() ? void(all = std::move(more)) : all.append(more.all());
   }
 };
 

@@ -25,10 +25,7 @@ class DirectPlanner {
         bucket_(bucket),
         move_(move),
         shape_(shape),
-        site_(site),
-        boxes_(schedule.runs.arena()),
-        owners_(schedule.runs.arena()),
-        peers_(schedule.runs.arena()) {}
+        site_(site) {}
 
   /// Adds the move to the bucket. `by_holders`: sums are reduced by the holders of their terms.
   [[gnu::noinline]] constexpr void plan(bool by_holders = false) {
@@ -340,9 +337,9 @@ class DirectPlanner {
   const Dims& shape_;
   const MoveSite& site_;
   const Overlaps* overlap_ = nullptr;
-  List<Box> boxes_;
-  List<int> owners_;
-  List<int> peers_;
+  List<Box> boxes_{schedule_.runs.arena()};
+  List<int> owners_{schedule_.runs.arena()};
+  List<int> peers_{schedule_.runs.arena()};
   int host_sums_ = -1;  // their buffer
   Index gathered_ = 0;  // elements of scratch
 };

@@ -19,18 +19,8 @@ class GroupRouting : public Routing {
   bool forwards = false;  ///< the slices of a sum go to one rank of each other host, which passes them on
 
   GroupRouting(const Move& move, const Dims& shape, const MoveSite& site, Arena* arena)
-      : Routing(move, shape, site),
-        from_(move.from.grid),
-        to_(move.to.grid),
-        lopsided_(to_.size >= 3 * from_.size || roots != 0),
-        holders_(arena),
-        receivers_(arena),
-        host_starts_(arena),
-        positions_(arena),
-        owners_(arena) {
-    bool has_copies = copies != 0;
-    for (int dim = 0; dim < dims_; ++dim) has_copies = has_copies || move.to.repeats(to_cuts[dim]);
-    spreads = has_copies && (terms > 1 || lopsided_ || !site.hosts.empty());
+      : Routing(move, shape, site), holders_(arena) {
+    spreads = (copies != 0 || repeats_anywhere(move.to)) && (terms > 1 || lopsided_ || !site.hosts.empty());
     forwards = spreads && terms > 1 && !site.hosts.empty();
   }
 
@@ -78,7 +68,9 @@ class GroupRouting : public Routing {
     return same_term.empty() ? in_line : in_turn(same_term, turn_of(receiver)).position;
   }
   bool supplies(const Cell& source, int receiver) const {
-    return term_holder(supplier(source, receiver), own_term(), receiver) == site_.from_position;
+    return term_holder(supplier(source, receiver),
+                       static_cast<int>(number_on(from_, site_.from_position, reduced)),
+                       receiver) == site_.from_position;
   }
 
   bool list_owners(const Overlaps& overlap, int supplier, List<int>& out) const {
@@ -139,10 +131,8 @@ class GroupRouting : public Routing {
   }
 
  private:
-  static constexpr Index least_slice =
-      256;                                  // in elements; a shorter one costs more to describe than it saves
-  static constexpr Index slices_each = 16;  // enough for an even load, however many overlaps a cell has
-
+  static constexpr Index least_slice = 256;  // in elements; a shorter one is not worth describing
+  static constexpr Index slices_each = 16;   // enough for an even load, however many overlaps a cell has
   static constexpr Index least_part = 512;
   static constexpr Index most_parts = 8;
 
@@ -172,13 +162,6 @@ class GroupRouting : public Routing {
   int group_of(int host) const {
     const auto start = static_cast<int>(receivers_on(host).data() - receivers_.begin());
     return static_cast<int>(std::ranges::lower_bound(host_starts_, start) - host_starts_.begin());
-  }
-  int own_term() const {
-    int term = 0;
-    for (int axis = 0; axis < from_.axes; ++axis)
-      if (has_axis(reduced, axis))
-        term = term * from_.extent[axis] + from_.coordinate(site_.from_position, axis);
-    return term;
   }
 
   /// The position of one of the holders of the first term.
@@ -237,10 +220,7 @@ class GroupRouting : public Routing {
   }
   /// It depends on the receiver alone, so that all its sums have the same suppliers.
   Index turn_of(int receiver) const {
-    Index turn = number_of(to_, to_cuts, receiver);
-    for (int axis = 0; axis < to_.axes; ++axis)
-      if (has_axis(copies, axis)) turn = turn * to_.extent[axis] + to_.coordinate(receiver, axis);
-    return turn;
+    return number_on(to_, receiver, copies, number_of(to_, to_cuts, receiver));
   }
   Index with_box(Index turn) const { return box_count_ == 0 ? turn : turn * box_count_ + box_; }
   /// The owners of the overlaps of one target cell follow one another.
@@ -301,9 +281,9 @@ class GroupRouting : public Routing {
     }
   }
 
-  const Grid& from_;
-  const Grid& to_;
-  bool lopsided_;
+  const Grid& from_ = move_.from.grid;
+  const Grid& to_ = move_.to.grid;
+  bool lopsided_ = to_.size >= 3 * from_.size || roots != 0;
 
   // The overlap at hand.
   Cell source_;
@@ -314,10 +294,10 @@ class GroupRouting : public Routing {
   Index target_size_ = 0;
   List<Member> holders_;  // sorted, as are the next two
   List<Member> by_rank_{holders_.arena()};
-  List<Member> receivers_;
-  List<int> host_starts_;  // in `receivers_`, and its end
-  List<int> positions_;
-  List<int> owners_;  // of a sum
+  List<Member> receivers_{holders_.arena()};
+  List<int> host_starts_{holders_.arena()};  // in `receivers_`, and its end
+  List<int> positions_{holders_.arena()};
+  List<int> owners_{holders_.arena()};  // of a sum
 };
 
 }  // namespace shardwright::detail

@@ -108,11 +108,9 @@ class MeshRouting : public Routing {
   }
 
  private:
-  static constexpr Index most_lopsided_cells =
-      16;                                   // a rank's schedule has about this many entries per receiver
-  static constexpr Index least_slice = 64;  // in elements; below it a second round costs more than it saves
-
-  static constexpr Index most_slices = 1 << 14;  // in one rank's schedule, for a gain of a few percent
+  static constexpr Index most_lopsided_cells = 16;  // a schedule has about this many entries per receiver
+  static constexpr Index least_slice = 64;          // in elements; below it a second round does not pay
+  static constexpr Index most_slices = 1 << 14;     // in one rank's schedule, for a gain of a few percent
 
   constexpr void classify_dim(const Move& move, int dim) {
     const Chain& from = from_cuts[dim];
@@ -136,9 +134,7 @@ class MeshRouting : public Routing {
 
   /// Numbers the ranks that want parts of one source cell, so that its holders can take turns.
   constexpr Index turn_of(int receiver) const {
-    Index turn = 0;
-    for (int axis = 0; axis < grid_.axes; ++axis)
-      if (has_axis(spare_, axis)) turn = turn * grid_.extent[axis] + grid_.coordinate(receiver, axis);
+    Index turn = number_on(grid_, receiver, spare_);
     for (int dim = 0; dim < dims_; ++dim) {
       if (recut_[dim] == 0) continue;
       Index part = 0;

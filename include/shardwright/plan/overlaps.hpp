@@ -24,7 +24,7 @@ struct Cell {
     for (int dim = 0; dim < dims; ++dim) total *= classes[dim]->holders.size();
     return total;
   }
-  constexpr int holder_offset(int index) const {
+  [[gnu::noinline]] constexpr int holder_offset(int index) const {
     int total = 0;
     for (int dim = dims - 1; dim >= 0; --dim) {
       const List<Holder>& holders = classes[dim]->holders;
@@ -113,8 +113,7 @@ class Overlaps {
                                                                    const Run& span, Index extent,
                                                                    int position, Arena* arena) {
     const IndexClassFinder finder(layout, dim, span, arena);
-    if (position < 0) return finder.find(extent);
-    return finder.find_held_by(extent, position);
+    return position < 0 ? finder.find(extent) : finder.find_held_by(extent, position);
   }
 
   /// `window` is in the indices in which its first holder stores it.
@@ -122,12 +121,11 @@ class Overlaps {
     const Holding& holding = held.holders[0].holding;
     const Index end = lesser(window.end(), holding.extent);
     Runs kept(held.runs.arena());
-    for (const Run& run : held.runs)
-      if (window.start < end)
-        intersect(run,
-                  interval(holding.global_index(window.start),
-                           holding.global_index(end - 1) + 1 - holding.global_index(window.start)),
-                  kept);
+    if (window.start < end) {
+      const Index first = holding.global_index(window.start);
+      for (const Run& run : held.runs)
+        intersect(run, interval(first, holding.global_index(end - 1) + 1 - first), kept);
+    }
     held.runs = std::move(kept);
   }
 

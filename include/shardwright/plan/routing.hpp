@@ -17,6 +17,12 @@
 
 namespace shardwright::detail {
 
+constexpr bool repeats_anywhere(const Layout& layout) {
+  for (int dim = 0; dim < max_dims; ++dim)
+    if (layout.repeats(layout.chain(dim))) return true;
+  return false;
+}
+
 class Routing {
  public:
   // Axes of the source's mesh.
@@ -67,6 +73,12 @@ class Routing {
   }
 
  protected:
+  /// Numbers the positions of a line along `axes`, as further digits of `number`.
+  static constexpr Index number_on(const Grid& grid, int position, Axes axes, Index number = 0) {
+    for (int axis = 0; axis < grid.axes; ++axis)
+      if (has_axis(axes, axis)) number = number * grid.extent[axis] + grid.coordinate(position, axis);
+    return number;
+  }
   /// The terms of all sums that a rank receives in one round must come from the same suppliers.
   constexpr Index supplier_turn() const { return terms > 1 ? 0 : site_.turn; }
 

@@ -39,7 +39,7 @@ class DirectTransport : public HostBackend {
   }
   template <class Task>
   void perform(const Task& task, Stream) const {
-    host::perform_now(task, rank());
+    host::perform_now(task, member(rank()));
   }
 
   std::uint64_t new_version() const { return ++communicator_->connection.versions; }

@@ -142,7 +142,9 @@ class Execution : Handshake<C> {
   bool poll() {
     if (stage_ == Stage::queued && !try_to_post<A>()) return false;
     if (stage_ == Stage::posted && !try_to_agree<A>()) return false;
-    const auto perform = [this](const auto& task) { host::perform_now(task, communicator.rank); };
+    const auto perform = [this](const auto& task) {
+      host::perform_now(task, communicator.member(communicator.rank));
+    };
     const bool complete = stage_ == Stage::direct      ? direct_.template poll<A>()
                           : stage_ == Stage::broadcast ? broadcast_.template poll<A>(arguments_)
                                                        : staged_.template poll<A>(this->phase, perform);

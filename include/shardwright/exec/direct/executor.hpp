@@ -7,8 +7,6 @@
 // then on no peer touches the rank's buffers or its PostedCall.
 #pragma once
 
-#include <vector>
-
 #include "shardwright/comm/request.hpp"
 #include "shardwright/exec/direct/binding.hpp"
 
@@ -52,16 +50,19 @@ class DirectExecution : RequestState, Pinned {
   using Stream = typename Transport::Stream;
 
  public:
-  DirectExecution(Transport transport, const Options& options)
-      : transport_(std::move(transport)), peers_(ranks()), versions_(ranks()) {
+  DirectExecution(Transport transport, const Options& options) : transport_(std::move(transport)) {
     static_assert(PeerMemory<Transport>);
     timeout = options.timeout;
+    for (int rank = 0; rank < transport_.size(); ++rank) {
+      peers_.push_back(nullptr);
+      versions_.push_back(0);
+    }
   }
 
   void load(const Schedule& schedule) {
     schedule_ = &schedule;
     binding_.load(schedule);
-    if (!schedule.row_transfers.empty()) by_rank_.resize(ranks());
+    if (!schedule.row_transfers.empty()) by_rank_.reserve(peers_.size());
   }
   void unload() { binding_.unload(); }
   void set_timeout(std::chrono::milliseconds limit) { timeout = limit; }
@@ -84,8 +85,8 @@ class DirectExecution : RequestState, Pinned {
       return transport_.post(*this, own_);
     }
     transport_.skip_call();
-    peers_[static_cast<std::size_t>(transport_.rank())] = &own_.arguments;
-    if (changed) binding_.bind(peers_.data());
+    peers_[transport_.rank()] = &own_.arguments;
+    if (changed) binding_.bind(peers_.begin());
     run_until<A>(binding_.phases());
   }
 
@@ -119,9 +120,6 @@ class DirectExecution : RequestState, Pinned {
   }
 
  private:
-  std::size_t ranks() const { return static_cast<std::size_t>(transport_.size()); }
-  const Arguments& arguments_of(int rank) const { return *peers_[static_cast<std::size_t>(rank)]; }
-
   template <class A>
   void run_until(int end_phase) {
     for (; next_part_ < binding_.parts().size() && binding_.parts()[next_part_].phase < end_phase;
@@ -130,9 +128,9 @@ class DirectExecution : RequestState, Pinned {
       if constexpr (A::has_row_transfers) {
         if (round.fused >= 0) {
           const int buffer = remote_side(schedule_->row_transfers[round.fused]).buffer;
-          for (std::size_t rank = 0; rank < ranks(); ++rank)
-            by_rank_[rank] = rows_in(*schedule_, buffer, *peers_[rank]);
-          run_row_transfer<A>(*schedule_, round.fused, own_.arguments, by_rank_.data(),
+          by_rank_.clear();
+          for (const Arguments* peer : peers_) by_rank_.push_back(rows_in(*schedule_, buffer, *peer));
+          run_row_transfer<A>(*schedule_, round.fused, own_.arguments, by_rank_.begin(),
                               [&](const auto& task) { transport_.perform(task, stream_); });
           continue;
         }
@@ -145,7 +143,7 @@ class DirectExecution : RequestState, Pinned {
 
   bool is_bound() const {
     for (int peer = 0; peer < transport_.size(); ++peer)
-      if (versions_[static_cast<std::size_t>(peer)] != transport_.version_of(peer, *this)) return false;
+      if (versions_[peer] != transport_.version_of(peer, *this)) return false;
     return true;
   }
 
@@ -156,19 +154,19 @@ class DirectExecution : RequestState, Pinned {
         transport_.fail(Failure::mismatch,
                         mismatch_text(transport_.member(transport_.rank()), *own_.signature,
                                       transport_.member(peer), *theirs.signature));
-      peers_[static_cast<std::size_t>(peer)] = &theirs.arguments;
-      versions_[static_cast<std::size_t>(peer)] = theirs.version;
+      peers_[peer] = &theirs.arguments;
+      versions_[peer] = theirs.version;
     }
     if (own_.arguments.ranges != nullptr && own_.arguments.rows == nullptr) check_row_counts();
     if constexpr (Transport::one_address_space) check_ranks_are_apart();
-    binding_.bind(peers_.data(), transport_.peer_access());
+    binding_.bind(peers_.begin(), transport_.peer_access());
   }
 
   void check_row_counts() const {
     const int me = transport_.rank();
     const auto compare = [&](int sender, const Region& from, int receiver, const Region& into) {
-      const Index sent = arguments_of(sender).ranges[from.range].count;
-      const Index expected = arguments_of(receiver).ranges[into.range].count;
+      const Index sent = peers_[sender]->ranges[from.range].count;
+      const Index expected = peers_[receiver]->ranges[into.range].count;
       if (sent != expected)
         transport_.fail(Failure::mismatch,
                         count_mismatch_text(transport_.member(sender), sent, transport_.member(receiver),
@@ -184,7 +182,7 @@ class DirectExecution : RequestState, Pinned {
   void check_ranks_are_apart() const {
     const bool has_pair = !schedule_->outputs_may_overlap && !schedule_->begins_with_barrier();
     const auto footprint = [&](int rank, int buffer) {
-      return Footprint(has_pair ? arguments_of(rank).buffers[buffer] : Buffer{nullptr, {1}, {1}},
+      return Footprint(has_pair ? peers_[rank]->buffers[buffer] : Buffer{nullptr, {1}, {1}},
                        has_pair ? schedule_->buffers[buffer].type.bytes : 1);
     };
     const int me = transport_.rank();
@@ -193,7 +191,7 @@ class DirectExecution : RequestState, Pinned {
     for (int peer = 0; peer < transport_.size(); ++peer) {
       if (peer == me) continue;
       const Footprint their_output = footprint(peer, output_buffer);
-      const std::uintptr_t distance = reinterpret_cast<std::uintptr_t>(arguments_of(peer).workspace) -
+      const std::uintptr_t distance = reinterpret_cast<std::uintptr_t>(peers_[peer]->workspace) -
                                       reinterpret_cast<std::uintptr_t>(own_.arguments.workspace);
       if (distance < static_cast<std::uintptr_t>(workspace_bytes()) || their_output.overlaps(output) ||
           their_output.overlaps(input) || output.overlaps(footprint(peer, input_buffer)))
@@ -209,9 +207,9 @@ class DirectExecution : RequestState, Pinned {
   const Schedule* schedule_ = nullptr;
   DirectBinding binding_;
   int next_part_ = 0;
-  std::vector<const Arguments*> peers_;
-  std::vector<std::uint64_t> versions_;  // of the calls that the binding was made for
-  std::vector<RowArray> by_rank_;
+  List<const Arguments*> peers_;
+  List<std::uint64_t> versions_;  // of the calls that the binding was made for
+  List<RowArray> by_rank_;
   PostedCall own_;
 };
 

@@ -91,7 +91,7 @@ inline void copy_short_rows(const Operand& source, Operands targets, Index rows,
     const std::byte* const from = source.data;
     const Index to_stride = target.stride[1];
     const Index from_stride = source.stride[1];
-    if (Size == 1 || bytes == Size) {
+    if (bytes <= Size) {
       copy_pieces<Size>(to, to_stride, from, from_stride, rows);
       continue;
     }
