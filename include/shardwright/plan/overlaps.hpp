@@ -113,7 +113,8 @@ class Overlaps {
                                                                    const Run& span, Index extent,
                                                                    int position, Arena* arena) {
     const IndexClassFinder finder(layout, dim, span, arena);
-    return position < 0 ? finder.find(extent) : finder.find_held_by(extent, position);
+    if (position < 0) return finder.find(extent);  // g++ 12 cannot evaluate a ?: of Lists at compile time
+    return finder.find_held_by(extent, position);
   }
 
   /// `window` is in the indices in which its first holder stores it.
