@@ -5,7 +5,6 @@
 
 #include "shardwright/core/digest.hpp"
 #include "shardwright/layout/text.hpp"
-#include "shardwright/layout/values.hpp"
 
 namespace shardwright::detail {
 

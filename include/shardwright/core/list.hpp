@@ -96,6 +96,12 @@ class List : public ListBase {
   }
   constexpr std::span<const T> all() const { return part(0, size_); }
 
+  constexpr bool operator==(const List& other) const {
+    bool same = size_ == other.size_;
+    for (int i = 0; same && i < size_; ++i) same = data_[i] == other.data_[i];
+    return same;
+  }
+
   constexpr T& push_back(T value) {
     if (size_ == capacity_) grow(0);
     return *std::construct_at(data_ + size_++, static_cast<T&&>(value));

@@ -111,13 +111,6 @@ constexpr bool contains(const Run& run, Index index) {
   clip_by_blocks(fine, coarse, low + repeats * period, high, out);
 }
 
-constexpr Runs intersection(const Runs& a, const Runs& b) {
-  Runs shared(a.arena());
-  for (const Run& x : a)
-    for (const Run& y : b) intersect(x, y, shared);
-  return shared;
-}
-
 /// A block of a tensor: one run along each dimension.
 struct Box {
   int dims = 0;

@@ -20,22 +20,11 @@ struct SegmentRule {
 
   constexpr Index extent_within(Index all) const { return extent == whole ? all : extent; }
   constexpr bool is_periodic() const { return rule == Rule::cyclic || rule == Rule::strided; }
+  friend constexpr bool operator==(const SegmentRule&, const SegmentRule&) = default;
 };
 
 /// One or more segments, end to end.
 using Cut = List<SegmentRule>;
-
-constexpr bool same_cut(const Cut& a, const Cut& b) {
-  if (a.size() != b.size()) return false;
-  for (int s = 0; s < a.size(); ++s) {
-    if (a[s].rule != b[s].rule || a[s].unit != b[s].unit || a[s].extent != b[s].extent ||
-        a[s].sums.size() != b[s].sums.size())
-      return false;
-    for (int i = 0; i < a[s].sums.size(); ++i)
-      if (a[s].sums[i] != b[s].sums[i]) return false;
-  }
-  return true;
-}
 
 constexpr bool is_plain(const Cut& cut) {
   return cut.size() == 1 && cut[0].rule == Rule::chunks && cut[0].extent == SegmentRule::whole;
@@ -50,9 +39,9 @@ constexpr bool may_repeat(const Cut& cut) {
 /// What a coordinate gets of a segment: `main` and then `rest`, either perhaps empty. The same goes to
 /// `holders` neighbouring coordinates, from `first_holder` on.
 struct Share {
+  int first_holder = 0;
   Run main = {};
   Run rest = {};
-  int first_holder = 0;
   int holders = 1;
 
   constexpr Index size() const { return main.size() + rest.size(); }
@@ -74,56 +63,44 @@ constexpr Run units_between(Index extent, Index unit, Index first, Index end) {
 [[gnu::noinline]] constexpr Share share_of(const SegmentRule& segment, Index extent, int n, int coordinate) {
   const Index unit = segment.unit;
   const Index c = coordinate;
-  Share share{{}, {}, coordinate, 1};
-  if (n == 1 || extent == 0) {
-    share.main = interval(0, extent);
-    return share;
-  }
+  const List<Index>& sums = segment.sums;
+  if (n == 1 || extent == 0) return {coordinate, interval(0, extent)};
   switch (segment.rule) {
-    case Rule::chunks: share.main = chunk(extent, n, c); break;
+    case Rule::chunks: break;
     case Rule::units:
     case Rule::repeated: {
       const Index units = ceil_div(extent, unit);
       if (segment.rule == Rule::repeated && units < n) {
         const Index mine = c * units / n;
-        share.main = units_between(extent, unit, mine, mine + 1);
-        share.first_holder = static_cast<int>(ceil_div(mine * n, units));
-        share.holders = static_cast<int>(ceil_div((mine + 1) * n, units)) - share.first_holder;
-      } else {
-        const Index first = c * (units / n) + lesser(c, units % n);
-        share.main = units_between(extent, unit, first, first + units / n + (c < units % n ? 1 : 0));
+        const auto first_holder = static_cast<int>(ceil_div(mine * n, units));
+        const auto holders = static_cast<int>(ceil_div((mine + 1) * n, units)) - first_holder;
+        return {first_holder, units_between(extent, unit, mine, mine + 1), {}, holders};
       }
-      break;
+      const Index first = c * (units / n) + lesser(c, units % n);
+      return {coordinate, units_between(extent, unit, first, first + units / n + (c < units % n ? 1 : 0))};
     }
     case Rule::sizes:
+      return {coordinate, interval(sums[coordinate], sums[coordinate + 1] - sums[coordinate])};
     case Rule::weights: {
-      Index start = segment.sums[coordinate];
-      Index end = segment.sums[coordinate + 1];
-      if (segment.rule == Rule::weights) {
-        start = fraction(extent, start, segment.sums.back());
-        end = fraction(extent, end, segment.sums.back());
-      }
-      share.main = interval(start, end - start);
-      break;
+      const Index start = fraction(extent, sums[coordinate], sums.back());
+      return {coordinate, interval(start, fraction(extent, sums[coordinate + 1], sums.back()) - start)};
     }
     case Rule::cyclic: {
       const Index blocks = extent / unit;
       const Index mine = blocks / n + (c < blocks % n ? 1 : 0);
-      if (mine > 0) share.main = periodic(c * unit, unit, saturated_product(unit, n), mine);
-      if (blocks % n == c) share.rest = interval(blocks * unit, extent % unit);
-      break;
+      return {coordinate, mine > 0 ? periodic(c * unit, unit, saturated_product(unit, n), mine) : Run{},
+              blocks % n == c ? interval(blocks * unit, extent % unit) : Run{}};
     }
     case Rule::strided: {
       const Index piece = ceil_div(extent, unit);
       const Index full = extent / piece;
       const Run in_full = chunk(piece, n, c);
-      share.main = periodic(in_full.start, in_full.length, piece, full);
-      share.rest = chunk(extent % piece, n, c);
-      share.rest.start += full * piece;
-      break;
+      const Run in_last = chunk(extent % piece, n, c);
+      return {coordinate, periodic(in_full.start, in_full.length, piece, full),
+              interval(full * piece + in_last.start, in_last.length)};
     }
   }
-  return share;
+  return {coordinate, chunk(extent, n, c)};
 }
 
 constexpr Index share_size(const Cut& cut, Index extent, int n, int coordinate) {

@@ -8,7 +8,6 @@
 #include "shardwright/core/digest.hpp"
 #include "shardwright/layout/local.hpp"
 #include "shardwright/layout/text.hpp"
-#include "shardwright/layout/values.hpp"
 
 namespace shardwright {
 namespace detail {
@@ -66,7 +65,7 @@ inline std::uint64_t layout_digest(const GroupLayout& placed, std::uint64_t dige
   return digest;
 }
 
-inline std::string to_text(const GroupLayout& placed) {
+[[gnu::cold, gnu::noinline]] inline std::string to_text(const GroupLayout& placed) {
   std::string out = text({to_text(placed.layout), " on mesh ", placed.layout.grid.extents(), " of ranks"});
   for (const int rank : placed.ranks) out += text({" ", rank});
   return out;
@@ -102,8 +101,8 @@ class DynCut {
 class DynPlacement {
  public:
   template <class Entry>
-    requires detail::EntryTraits<Entry>::is_placement
-  DynPlacement(const Entry& entry) : inside_{detail::EntryTraits<Entry>::role} {
+    requires detail::is_placement<Entry>
+  DynPlacement(const Entry& entry) : inside_{detail::role_of<Entry>} {
     if constexpr (requires { entry.cut; }) inside_.cut = detail::cut_of(entry.cut);
   }
 
@@ -166,21 +165,21 @@ class DynLayout {
     dim = detail::wrap_dim(dim, whole.count);
     const detail::GroupLayout fitted = inside_.fitted_to(whole);
     if (!has(rank)) return {};
-    const detail::Holding holding =
-        detail::holding_of(fitted.layout, dim, whole[dim], inside_.position_of(rank));
+    const auto holding = detail::holding_of(fitted.layout, dim, whole[dim], inside_.position_of(rank));
     return {holding.runs.begin(), holding.runs.end()};
   }
 
  private:
   void check_ranks() {
     std::vector<int>& ranks = inside_.ranks;
+    const detail::Grid& grid = inside_.layout.grid;
     if (ranks.empty()) {
-      ranks.resize(static_cast<std::size_t>(inside_.layout.grid.size));
+      ranks.resize(static_cast<std::size_t>(grid.size));
       std::iota(ranks.begin(), ranks.end(), 0);
     }
-    if (std::ssize(ranks) != inside_.layout.grid.size)
-      detail::fail<UsageError>({"DynLayout: mesh ", inside_.layout.grid.extents(), " needs ",
-                                inside_.layout.grid.size, " ranks, but ", ranks.size(), " are listed."});
+    if (std::ssize(ranks) != grid.size)
+      detail::fail<UsageError>({"DynLayout: mesh ", grid.extents(), " needs ", grid.size, " ranks, but ",
+                                ranks.size(), " are listed."});
     std::vector<int> sorted = ranks;
     std::ranges::sort(sorted);
     const auto repeated = std::ranges::adjacent_find(sorted);

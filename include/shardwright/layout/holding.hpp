@@ -104,11 +104,9 @@ struct Holding {
                                                Arena* arena = nullptr) {
   Holding holding = Holding::whole(extent, arena);
   const Chain cuts = layout.chain(dim);
-  for (int level = 0; level < cuts.levels; ++level) {
-    const int axis = cuts.axis[level];
+  for (const int axis : cuts)
     holding =
         holding.cut_by(layout.on[axis].cut, layout.grid.extent[axis], layout.grid.coordinate(rank, axis));
-  }
   return holding;
 }
 

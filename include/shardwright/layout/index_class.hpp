@@ -104,13 +104,10 @@ class IndexClassFinder {
     if (part.empty()) return;
 
     const int axis = cuts_.axis[level];
-    const Cut& cut = layout_.on[axis].cut;
-    const int stride = layout_.grid.stride[axis];
-    if (cut.size() == 1 && share.holders == 1)
-      return descend(level + 1, std::move(shared), std::move(part), offset + share.first_holder * stride,
-                     out);
-
-    visit_holders(level, held, part, offset, share, out);
+    if (layout_.on[axis].cut.size() > 1 || share.holders > 1)
+      return visit_holders(level, held, part, offset, share, out);
+    offset += share.first_holder * layout_.grid.stride[axis];
+    descend(level + 1, std::move(shared), std::move(part), offset, out);
   }
 
   /// Later axes may cut each holder's copy differently, so an index class is what all their cuts keep
@@ -137,7 +134,9 @@ class IndexClassFinder {
     List<IndexClass> finer(arena_);
     for (IndexClass& index_class : classes) {
       for (const IndexClass& other : others) {
-        Runs shared = intersection(index_class.runs, other.runs);
+        Runs shared(arena_);
+        for (const Run& a : index_class.runs)
+          for (const Run& b : other.runs) intersect(a, b, shared);
         if (shared.empty()) continue;
         IndexClass& both = finer.push_back({std::move(shared), {}});
         if (&other == &others.back()) {

@@ -35,7 +35,7 @@ struct Placement : Role {
 };
 
 constexpr bool same_placement(const Placement& a, const Placement& b) {
-  return a.kind == b.kind && a.dim == b.dim && a.op == b.op && a.root == b.root && same_cut(a.cut, b.cut);
+  return a.kind == b.kind && a.dim == b.dim && a.op == b.op && a.root == b.root && a.cut == b.cut;
 }
 
 /// The axes that cut one dimension, from first cut to last.
@@ -49,6 +49,8 @@ struct Chain {
     all |= 1U << next;
   }
   constexpr void pop() { all &= ~(1U << axis[--levels]); }
+  constexpr const std::uint8_t* begin() const { return axis; }
+  constexpr const std::uint8_t* end() const { return axis + levels; }
   constexpr int last() const { return levels == 0 ? -1 : axis[levels - 1]; }
 };
 
@@ -94,29 +96,23 @@ struct Layout {
   }
 
   constexpr bool repeats(const Chain& cuts) const {
-    for (int level = 0; level < cuts.levels; ++level)
-      if (may_repeat(on[cuts.axis[level]].cut)) return true;
+    for (const int axis : cuts)
+      if (may_repeat(on[axis].cut)) return true;
     return false;
   }
 
-  /// What is left of `extent` for `rank` after `cuts`.
-  [[gnu::noinline]] constexpr Index local_extent(const Chain& cuts, Index extent, int rank) const {
-    for (int level = 0; level < cuts.levels; ++level) {
-      const int axis = cuts.axis[level];
-      extent = share_size(on[axis].cut, extent, grid.extent[axis], grid.coordinate(rank, axis));
-    }
-    return extent;
-  }
-
-  /// No rank is left with more.
+  /// No rank is left with more of `extent` after `cuts`.
   constexpr Index longest_extent(const Chain& cuts, Index extent) const {
-    for (int level = 0; level < cuts.levels; ++level)
-      extent = share_bound(on[cuts.axis[level]].cut, extent, grid.extent[cuts.axis[level]]);
+    for (const int axis : cuts) extent = share_bound(on[axis].cut, extent, grid.extent[axis]);
     return extent;
   }
 
   [[gnu::noinline]] constexpr Dims local_dims(Dims shape, int rank) const {
-    for (int dim = 0; dim < shape.count; ++dim) shape[dim] = local_extent(chain(dim), shape[dim], rank);
+    for (int dim = 0; dim < shape.count; ++dim) {
+      const Chain cuts = chain(dim);
+      for (const int axis : cuts)
+        shape[dim] = share_size(on[axis].cut, shape[dim], grid.extent[axis], grid.coordinate(rank, axis));
+    }
     return shape;
   }
 };
@@ -136,7 +132,7 @@ constexpr Layout uniform_layout(const Grid& grid, const Placement& placement = {
   const Chain y = b.chain(dim, with_trivial_axes);
   int level = 0;
   while (level < x.levels && level < y.levels && x.axis[level] == y.axis[level] &&
-         same_cut(a.on[x.axis[level]].cut, b.on[y.axis[level]].cut))
+         a.on[x.axis[level]].cut == b.on[y.axis[level]].cut)
     ++level;
   return level;
 }

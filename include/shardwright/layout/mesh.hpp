@@ -76,14 +76,12 @@ struct Grid {
     for (int i = 0, n = count(some); i < n; ++i) out.push_back(first + nth_offset(i, some));
   }
 
-  constexpr void check_rank(int rank) const {
-    if (rank < 0 || rank >= size) refuse_rank(rank);
+  [[gnu::noinline]] constexpr void check_rank(int rank) const {
+    if (rank < 0 || rank >= size)
+      fail<UsageError>({"mesh ", extents(), " has no rank ", rank, ": its ranks are 0 to ", size - 1, "."});
   }
   constexpr void check_axis(int axis) const {
     if (axis < 0 || axis >= axes) refuse_axis(axis);
-  }
-  [[noreturn, gnu::cold, gnu::noinline]] void refuse_rank(int rank) const {
-    fail<UsageError>({"mesh ", extents(), " has no rank ", rank, ": its ranks are 0 to ", size - 1, "."});
   }
   [[noreturn, gnu::cold, gnu::noinline]] void refuse_axis(int axis) const {
     fail<UsageError>({"mesh ", extents(), " has no axis ", axis, "."});

@@ -44,25 +44,14 @@ struct CutOrder {};
 namespace detail {
 
 template <class Entry>
-struct EntryTraits {
-  static constexpr bool is_placement = false;
-  static constexpr Role role = {};
-};
-template <>
-struct EntryTraits<Replicate> {
-  static constexpr bool is_placement = true;
-  static constexpr Role role = {};
-};
+inline constexpr Role role_of = {};
 template <class Reduction>
-struct EntryTraits<PartialOf<Reduction>> {
-  static constexpr bool is_placement = true;
-  static constexpr Role role = {Kind::partial, 0, op_of<Reduction>};
-};
+inline constexpr Role role_of<PartialOf<Reduction>> = {Kind::partial, 0, op_of<Reduction>};
 template <int Dim, class C>
-struct EntryTraits<Shard<Dim, C>> {
-  static constexpr bool is_placement = true;
-  static constexpr Role role = {Kind::shard, Dim};
-};
+inline constexpr Role role_of<Shard<Dim, C>> = {Kind::shard, Dim};
+
+template <class Entry>
+inline constexpr bool is_placement = std::same_as<Entry, Replicate> || role_of<Entry>.kind != Kind::replicate;
 
 template <class Entry>
 constexpr bool orders_axes(const Entry*, int) {
@@ -82,13 +71,9 @@ struct Roles {
 
 template <class... Entry>
 constexpr bool entries_are_well_formed() {
-  constexpr int axes = (0 + ... + (EntryTraits<Entry>::is_placement ? 1 : 0));
-  if constexpr (axes == 0 || axes > max_axes) {
-    return false;
-  } else {
-    using Last = std::tuple_element_t<sizeof...(Entry) - 1, std::tuple<Entry...>>;
-    return axes + (orders_axes(static_cast<const Last*>(nullptr), axes) ? 1 : 0) == sizeof...(Entry);
-  }
+  constexpr int axes = (0 + ... + (is_placement<Entry> ? 1 : 0));
+  const bool orders[] = {false, orders_axes(static_cast<const Entry*>(nullptr), axes)...};
+  return axes >= 1 && axes <= max_axes && axes + (orders[sizeof...(Entry)] ? 1 : 0) == sizeof...(Entry);
 }
 
 }  // namespace detail
@@ -102,12 +87,12 @@ class Sharding {
       "Sharding: it takes 1 to 8 placements (Shard<dim>, Replicate, Partial, PartialOf<op>), one per mesh "
       "axis, and then perhaps a CutOrder that names each axis once.");
   static_assert(
-      detail::partials_commute(std::initializer_list<detail::Role>{detail::EntryTraits<Entry>::role...}),
+      detail::partials_commute(std::initializer_list<detail::Role>{detail::role_of<Entry>...}),
       "Sharding: these Partial ops do not commute, so the tensor's value would depend on the order of the "
       "axes. Only Sum and Avg go together.");
 
  public:
-  static constexpr int axes = (0 + ... + (detail::EntryTraits<Entry>::is_placement ? 1 : 0));
+  static constexpr int axes = (0 + ... + (detail::is_placement<Entry> ? 1 : 0));
 
   constexpr Sharding() = default;
   constexpr Sharding(Entry... entries) : entries_(std::move(entries)...) {}
@@ -132,8 +117,7 @@ inline constexpr bool is_sharding<Sharding<Entry...>> = true;
 template <class S>
 inline constexpr Roles roles_of = {};
 template <class... Entry>
-inline constexpr Roles roles_of<Sharding<Entry...>> = {Sharding<Entry...>::axes,
-                                                       {EntryTraits<Entry>::role...}};
+inline constexpr Roles roles_of<Sharding<Entry...>> = {Sharding<Entry...>::axes, {role_of<Entry>...}};
 
 template <int Axes, class... Entry>
 struct Replicas : Replicas<Axes - 1, Replicate, Entry...> {};
@@ -189,7 +173,7 @@ template <class C>
 
 template <class Entry>
 constexpr void apply_entry(Layout& layout, int axis, const Entry&, int) {
-  static_cast<Role&>(layout.on[axis]) = EntryTraits<Entry>::role;
+  static_cast<Role&>(layout.on[axis]) = role_of<Entry>;
 }
 template <int Dim, class C>
 constexpr void apply_entry(Layout& layout, int axis, const Shard<Dim, C>& entry, int dims) {

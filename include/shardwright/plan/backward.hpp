@@ -11,7 +11,7 @@ namespace detail {
 /// `Keep`.
 template <bool Keep, class Entry>
 constexpr auto gradient_entry(const Entry& entry) {
-  if constexpr (EntryTraits<Entry>::role.kind == Kind::partial && !Keep) {
+  if constexpr (role_of<Entry>.kind == Kind::partial && !Keep) {
     return Replicate{};
   } else {
     return entry;
