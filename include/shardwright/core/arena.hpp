@@ -2,6 +2,8 @@
 // Memory for planning again without allocating.
 #pragma once
 
+#include <utility>
+
 #include "shardwright/core/error.hpp"
 
 namespace shardwright::detail {
@@ -18,19 +20,12 @@ namespace shardwright::detail {
 
 /// Hands out memory in order and takes it all back at once. Its first block is reserved when a call is
 /// prepared; should that run out, it adds a block and keeps it.
-class Arena {
+class Arena : Pinned {
  public:
   static constexpr std::size_t alignment = 8;
 
-  Arena() = default;
-  Arena(const Arena&) = delete;
-  Arena& operator=(const Arena&) = delete;
   ~Arena() {
-    while (first_ != nullptr) {
-      Block* next = first_->next;
-      ::operator delete(first_);
-      first_ = next;
-    }
+    while (first_ != nullptr) ::operator delete(std::exchange(first_, first_->next));
   }
 
   void reserve(std::size_t bytes) {

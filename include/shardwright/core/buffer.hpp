@@ -29,11 +29,9 @@ Buffer buffer_of(const View<T, DimCount>& view) {
 class Footprint {
  public:
   [[gnu::noinline]] Footprint(const Buffer& buffer, Index element_bytes)
-      : lowest_(static_cast<Index>(reinterpret_cast<std::uintptr_t>(buffer.data))), span_(element_bytes) {
-    if (buffer.extents.product() == 0) {
-      span_ = 0;
-      return;
-    }
+      : lowest_(static_cast<Index>(reinterpret_cast<std::uintptr_t>(buffer.data))) {
+    if (buffer.extents.product() == 0) return;
+    span_ = element_bytes;
     add({1, element_bytes - 1});
     for (int dim = 0; dim < buffer.extents.count; ++dim) {
       const Index most = buffer.extents[dim] - 1;
@@ -67,8 +65,7 @@ class Footprint {
   /// answer is the safe one.
   bool overlaps(const Footprint& other) const {
     if (span_ == 0 || other.span_ == 0) return false;
-    if (lowest_ + span_ <= other.lowest_ || other.lowest_ + other.span_ <= lowest_) return false;
-    return interleaves_with(other);
+    return begin() < other.end() && other.begin() < end() && interleaves_with(other);
   }
 
  private:
@@ -108,7 +105,7 @@ class Footprint {
   }
 
   Index lowest_;
-  Index span_;
+  Index span_ = 0;
   int count_ = 0;
   Step steps_[2 * (max_dims + 1)] = {};
 };

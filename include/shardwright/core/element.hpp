@@ -3,7 +3,6 @@
 #pragma once
 
 #include <concepts>
-#include <cstring>
 #include <type_traits>
 
 #include "shardwright/core/error.hpp"
@@ -111,18 +110,11 @@ struct ElementType {
 template <class T>
 inline constexpr ElementType element_type = {family_of<std::remove_cv_t<T>>, sizeof(T)};
 
-inline void append_text(std::string& out, const ElementType& type) {
+[[gnu::cold, gnu::noinline]] inline std::string to_text(const ElementType& type) {
   const char* const names[] = {"", "int", "uint", "float", "bfloat", "float8_e4m3", "float8_e5m2", "complex"};
-  out += names[static_cast<int>(type.family)];
-  if (type.family == Family::e4m3 || type.family == Family::e5m2) return;
-  Word(type.family == Family::opaque ? type.bytes : 8 * type.bytes).append_to(out);
-  if (type.family == Family::opaque) out += "-byte elements";
-}
-
-inline std::string to_text(const ElementType& type) {
-  std::string out;
-  append_text(out, type);
-  return out;
+  const char* const name = names[static_cast<int>(type.family)];
+  if (type.family == Family::opaque) return text({type.bytes, "-byte elements"});
+  return type.family == Family::e4m3 || type.family == Family::e5m2 ? name : text({name, 8 * type.bytes});
 }
 
 }  // namespace detail

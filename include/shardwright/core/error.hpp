@@ -59,29 +59,20 @@ class Word {
   template <std::integral Number>
   constexpr Word(Number number) : kind_(Kind::number), number_(static_cast<Index>(number)) {}
 
-  [[gnu::noinline]] void append_to(std::string& out) const {
-    char digits[20];
-    if (kind_ == Kind::chars) return append(out, chars_, std::char_traits<char>::length(chars_));
-    if (kind_ == Kind::number) {
-      char* first = digits + sizeof(digits);
-      for (Index rest = number_; rest != 0 || first == digits + sizeof(digits); rest /= 10)
-        *--first = static_cast<char>('0' + magnitude(rest % 10));
-      if (number_ < 0) *--first = '-';
-      return append(out, first, static_cast<std::size_t>(digits + sizeof(digits) - first));
-    }
-    append(out, "(", 1);
+  [[gnu::cold, gnu::noinline]] void append_to(std::string& out) const {
+    char digits[24] = "";
+    if (kind_ == Kind::number) std::snprintf(digits, sizeof(digits), "%lld", static_cast<long long>(number_));
+    out += kind_ == Kind::chars ? chars_ : digits;
+    if (kind_ != Kind::dims) return;
+    out += "(";
     for (int dim = 0; dim < dims_->count; ++dim) {
-      if (dim > 0) append(out, ", ", 2);
+      if (dim > 0) out += ", ";
       Word((*dims_)[dim]).append_to(out);
     }
-    append(out, ")", 1);
+    out += ")";
   }
 
  private:
-  [[gnu::noinline]] static void append(std::string& out, const char* chars, std::size_t count) {
-    out.append(chars, count);
-  }
-
   enum class Kind { chars, dims, number } kind_;
   union {
     const char* chars_;

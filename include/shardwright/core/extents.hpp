@@ -3,7 +3,6 @@
 #pragma once
 
 #include <concepts>
-#include <type_traits>
 
 #include "shardwright/core/error.hpp"
 
@@ -44,17 +43,14 @@ class Extents {
 
   /// Takes every extent, or just the `dyn` ones.
   constexpr explicit Extents(const Dims& given) {
-    int next = 0;
-    for (int i = 0; i < count; ++i) {
-      if (stated(i) == dyn) {
-        if constexpr (dynamic_count > 0) stored_.at[i] = given[next];
-      } else if (given.count != count) {
-        continue;
-      } else if (given[next] != stated(i)) {
+    for (int i = 0, next = 0; i < count; ++i) {
+      if (stated(i) != dyn && given.count != count) continue;
+      const Index extent = given[next++];
+      if (stated(i) != dyn && extent != stated(i))
         fail<ShapeError>(
             {"extent ", i, " of ", given, " must be ", stated(i), ", as its type says. Declare it dyn."});
-      }
-      ++next;
+      if constexpr (dynamic_count > 0)
+        if (stated(i) == dyn) stored_.at[i] = extent;
     }
   }
 

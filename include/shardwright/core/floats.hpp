@@ -77,14 +77,12 @@ SHARDWRIGHT_HOST_DEVICE constexpr Real quotient(Real value, Lane divisor) {
 
 /// Linking with -ffast-math makes x86 take subnormal numbers for zero. This undoes that while it lives.
 /// Clang may not tell of the flag, so under clang it always looks.
-class KeepSubnormals {
-#if (defined(SHARDWRIGHT_FAST_MATH) || (defined(__clang__) && !defined(__NVCC__))) && defined(__SSE2__)
+class KeepSubnormals : Pinned {
  public:
+#if (defined(SHARDWRIGHT_FAST_MATH) || (defined(__clang__) && !defined(__NVCC__))) && defined(__SSE2__)
   explicit KeepSubnormals(bool needed) : flushing_(needed ? __builtin_ia32_stmxcsr() & 0x8040U : 0) {
     toggle();
   }
-  KeepSubnormals(const KeepSubnormals&) = delete;
-  KeepSubnormals& operator=(const KeepSubnormals&) = delete;
   ~KeepSubnormals() { toggle(); }
 
  private:
@@ -96,7 +94,6 @@ class KeepSubnormals {
 
   unsigned flushing_;
 #else
- public:
   explicit KeepSubnormals(bool) {}
 #endif
 };

@@ -11,7 +11,6 @@ inline constexpr int max_loops = 2 * max_dims;
 
 struct Operand {
   std::byte* data = nullptr;
-
   Index stride[max_loops] = {};  ///< in bytes, innermost loop first
 };
 
@@ -24,7 +23,6 @@ struct Job {
   int sources = 0;
   int targets = 0;
   int depth = 0;
-
   Index extent[max_loops] = {};  ///< innermost loop first
 
   Index elements() const {
@@ -81,7 +79,6 @@ inline Operand packed_operand(const Job& loops, std::byte* data, Index width) {
 /// If the first source is densest along another, that one is loop 1, so a kernel sees a transposition there.
 [[gnu::noinline]] inline void simplify(Job& job, Operand* operands) {
   const std::span<Operand> all(operands, static_cast<std::size_t>(job.sources + job.targets));
-
   const Operand& target = operands[job.sources];
 
   int order[max_loops + 2] = {};

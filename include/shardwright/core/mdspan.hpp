@@ -66,8 +66,7 @@ M mdspan_of(const View<T, sizeof...(Dim)>& view, std::index_sequence<Dim...>) {
   using Mapping = typename M::mapping_type;
   constexpr Index most =
       sizeof(Size) >= 8 ? INT64_MAX : (Index{1} << (8 * sizeof(Size) - std::is_signed_v<Size>) % 64) - 1;
-  constexpr Dims stated{sizeof...(Dim),
-                        {static_cast<Index>(M::static_extent(Dim))...}};  // dynamic_extent is -1
+  constexpr Dims stated{sizeof...(Dim), {static_cast<Index>(M::static_extent(Dim))...}};  // -1 if dynamic
 
   const Buffer buffer = buffer_of(view);
   for (int dim = 0; dim < stated.count; ++dim)

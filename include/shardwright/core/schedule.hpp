@@ -78,8 +78,7 @@ struct IndexedRows {
   static constexpr int at_peers = -2;
 
   int buffer = input_buffer;
-  int table =
-      none;  ///< the call's table that gives each item a rank and a row; without one, rows are in order
+  int table = none;   ///< the call's table of each item's rank and row; without one, rows are in order
   int others = none;  ///< the scratch that stands for other ranks; or their own `buffer`, `at_peers`
 };
 
@@ -154,7 +153,7 @@ struct Schedule : ScheduleHeader {
   List<RowTransfer> row_transfers;
 
   constexpr Schedule() = default;
-  constexpr Schedule(const ScheduleHeader& header, Arena* arena)
+  [[gnu::noinline]] constexpr Schedule(const ScheduleHeader& header, Arena* arena)
       : ScheduleHeader(header),
         buffers(arena),
         all_rounds(arena),
@@ -170,9 +169,9 @@ struct Schedule : ScheduleHeader {
     add_buffer({BufferRole::input, input});
     add_buffer({BufferRole::output, output});
   }
-  constexpr Schedule(const Schedule&) = default;
-  constexpr Schedule(Schedule&&) = default;
-  constexpr Schedule& operator=(const Schedule&) = default;
+  [[gnu::noinline]] constexpr Schedule(const Schedule&) = default;
+  [[gnu::noinline]] constexpr Schedule(Schedule&&) = default;
+  [[gnu::noinline]] constexpr Schedule& operator=(const Schedule&) = default;
   [[gnu::noinline]] constexpr Schedule& operator=(Schedule&&) = default;
   [[gnu::noinline]] constexpr ~Schedule() = default;
 

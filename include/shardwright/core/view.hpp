@@ -29,12 +29,9 @@ class View {
   }
 
   /// Row-major.
-  constexpr View(T* data, const DynShape<Dims>& shape) : data_(data) {
+  constexpr View(T* data, const DynShape<Dims>& shape) : View(data, shape, {}) {
     const detail::Dims strides = detail::dims_of(shape).dense_strides();
-    for (int dim = 0; dim < Dims; ++dim) {
-      extent_[dim] = shape.extent(dim);
-      stride_[dim] = strides[dim];
-    }
+    for (int dim = 0; dim < Dims; ++dim) stride_[dim] = strides[dim];
   }
 
   template <class Mutable>

@@ -57,9 +57,10 @@ template <class A>
       plane.columns, dense && dense_along(operands.subspan(source_count), 0, width) ? tile_elements : 64);
   const Index rows = tile_elements / columns;
   for (Index row = 0; row < plane.rows; row += rows) {
+    const Shifted down(operands, 1, row);
     for (Index column = 0; column < plane.columns; column += columns) {
       const Plane part{lesser(columns, plane.columns - column), lesser(rows, plane.rows - row)};
-      const Shifted corner(operands, column, row);
+      const Shifted across(operands, 0, column);
       Operand from{totals, {wide, columns * wide}};
       if constexpr (A::reduction != Op::none) {
         std::swap(from, operands[source_count]);

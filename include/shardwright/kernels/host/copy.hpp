@@ -65,10 +65,7 @@ struct NarrowReader {
     } else {
       const auto low = join<Size / 2>(from).part[0];
       const auto high = join<Size / 2>(from + Size / 2 / RowBytes * stride).part[0];
-      Block<Size> both;
-      both.part[0] =
-          concatenate<typename Block<Size>::Part>(low, high, std::make_index_sequence<Size / 16>{});
-      return both;
+      return {{concatenate<typename Block<Size>::Part>(low, high, std::make_index_sequence<Size / 16>{})}};
     }
   }
 };
@@ -114,12 +111,10 @@ inline void copy_short_rows(const Operand& source, Operands targets, Index rows,
   write_rows<1>(reader, targets, plane.rows, bytes, plane.stream);
 }
 
-inline constexpr Index tile_bytes = 16384;
-
-/// The side of a square tile that fits `tile_bytes`, in whole cache lines where it can be.
+/// The side of a square tile that fits 16 KiB, in whole cache lines where it can be.
 constexpr Index tile_side(Index width) {
   Index side = 128;
-  while (side > 1 && side * side * width > tile_bytes) side /= 2;
+  while (side > 1 && side * side * width > 16384) side /= 2;
   return side;
 }
 
@@ -152,23 +147,17 @@ template <Index Width>
   for (const Operand& target : targets) {
     if (source.stride[0] == Width && target.stride[0] == Width) {
       copy_rows(source, {&target, 1}, plane, plane.columns * Width);
-      continue;
+    } else if (Width <= line_bytes && source.stride[1] == Width && target.stride[0] == Width) {
+      copy_transposed<Width>(source, target, plane);
+    } else if (Width <= line_bytes && source.stride[0] == Width && target.stride[1] == Width) {
+      copy_transposed<Width>({source.data, {source.stride[1], Width}},
+                             {target.data, {Width, target.stride[0]}},
+                             {plane.rows, plane.columns, plane.stream});
+    } else {
+      for (Index row = 0; row < plane.rows; ++row)
+        copy_pieces<Width>(row_of(target, row), target.stride[0], row_of(source, row), source.stride[0],
+                           plane.columns);
     }
-    if constexpr (Width <= line_bytes) {
-      if (source.stride[1] == Width && target.stride[0] == Width) {
-        copy_transposed<Width>(source, target, plane);
-        continue;
-      }
-      if (source.stride[0] == Width && target.stride[1] == Width) {
-        copy_transposed<Width>({source.data, {source.stride[1], Width}},
-                               {target.data, {Width, target.stride[0]}},
-                               {plane.rows, plane.columns, plane.stream});
-        continue;
-      }
-    }
-    for (Index row = 0; row < plane.rows; ++row)
-      copy_pieces<Width>(row_of(target, row), target.stride[0], row_of(source, row), source.stride[0],
-                         plane.columns);
   }
 }
 

@@ -52,21 +52,19 @@ class Kernels {
           first = step * each;
           end = lesser(trips, first + each);
         }
-        if (first < end)
-          run_loop(job,
-                   {batch.operands + job.first_operand, static_cast<std::size_t>(job.sources + job.targets)},
-                   job.depth - 1, first, end, stream);
+        if (first < end) run_loop(job, operands_of(job, batch), job.depth - 1, first, end, stream);
       }
     }
     if (stream) finish_streaming();
   }
 
+  static std::span<Operand> operands_of(const Job& job, const Batch& batch) {
+    return {batch.operands + job.first_operand, static_cast<std::size_t>(job.sources + job.targets)};
+  }
+
   /// Data in cache gains only where rows share lines. Transposing jobs have tiles of their own.
   static bool takes_steps(const Job& job, const Batch& batch, bool stream) {
-    if (!dense_along(
-            {batch.operands + job.first_operand, static_cast<std::size_t>(job.sources + job.targets)}, 0,
-            job.width))
-      return false;
+    if (!dense_along(operands_of(job, batch), 0, job.width)) return false;
     return job.extent[0] * job.width < (stream ? Tuning::lockstep_below_row_bytes : short_row_bytes);
   }
 
@@ -74,17 +72,12 @@ class Kernels {
   static void run_loop(const Job& job, std::span<Operand> operands, int loop, Index first, Index end,
                        bool stream) {
     if (loop == 1) {
-      const Shifted rows(operands, 0, first);
+      const Shifted rows(operands, 1, first);
       return run_plane(job, operands, {job.extent[0], end - first, stream});
     }
-
     for (Index trip = first; trip < end; ++trip) {
-      const auto shift = [&](Index sign) {
-        for (Operand& operand : operands) operand.data += sign * operand.stride[loop] * trip;
-      };
-      shift(1);
+      const Shifted inner(operands, loop, trip);
       run_loop(job, operands, loop - 1, 0, job.extent[loop - 1], stream);
-      shift(-1);
     }
   }
 

@@ -76,26 +76,23 @@ template <class T, Op Reduction, bool Divides>
                     plane.stream && plane.columns * width >= short_row_bytes);
 }
 
-/// Moves operands within their plane, for as long as it lives.
-class Shifted {
+/// Moves operands by some trips of a loop, for as long as it lives.
+class Shifted : Pinned {
  public:
-  Shifted(std::span<Operand> operands, Index column, Index row)
-      : operands_(operands), column_(column), row_(row) {
-    shift(1);
+  Shifted(std::span<Operand> operands, int loop, Index trips)
+      : operands_(operands), loop_(loop), trips_(trips) {
+    shift(trips);
   }
-  Shifted(const Shifted&) = delete;
-  Shifted& operator=(const Shifted&) = delete;
-  ~Shifted() { shift(-1); }
+  ~Shifted() { shift(-trips_); }
 
  private:
-  void shift(Index sign) {
-    for (Operand& operand : operands_)
-      operand.data += sign * (column_ * operand.stride[0] + row_ * operand.stride[1]);
+  void shift(Index trips) {
+    for (Operand& operand : operands_) operand.data += trips * operand.stride[loop_];
   }
 
   std::span<Operand> operands_;
-  Index column_;
-  Index row_;
+  int loop_;
+  Index trips_;
 };
 
 /// For operands that are not all dense along the columns: reduces a tile into a buffer, and copies it out.
@@ -110,14 +107,15 @@ template <class T, Op Reduction, bool Divides>
   alignas(line_bytes) std::byte tile[side * side * width];
   const Operand buffer{tile, {width, side * width}};
   for (Index row = 0; row < plane.rows; row += side) {
+    const Shifted down(operands, 1, row);
     for (Index column = 0; column < plane.columns; column += side) {
       const Plane part{lesser(side, plane.columns - column), lesser(side, plane.rows - row)};
-      const Shifted corner(operands, column, row);
+      const Shifted across(operands, 0, column);
       if (dense) {
         reduce_rows<T, Reduction, Divides>(sources, {&buffer, 1}, part, divisor);
       } else {
         for (Index i = 0; i < part.columns; ++i) {
-          const Shifted one_column(operands.first(source_count), i, 0);
+          const Shifted one_column(operands.first(source_count), 0, i);
           for (Index j = 0; j < part.rows; ++j)
             ReduceReader<T, Reduction, Divides>{{sources}, divisor}.template read<width>(j, 0).store(
                 row_of(buffer, j) + i * width);

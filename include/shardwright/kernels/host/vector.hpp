@@ -73,26 +73,21 @@ struct Block {
   /// Stores past the caches. @pre `to` is aligned to a part.
   [[gnu::always_inline]] void stream_aligned(std::byte* to) const {
 #if defined(SHARDWRIGHT_STREAMING_STORES)
+    struct Target {
+      char bytes[part_bytes];
+    };
     SHARDWRIGHT_UNROLL
-    for (Index i = 0; i < parts; ++i) stream_part(to + i * part_bytes, i);
+    for (Index i = 0; i < parts; ++i) {
+#if defined(__AVX__)
+      asm("vmovntdq %1, %0" : "=m"(reinterpret_cast<Target*>(to)[i]) : "v"(part[i]));
+#else
+      asm("movntdq %1, %0" : "=m"(reinterpret_cast<Target*>(to)[i]) : "x"(part[i]));
+#endif
+    }
 #else
     store(to);
 #endif
   }
-
- private:
-#if defined(SHARDWRIGHT_STREAMING_STORES)
-  [[gnu::always_inline]] void stream_part(std::byte* to, Index i) const {
-    struct Target {
-      char bytes[part_bytes];
-    };
-#if defined(__AVX__)
-    asm("vmovntdq %1, %0" : "=m"(*reinterpret_cast<Target*>(to)) : "v"(part[i]));
-#else
-    asm("movntdq %1, %0" : "=m"(*reinterpret_cast<Target*>(to)) : "x"(part[i]));
-#endif
-  }
-#endif
 };
 
 /// Fetches `Size` bytes that lie `distance` after `from` and need not exist. By default they will be read
