@@ -90,13 +90,13 @@ inline void copy_short_rows(const Operand& source, Operands targets, Index rows,
     const Index from_stride = source.stride[1];
     if (bytes <= Size) {
       copy_pieces<Size>(to, to_stride, from, from_stride, rows);
-      continue;
-    }
-    for (Index row = 0; row < rows; ++row) {
-      // A narrower piece than a vector is more than half of its row.
-      for (Index at = 0; Size == vector_bytes ? at < bytes - Size : at == 0; at += Size)
-        Block<Size>::load(from + row * from_stride + at).store(to + row * to_stride + at);
-      Block<Size>::load(from + row * from_stride + bytes - Size).store(to + row * to_stride + bytes - Size);
+    } else if constexpr (Size > 1) {
+      for (Index row = 0; row < rows; ++row) {
+        // A narrower piece than a vector is more than half of its row.
+        for (Index at = 0; Size == vector_bytes ? at < bytes - Size : at == 0; at += Size)
+          Block<Size>::load(from + row * from_stride + at).store(to + row * to_stride + at);
+        Block<Size>::load(from + row * from_stride + bytes - Size).store(to + row * to_stride + bytes - Size);
+      }
     }
   }
 }
