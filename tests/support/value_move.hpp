@@ -23,8 +23,7 @@ std::vector<T> run_move(const Line& mesh, const sw::detail::Move& move, const sw
   auto out = filled(mesh, sw::Shape{to.product()}, T{-77});
   const Buffer source{buffer_of(in.local()).data, from, from.dense_strides()};
   const Buffer target{buffer_of(out.local()).data, to, to.dense_strides()};
-  call.take({});
-  call.check(source, target);
+  call.template check<void>(source, target, nullptr, {});
   const auto run = [&]<Op Reduction>() {
     using A = Arithmetic<T, Reduction, Reduction == Op::sum, true, true>;
     call.template start<A>();

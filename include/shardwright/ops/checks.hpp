@@ -57,7 +57,7 @@ class ArgumentChecks {
 
   const char* name() const { return name_; }
 
-  void check_extents(const char* name, const Buffer& buffer, const Dims& expected) const {
+  [[gnu::noinline]] void check_extents(const char* name, const Buffer& buffer, const Dims& expected) const {
     if (buffer.extents != expected)
       refuse<ShapeError>({"the ", name, " has shape ", buffer.extents, ", but this rank's part has shape ",
                           expected, ". Size it with local_shape."});
@@ -88,8 +88,8 @@ class ArgumentChecks {
           {"the strides ", buffer.strides, " of the ", named.name, " put two elements in one place."});
     return footprint;
   }
-  void check_apart(const char* name, const Footprint& one, const char* other_name,
-                   const Footprint& other) const {
+  [[gnu::noinline]] void check_apart(const char* name, const Footprint& one, const char* other_name,
+                                     const Footprint& other) const {
     if (one.overlaps(other))
       refuse<UsageError>({"the ", name, " and the ", other_name, " overlap. Give each memory of its own."});
   }

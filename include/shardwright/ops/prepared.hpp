@@ -16,6 +16,13 @@ struct Recipe {
   bool in_place = false;   ///< the input may be the part of the output that has the same global indices
 };
 
+template <class Planner, class BackendType>
+Schedule schedule_for(const BackendType& backend, const List<int>& hosts, const Move& move, const Dims& shape,
+                      Arena* arena = nullptr) {
+  return schedule_on<Planner, BackendType::spans_hosts, !BackendType::one_address_space>(
+      hosts.all(), move, shape, backend.rank(), arena);
+}
+
 /// The part of a prepared move that depends on no element type.
 template <class BackendType>
 class MoveCall : public Call<BackendType> {
@@ -32,18 +39,24 @@ class MoveCall : public Call<BackendType> {
     if (recipe_.resizable) this->arena.reserve(planning_bytes(recipe_.move, recipe_.largest));
   }
 
-  const Dims& largest() const { return recipe_.largest; }
-
   template <class Planner>
   void resize(const Dims& shape) {
     if (!loaded_ || shape != this->signature.shape) plan_again<Planner>(shape);
   }
 
-  /// Arguments that have passed once are not checked again.
-  void check(const Buffer& in, const Buffer& out) {
+  /// Arguments that have passed once are not checked again. `Planner` is void if the shape is a constant, and
+  /// `shape` is null for the largest.
+  template <class Planner>
+  [[gnu::noinline]] void check(const Buffer& in, const Buffer& out, const Dims* shape,
+                               const Resources<typename BackendType::Stream>& with) {
+    Refusal refusal(this->backend);
+    this->take(with);
+    if constexpr (!std::is_void_v<Planner>) resize<Planner>(shape != nullptr ? *shape : recipe_.largest);
+
     if (!this->is_bound() || (reads_input_ && in != this->buffers[input_buffer]) ||
         out != this->buffers[output_buffer])
       check_and_bind(in, out);
+    refusal.dismiss();
   }
 
  private:
@@ -67,8 +80,7 @@ class MoveCall : public Call<BackendType> {
     this->arena.reset();
     // Holders need scratch, which was sized for the largest shape alone.
     recipe_.move.owners = shape == recipe_.largest ? largest_owners_ : Owners::receivers;
-    this->schedule = schedule_on<Planner, BackendType::spans_hosts>(hosts_.all(), recipe_.move, shape,
-                                                                    this->backend.rank(), &this->arena);
+    this->schedule = schedule_for<Planner>(this->backend, hosts_, recipe_.move, shape, &this->arena);
     this->schedule.set_type(this->signature.type);
     this->signature.shape = shape;
     this->execution.load(this->schedule);
@@ -151,13 +163,10 @@ class Prepared {
  private:
   const std::shared_ptr<MoveCall<BackendType>>& checked(In in, Out out, const ShapeType* shape,
                                                         const With& with) {
-    MoveCall<BackendType>& call = prepared_state(call_);
-    Refusal refusal(call.backend);
-    call.take(with);
-    if constexpr (!ShapeType::is_constant)
-      call.template resize<Planner>(shape != nullptr ? dims_of(*shape) : call.largest());
-    call.check(buffer_of(in), buffer_of(out));
-    refusal.dismiss();
+    const Dims dims = shape != nullptr ? dims_of(*shape) : Dims();
+    using Replanner = std::conditional_t<ShapeType::is_constant, void, Planner>;
+    prepared_state(call_).template check<Replanner>(buffer_of(in), buffer_of(out), shape ? &dims : nullptr,
+                                                    with);
     return call_;
   }
 
@@ -193,8 +202,7 @@ template <class Planner, class Stored = void, class BackendType>
     if constexpr (BackendType::spans_hosts)
       if (hosts_matter(backend.hosts().all(), recipe.move, recipe.largest)) hosts = backend.hosts();
     if (std::is_void_v<Stored> || !hosts.empty())
-      first = schedule_on<Planner, BackendType::spans_hosts>(hosts.all(), recipe.move, recipe.largest,
-                                                             backend.rank());
+      first = schedule_for<Planner>(backend, hosts, recipe.move, recipe.largest);
   }
   return with_memory_limit([&] {
     return std::make_shared<MoveCall<BackendType>>(backend, options, std::move(recipe), type,

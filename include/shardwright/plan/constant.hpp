@@ -20,24 +20,6 @@ constexpr auto lists_of(S& schedule) {
 }
 using ListIndices = std::make_index_sequence<7>;
 
-/// A schedule that refers to constants.
-struct StoredSchedule {
-  ScheduleHeader header;
-  std::tuple<std::span<const Round>, std::span<const Send>, std::span<const Receive>, std::span<const Source>,
-             std::span<const Run>, std::span<const BufferSpec>, std::span<const int>>
-      lists;
-
-  Schedule pick_up() const { return pick_up(ListIndices{}); }
-
- private:
-  template <std::size_t... I>
-  Schedule pick_up(std::index_sequence<I...>) const {
-    Schedule schedule(header, nullptr);
-    (std::get<I>(lists_of(schedule)).append(std::get<I>(lists)), ...);
-    return schedule;
-  }
-};
-
 template <class From, class To, class MeshType, class ShapeType, class Planner, bool Floats>
 class ConstantPlan {
   static constexpr Schedule derive(int rank) {
@@ -71,14 +53,16 @@ class ConstantPlan {
   static constexpr auto frozen = freeze<Rank>(ListIndices{});
 
   template <int Rank, std::size_t... I>
-  static constexpr StoredSchedule refer(std::index_sequence<I...>) {
-    return {std::get<sizeof...(I)>(frozen<Rank>), {std::get<I>(frozen<Rank>)...}};
+  static void thaw(Schedule& schedule, std::index_sequence<I...>) {
+    static_cast<ScheduleHeader&>(schedule) = std::get<sizeof...(I)>(frozen<Rank>);
+    (std::get<I>(lists_of(schedule)).append(std::get<I>(frozen<Rank>)), ...);
   }
 
   template <int... Rank>
   static Schedule pick_up(int rank, std::integer_sequence<int, Rank...>) {
-    static constexpr StoredSchedule stored[] = {refer<Rank>(ListIndices{})...};
-    return stored[rank].pick_up();
+    Schedule schedule;
+    ((rank == Rank ? thaw<Rank>(schedule, ListIndices{}) : void()), ...);
+    return schedule;
   }
 
   /// Crossing periodic cuts can make more pieces than a compiler will evaluate.

@@ -18,10 +18,10 @@ class DirectPlanner {
  public:
   RoutingType routing;
 
-  constexpr DirectPlanner(Schedule& schedule, Bucket& bucket, const Move& move, const Dims& shape,
+  constexpr DirectPlanner(Schedule& result, Bucket& bucket, const Move& move, const Dims& shape,
                           const MoveSite& site)
-      : routing(move, shape, site, schedule.runs.arena()),
-        schedule_(schedule),
+      : routing(move, shape, site, result.runs.arena()),
+        schedule_(result),
         bucket_(bucket),
         move_(move),
         shape_(shape),
@@ -344,8 +344,8 @@ class DirectPlanner {
   Index gathered_ = 0;  // elements of scratch
 };
 
-/// The schedule of one tensor on one mesh.
-template <class RoutingType>
+/// The schedule of one tensor on one mesh. `MarksNative`: whether to say if it is a standard collective.
+template <class RoutingType, bool MarksNative = true>
 [[gnu::noinline]] constexpr Schedule direct_schedule(const Move& move, const Dims& shape, int rank,
                                                      std::span<const int> hosts, Arena* arena,
                                                      Owners owners = Owners::lighter) {
@@ -358,7 +358,7 @@ template <class RoutingType>
     if (planner.routing.holders_may_own && owners == Owners::lighter) {
       Index load[2] = {};
       for (const int by_holders : {0, 1}) {
-        const Schedule first = direct_schedule<RoutingType>(
+        const Schedule first = direct_schedule<RoutingType, MarksNative>(
             move, shape, 0, {}, arena, by_holders == 1 ? Owners::holders : Owners::receivers);
         load[by_holders] = greater(first.elements_sent(), first.elements_received());
       }
@@ -371,7 +371,8 @@ template <class RoutingType>
   for (int stage = 0; stage < Bucket::stages; ++stage)
     if (bucket.used[stage]) bucket.end_round(stage, schedule, schedule.local ? 0 : move.grid().size - 1);
   schedule.all_rounds[0].divisor = planner.routing.divisor;
-  if (!schedule.only_relays_scratch) mark_if_native(schedule, move, shape, planner.routing);
+  if constexpr (MarksNative)
+    if (!schedule.only_relays_scratch) mark_if_native(schedule, move, shape, planner.routing);
   return schedule;
 }
 

@@ -43,12 +43,12 @@ inline bool hosts_matter(std::span<const int> hosts, const Move& move, const Dim
 }
 
 /// As `schedule_of`. There are `hosts` only if they matter.
-template <class Planner, bool SpansHosts>
+template <class Planner, bool SpansHosts, bool MarksNative = true>
 Schedule schedule_on([[maybe_unused]] std::span<const int> hosts, const Move& move, const Dims& shape,
                      int rank, Arena* arena = nullptr) {
   if constexpr (SpansHosts && !is_stepwise<Planner>)
     if (!hosts.empty()) return direct_schedule<GroupRouting>(move, shape, rank, hosts, arena);
-  return schedule_of<Planner>(move, shape, rank, arena);
+  return schedule_of<Planner, MarksNative>(move, shape, rank, arena);
 }
 
 }  // namespace shardwright::detail

@@ -88,7 +88,7 @@ constexpr Needs needs_between(const auto& from, const auto& to, bool splits_sums
 
 /// Enough memory to plan and bind `move` for any shape up to `largest`. It is generous, since pages that are
 /// never touched cost nothing, and capped: past the cap an Arena grows instead.
-inline std::size_t planning_bytes(const Move& move, const Dims& largest) {
+[[gnu::cold]] inline std::size_t planning_bytes(const Move& move, const Dims& largest) {
   struct Side {
     double parts = 1;   // holdings along the dimension
     double runs = 1;    // in one holding

@@ -28,13 +28,13 @@ inline constexpr const char* planner_name = std::same_as<Planner, Direct>     ? 
                                                                               : "GatherThenCut";
 
 /// @pre `move.check(shape)` passed.
-template <class Planner>
+template <class Planner, bool MarksNative = true>
 [[gnu::noinline]] constexpr Schedule schedule_of(const Move& move, const Dims& shape, int rank,
                                                  Arena* arena = nullptr) {
   if constexpr (is_stepwise<Planner>) {
     return StepwisePlanner::plan(move, shape, rank, arena, std::same_as<Planner, Stepwise>);
   } else {
-    return direct_schedule<MeshRouting>(move, shape, rank, {}, arena);
+    return direct_schedule<MeshRouting, MarksNative>(move, shape, rank, {}, arena);
   }
 }
 

@@ -48,8 +48,9 @@ void run(const Device& mesh, const Move& move, const Dims& shape) {
   const auto own = [&](int i) { return reinterpret_cast<std::byte*>(memory[mesh.rank()][i]); };
   const Dims from = call.schedule.buffers[input_buffer].extents;
   const Dims to = call.schedule.buffers[output_buffer].extents;
-  call.take({.workspace = {own(2), sizeof(memory[0][2])}});
-  call.check({own(0), from, from.dense_strides()}, {own(1), to, to.dense_strides()});
+
+  call.template check<void>({own(0), from, from.dense_strides()}, {own(1), to, to.dense_strides()}, nullptr,
+                            {.workspace = {own(2), sizeof(memory[0][2])}});
   call.template run<Arithmetic<float, Op::sum, true, true, true>>();
 }
 

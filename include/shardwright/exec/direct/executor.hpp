@@ -178,13 +178,15 @@ class DirectExecution : RequestState, Pinned {
         compare(source.peer, source.from, me, receive.into);
   }
 
+  /// Nothing, unless the call has one input and one output that ranks must keep apart.
+  [[gnu::noinline]] Footprint footprint(int rank, int buffer) const {
+    const bool is_pair = !schedule_->outputs_may_overlap && !schedule_->begins_with_barrier();
+    return {is_pair ? peers_[rank]->buffers[buffer] : Buffer{nullptr, {1}, {1}},
+            is_pair ? schedule_->buffers[buffer].type.bytes : 1};
+  }
+
   /// Ranks that share an address space can be handed the same memory by mistake.
   void check_ranks_are_apart() const {
-    const bool has_pair = !schedule_->outputs_may_overlap && !schedule_->begins_with_barrier();
-    const auto footprint = [&](int rank, int buffer) {
-      return Footprint(has_pair ? peers_[rank]->buffers[buffer] : Buffer{nullptr, {1}, {1}},
-                       has_pair ? schedule_->buffers[buffer].type.bytes : 1);
-    };
     const int me = transport_.rank();
     const Footprint input = footprint(me, input_buffer);
     const Footprint output = footprint(me, output_buffer);
