@@ -33,8 +33,8 @@ void instantiate_token_drop() {
 void instantiate_rows() {
   using namespace sw::detail;
   instantiate_tasks<MoveRows, SumRows<float>, SumRows<sw::BFloat16>, WeighRows<float>, WeighRows<sw::Half>>();
-  cuda::Kernels<ArithmeticOf<float, Op::none, false, false, false, sw::Half>>::run({}, nullptr);
-  cuda::Kernels<ArithmeticOf<float, Op::sum, true, false, false, sw::BFloat16>>::run({}, nullptr);
+  sw::detail::cuda::Kernels<ArithmeticOf<float, Op::none, false, false, false, sw::Half>>::run({}, nullptr);
+  sw::detail::cuda::Kernels<ArithmeticOf<float, Op::sum, true, false, false, sw::BFloat16>>::run({}, nullptr);
 }
 
 void instantiate_all() {
