@@ -112,27 +112,18 @@ constexpr DLDataType checked_type() {
   return type;
 }
 
-/// What the caller takes a tensor for.
-struct Expected {
-  DLDataType type;
-  int dims;
-  DLDevice device;
-  std::size_t alignment;
-};
-
-/// The extents and strides have `expected.dims` entries, even if that is 0.
-inline Buffer checked_buffer(const DLTensor& tensor, const Expected& expected) {
-  const DLDataType& type = expected.type;
+/// The extents and strides have `dims` entries, even if that is 0.
+inline Buffer checked_buffer(const DLTensor& tensor, DLDataType type, int dims, DLDevice device,
+                             std::size_t alignment) {
   if (tensor.dtype.code != type.code || tensor.dtype.bits != type.bits || tensor.dtype.lanes != type.lanes)
     fail<UsageError>({"from_dlpack: the tensor holds ", to_text(tensor.dtype), ", but ", to_text(type),
                       " was asked for. Nothing is converted: ask for the type that it has."});
-  if (tensor.ndim != expected.dims)
-    fail<ShapeError>({"from_dlpack: the tensor has ", tensor.ndim, " dimensions, but ", expected.dims,
-                      " were asked for."});
-  if (!reaches(expected.device, tensor.device))
+  if (tensor.ndim != dims)
+    fail<ShapeError>(
+        {"from_dlpack: the tensor has ", tensor.ndim, " dimensions, but ", dims, " were asked for."});
+  if (!reaches(device, tensor.device))
     fail<UsageError>({"from_dlpack: the tensor is on ", to_text(tensor.device), ", but is wanted on ",
-                      to_text(expected.device),
-                      ". Move it there, or pass dlpack_device of a mesh that can use it."});
+                      to_text(device), ". Move it there, or pass dlpack_device of a mesh that can use it."});
   if (tensor.ndim > 0 && tensor.shape == nullptr)
     fail<UsageError>({"from_dlpack: the tensor's shape is null."});
 
@@ -147,9 +138,9 @@ inline Buffer checked_buffer(const DLTensor& tensor, const Expected& expected) {
   if (tensor.data == nullptr)
     fail<UsageError>({"from_dlpack: the tensor has shape ", buffer.extents, ", but its data is null."});
   buffer.data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
-  if (reinterpret_cast<std::uintptr_t>(buffer.data) % expected.alignment != 0)
+  if (reinterpret_cast<std::uintptr_t>(buffer.data) % alignment != 0)
     fail<UsageError>({"from_dlpack: the tensor's data, at byte offset ", tensor.byte_offset,
-                      ", is not aligned to ", expected.alignment, " bytes, as its element type must be."});
+                      ", is not aligned to ", alignment, " bytes, as its element type must be."});
   return buffer;
 }
 
@@ -169,7 +160,7 @@ struct Export {
 template <class T, int Dims>
 View<T, Dims> from_dlpack(const DLTensor& tensor, DLDevice device = {kDLCPU, 0}) {
   const detail::Buffer buffer =
-      detail::dlpack::checked_buffer(tensor, {detail::dlpack::checked_type<T>(), Dims, device, alignof(T)});
+      detail::dlpack::checked_buffer(tensor, detail::dlpack::checked_type<T>(), Dims, device, alignof(T));
   std::array<std::int64_t, Dims> strides{};
   int dim = 0;
   for (std::int64_t& stride : strides) stride = buffer.strides[dim++];
@@ -204,13 +195,9 @@ DLPackPtr<Form> to_dlpack(View<T, Dims> view, DLDevice device = {kDLCPU, 0}, Own
   using Export = detail::dlpack::Export<Form, Owner>;
   auto* const all = new Export{{}, detail::buffer_of(view), std::move(owner)};
   Form& managed = all->managed;
-  managed.dl_tensor = {view.size() == 0 ? nullptr : all->buffer.data,
-                       device,
-                       Dims,
-                       detail::dlpack::checked_type<T>(),
-                       all->buffer.extents.at,
-                       all->buffer.strides.at,
-                       0};
+  auto& [data, extents, strides] = all->buffer;
+  constexpr DLDataType type = detail::dlpack::checked_type<T>();
+  managed.dl_tensor = {view.size() == 0 ? nullptr : data, device, Dims, type, extents.at, strides.at, 0};
   managed.manager_ctx = all;
   managed.deleter = [](Form* self) { delete static_cast<Export*>(self->manager_ctx); };
 #if defined(DLPACK_MAJOR_VERSION)

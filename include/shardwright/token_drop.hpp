@@ -9,10 +9,9 @@
 #include "shardwright/token_drop/host/move.hpp"
 #include "shardwright/token_drop/host/sample.hpp"
 #include "shardwright/token_drop/host/sort.hpp"
-#include "shardwright/token_drop/layer.hpp"
+#include "shardwright/token_drop/move.hpp"
 #include "shardwright/token_drop/sample.hpp"
 #include "shardwright/token_drop/schedule.hpp"
-#include "shardwright/token_drop/sort.hpp"
 
 #if defined(__CUDACC__)
 #include "shardwright/token_drop/cuda/mask.cuh"

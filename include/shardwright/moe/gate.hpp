@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 // Paddle's operations on a gate, under its names. A gate is row-major, with an expert id or -1 in each slot.
 // Of W ranks each has E experts, so expert `w * E + e` is expert e of rank w. All arrays are in the back
-// end's memory. As the plain collectives do, these allocate their scratch and are complete on return.
+// end's memory. As the plain collectives do, these allocate their scratch and are complete on return. Of
+// their `Resources` they use the stream and the timeout.
 #pragma once
 
 #include <algorithm>
@@ -17,68 +18,63 @@ using CountsOut = View<Index, 1>;
 
 /// What each of these calls does: check its arrays, and move small ones to and from the host.
 template <class Device>
-class GateCall : public ArgumentChecks {
+class GateCall : public Worker<typename Device::Backend> {
  public:
-  const Worker<typename Device::Backend> worker;
+  const Device& mesh;
 
-  GateCall(const Device& mesh, const char* name, const ResourcesOf<Device>& with = {})
-      : ArgumentChecks(name, mesh.rank(), mesh.size()),
-        worker(mesh.backend(), name, with, mesh.options().timeout) {}
+  GateCall(const Device& on, const char* name, const ResourcesOf<Device>& with)
+      : Worker<typename Device::Backend>(on.backend(), name, with, on.options().timeout), mesh(on) {}
 
   template <class T, int DimCount>
   void check(const char* name, const View<T, DimCount>& view, const Dims& shape) const {
     if (dims_of(view) != shape)
-      refuse<ShapeError>({"the ", name, " have shape ", dims_of(view), ", but must have ", shape, "."});
-    check_flat({name, view});
-  }
-  template <class T, int DimCount>
-  void check(const char* name, const View<T, DimCount>& view) const {
-    check(name, view, dims_of(view));
+      this->template refuse<ShapeError>(
+          {"the ", name, " have shape ", dims_of(view), ", but must have ", shape, "."});
+    this->check_flat({name, view});
   }
 
   /// An output of ids may be the very same as the input.
   template <class In, class Out, int DimCount>
   void check_pair(const View<In, DimCount>& gate, const View<Out, DimCount>& new_gate) const {
-    check("ids", gate);
+    this->check_flat({"ids", gate});
     check("new ids", new_gate, dims_of(gate));
     if (gate.data() != new_gate.data()) check_apart(gate, new_gate);
   }
   template <class In, int InDims, class Out, int OutDims>
   void check_apart(const View<In, InDims>& in, const View<Out, OutDims>& out) const {
-    check_memory({{"input", in}}, {{"output", out}});
+    this->check_memory({{"input", in}}, {{"output", out}});
   }
 
   void check_experts(Index experts, int ranks) const {
     if (experts < 1 || experts > most_experts || experts % ranks != 0)
-      refuse<ShapeError>({"there are counts for ", experts,
-                          " experts. There must be from 1 to 2^20, and a multiple of ", ranks, "."});
+      this->template refuse<ShapeError>({"there are counts for ", experts,
+                                         " experts. There must be from 1 to 2^20, and a multiple of ", ranks,
+                                         "."});
   }
 
-  template <class T>
-  std::vector<T> read(const T* from, Index count) const {
-    std::vector<T> values(static_cast<std::size_t>(count));
-    worker.download(values.data(), from, count);
-    return values;
-  }
   std::vector<Index> read_counts(const char* name, CountsIn counts) const {
-    check(name, counts);
-    std::vector<Index> values = read(counts.data(), counts.size());
+    this->check_flat({name, counts});
+    std::vector<Index> values(static_cast<std::size_t>(counts.size()));
+    this->download(values.data(), counts.data(), counts.size());
     for (const Index value : values)
-      if (value < 0) refuse<UsageError>({"one of the ", name, " is ", value, ", but none may be negative."});
+      if (value < 0)
+        this->template refuse<UsageError>(
+            {"one of the ", name, " is ", value, ", but none may be negative."});
     return values;
   }
   void write(CountsOut to, const std::vector<Index>& values) const {
-    upload_all(worker.backend, to.data(), values);
+    upload_all(this->backend, to.data(), values);
   }
 
   /// Runs a step that needs `values` in the back end's memory, and waits for it.
   template <class Make>
   void each_with(Index count, const std::vector<Index>& values, const Make& make) const {
-    const auto memory = worker.backend.allocate((std::ssize(values) + 1) * Index{sizeof(Index)}, 16, true);
+    const auto memory = this->backend.allocate((std::ssize(values) + 1) * Index{sizeof(Index)}, 16, true);
     auto* const table = reinterpret_cast<Index*>(memory.data());
-    upload_all(worker.backend, table, values);
-    worker.each(count, make(table));
-    read(table, 1);
+    upload_all(this->backend, table, values);
+    this->each(count, make(table));
+    Index first = 0;
+    this->download(&first, table, 1);
   }
 };
 
@@ -125,25 +121,21 @@ struct DropSecondChoices {
 template <class Device, class Id>
 class CountedGate {
  public:
-  /// `room` is the number of positions that the rank has room for.
-  CountedGate(const Device& mesh, const GateCall<Device>& call, const Signature& name, const Id* ids,
-              Index slots, Index experts, bool shared, Index room = INT32_MAX)
+  /// The ranks share their counts if there is a `name` to compare. This one has `room` for so many positions.
+  template <class T, int DimCount>
+  CountedGate(const GateCall<Device>& call, View<T, DimCount> gate, Index experts,
+              const Signature* name = nullptr, Index room = INT32_MAX)
       : call_(call),
-        ids_(ids),
-        slots_(slots),
-        me_(mesh.rank()),
-        first_(shared ? 0 : me_),
-        end_(shared ? mesh.size() : me_ + 1),
-        expert_counts_(mesh, name, static_cast<Count>(experts), slots) {
-    const Index bytes =
-        mesh.backend().scratch_bytes(CountSlots<Count>{nullptr, slots, static_cast<Count>(experts)});
-    const auto scratch = mesh.backend().allocate(bytes, 256, false);
-    expert_counts_.count(call.worker, ids, slots, TaskScratch{scratch.data(), bytes}, 0, room);
-    if (shared) expert_counts_.share(call.worker);
-    words_ =
-        call.read(expert_counts_.table.line(first_), expert_counts_.table.line_words() * (end_ - first_));
-    words_.insert(words_.begin(), static_cast<std::size_t>(expert_counts_.table.line_words() * first_), 0);
-    table_ = {words_.data(), static_cast<Count>(experts)};
+        ids_(gate.data()),
+        slots_(gate.size()),
+        first_(name != nullptr ? 0 : me_),
+        end_(name != nullptr ? call.mesh.size() : me_ + 1),
+        counts_(call.mesh, name != nullptr ? *name : Signature(""), static_cast<Count>(experts), slots_) {
+    const Index bytes = call.backend.scratch_bytes(CountSlots<Count>{nullptr, slots_, table_.experts});
+    const auto scratch = call.backend.allocate(bytes, 256, false);
+    counts_.count(call, ids_, slots_, TaskScratch{scratch.data(), bytes}, 0, room);
+    if (name != nullptr) counts_.share(call);
+    call.download(table_.line(first_), counts_.table.line(first_), table_.line_words() * (end_ - first_));
   }
 
   /// Raises the same on all the ranks that were counted.
@@ -160,9 +152,7 @@ class CountedGate {
     }
   }
 
-  std::vector<Index> counts_of(int rank) const {
-    return {table_.line(rank), table_.line(rank) + table_.experts};
-  }
+  std::vector<Index> own_counts() const { return {table_.line(me_), table_.line(me_) + table_.experts}; }
   /// Sender by sender, as `limit_in_turn` takes them.
   std::vector<Index> all_counts() const {
     std::vector<Index> all;
@@ -173,32 +163,33 @@ class CountedGate {
 
   /// Returns how many there are.
   Index write_positions(Index* pos) const {
-    std::vector<Index> starts = counts_of(me_);
+    std::vector<Index> starts = own_counts();
     const Index total = std::accumulate(starts.begin(), starts.end(), Index{0});
     std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), Index{0});
-    call_.each_with(slots_, starts, [&](const Index* table) {
-      return WritePositions<Id>{ids_, expert_counts_.turns, table, pos};
-    });
+    call_.each_with(slots_, starts,
+                    [&](const Index* table) { return WritePositions<Id>{ids_, counts_.turns, table, pos}; });
     return total;
   }
 
   void prune(const std::vector<Index>& quota, Id* kept) const {
-    call_.each_with(slots_, quota, [&](const Index* table) {
-      return PruneSlots<Id>{ids_, expert_counts_.turns, table, kept};
-    });
+    call_.each_with(slots_, quota,
+                    [&](const Index* table) { return PruneSlots<Id>{ids_, counts_.turns, table, kept}; });
   }
 
  private:
   const GateCall<Device>& call_;
   const Id* ids_;
   Index slots_;
-  int me_;
-  int first_;
-  int end_;
-  ExpertCounts<Device> expert_counts_;
-  std::vector<Count> words_;
-  CountTable table_;
+  int me_ = call_.mesh.rank();
+  int first_, end_;  // of the ranks that were counted
+  ExpertCounts<Device> counts_;
+  std::vector<Count> words_ = std::vector<Count>(static_cast<std::size_t>(counts_.table.line_words() * end_));
+  CountTable table_{words_.data(), counts_.table.experts};
 };
+
+template <class Device, class Id, int DimCount, class... More>
+CountedGate(const GateCall<Device>&, View<Id, DimCount>, More...)
+    -> CountedGate<Device, std::remove_const_t<Id>>;
 
 /// `counts` has a line for each sender; they draw on the capacities in turn.
 inline std::vector<Index> limit_in_turn(std::vector<Index> counts, std::vector<Index> capacity) {
@@ -211,16 +202,15 @@ inline std::vector<Index> limit_in_turn(std::vector<Index> counts, std::vector<I
 
 /// From every rank's counts for all experts: what this rank sends, and what its experts get from each rank.
 template <class Device>
-std::vector<Index> write_counts(const Device& mesh, const GateCall<Device>& call,
-                                const std::vector<Index>& all, CountsOut local_count,
-                                CountsOut global_count) {
+std::vector<Index> write_counts(const GateCall<Device>& call, const std::vector<Index>& all,
+                                CountsOut local_count, CountsOut global_count) {
   const Index experts = local_count.size();
-  const Index own = experts / mesh.size();
-  std::vector<Index> local(all.begin() + mesh.rank() * experts, all.begin() + (mesh.rank() + 1) * experts);
+  const Index own = experts / call.mesh.size();
+  const Index me = call.mesh.rank();
+  std::vector<Index> local(all.begin() + me * experts, all.begin() + (me + 1) * experts);
   std::vector<Index> global;
-  global.reserve(local.size());
-  for (Index i = 0; i < experts; ++i)
-    global.push_back(all[static_cast<std::size_t>(i / own * experts + mesh.rank() * own + i % own)]);
+  for (auto from = all.begin(); from != all.end(); from += experts)
+    global.insert(global.end(), from + me * own, from + (me + 1) * own);
   call.write(local_count, local);
   call.write(global_count, global);
   return local;
@@ -228,13 +218,13 @@ std::vector<Index> write_counts(const Device& mesh, const GateCall<Device>& call
 
 /// The checks that the two collective pieces share.
 template <class Device, class Id, int DimCount>
-void check_counted(const Device& mesh, const GateCall<Device>& call, View<Id, DimCount> gate,
-                   CountsOut local_count, CountsOut global_count) {
+void check_counted(const GateCall<Device>& call, View<Id, DimCount> gate, CountsOut local_count,
+                   CountsOut global_count) {
   is_id<std::remove_const_t<Id>>();
-  call.check("ids", gate);
-  call.check("local counts", local_count);
+  call.check_flat({"ids", gate});
+  call.check_flat({"local counts", local_count});
   call.check("global counts", global_count, dims_of(local_count));
-  call.check_experts(local_count.size(), mesh.size());
+  call.check_experts(local_count.size(), call.mesh.size());
   call.check_apart(local_count, global_count);
   call.check_apart(gate, local_count);
   call.check_apart(gate, global_count);
@@ -242,20 +232,19 @@ void check_counted(const Device& mesh, const GateCall<Device>& call, View<Id, Di
 
 template <class Device, class Id, int DimCount>
 Index count_by_gate(const Device& mesh, View<Id, DimCount> gate, CountsOut local_count,
-                    CountsOut global_count, const CountsOut* pos) {
-  const GateCall<Device> call(mesh, "count_by_gate");
+                    CountsOut global_count, const CountsOut* pos, const ResourcesOf<Device>& with) {
   Refusal refusal(mesh.backend());
-  check_counted(mesh, call, gate, local_count, global_count);
+  const GateCall<Device> call(mesh, "count_by_gate", with);
+  check_counted(call, gate, local_count, global_count);
   if (pos != nullptr) {
-    call.check("positions", *pos);
+    call.check_flat({"positions", *pos});
     call.check_apart(gate, *pos);
   }
   refusal.dismiss();
-  const CountedGate<Device, std::remove_const_t<Id>> counted(mesh, call, "count_by_gate", gate.data(),
-                                                             gate.size(), local_count.size(), true,
-                                                             pos == nullptr ? INT32_MAX : pos->size());
+  const Signature name("count_by_gate");
+  const CountedGate counted(call, gate, local_count.size(), &name, pos == nullptr ? INT32_MAX : pos->size());
   counted.check_ids_and_room();
-  const std::vector<Index> local = write_counts(mesh, call, counted.all_counts(), local_count, global_count);
+  const std::vector<Index> local = write_counts(call, counted.all_counts(), local_count, global_count);
   return pos == nullptr ? std::accumulate(local.begin(), local.end(), Index{0})
                         : counted.write_positions(pos->data());
 }
@@ -266,35 +255,34 @@ namespace shardwright::moe {
 
 /// `count[e]` becomes the number of slots with id e. Every other id is ignored. Not collective.
 template <class Device, class Id, int Dims>
-void number_count(const Device& mesh, View<Id, Dims> gate, View<std::int64_t, 1> count) {
+void number_count(const Device& mesh, View<Id, Dims> gate, View<std::int64_t, 1> count,
+                  const detail::ResourcesOf<Device>& with = {}) {
   detail::moe::is_id<std::remove_const_t<Id>>();
-  const detail::moe::GateCall<Device> call(mesh, "number_count");
-  call.check("ids", gate);
-  call.check("counts", count);
+  const detail::moe::GateCall call(mesh, "number_count", with);
+  call.check_flat({"ids", gate});
+  call.check_flat({"counts", count});
   call.check_experts(count.size(), 1);
-  const detail::moe::CountedGate<Device, std::remove_const_t<Id>> counted(mesh, call, "", gate.data(),
-                                                                          gate.size(), count.size(), false);
-  call.write(count, counted.counts_of(mesh.rank()));
+  const detail::moe::CountedGate counted(call, gate, count.size());
+  call.write(count, counted.own_counts());
 }
 
 /// The start of `pos` becomes the slots that are not dropped, by expert and then in ascending order.
 /// `cum_count` is the inclusive running sum of `number_count`. Returns how many there are. Not collective.
 template <class Device, class Id, int Dims>
 std::int64_t assign_pos(const Device& mesh, View<Id, Dims> gate, View<const std::int64_t, 1> cum_count,
-                        View<std::int64_t, 1> pos) {
+                        View<std::int64_t, 1> pos, const detail::ResourcesOf<Device>& with = {}) {
   detail::moe::is_id<std::remove_const_t<Id>>();
-  const detail::moe::GateCall<Device> call(mesh, "assign_pos");
-  call.check("ids", gate);
-  call.check("positions", pos);
+  const detail::moe::GateCall call(mesh, "assign_pos", with);
+  call.check_flat({"ids", gate});
+  call.check_flat({"positions", pos});
   call.check_apart(gate, pos);
   call.check_experts(cum_count.size(), 1);
   const std::vector<std::int64_t> stated = call.read_counts("running sums", cum_count);
-  const detail::moe::CountedGate<Device, std::remove_const_t<Id>> counted(
-      mesh, call, "", gate.data(), gate.size(), cum_count.size(), false, pos.size());
+  const detail::moe::CountedGate counted(call, gate, cum_count.size(), nullptr, pos.size());
   counted.check_ids_and_room();
   std::int64_t sum = 0;
   std::size_t expert = 0;
-  for (const std::int64_t count : counted.counts_of(mesh.rank())) {
+  for (const std::int64_t count : counted.own_counts()) {
     sum += count;
     if (sum != stated[expert])
       call.template refuse<UsageError>({"cum_count[", expert, "] is ", stated[expert], ", but ", sum,
@@ -310,20 +298,22 @@ std::int64_t assign_pos(const Device& mesh, View<Id, Dims> gate, View<const std:
 /// @throws UsageError on every rank if any has a bad id.
 template <class Device, class Id, int Dims>
 std::int64_t count_by_gate(const Device& mesh, View<Id, Dims> gate, View<std::int64_t, 1> local_count,
-                           View<std::int64_t, 1> global_count, View<std::int64_t, 1> pos) {
-  return detail::moe::count_by_gate(mesh, gate, local_count, global_count, &pos);
+                           View<std::int64_t, 1> global_count, View<std::int64_t, 1> pos,
+                           const detail::ResourcesOf<Device>& with = {}) {
+  return detail::moe::count_by_gate(mesh, gate, local_count, global_count, &pos, with);
 }
 template <class Device, class Id, int Dims>
 std::int64_t count_by_gate(const Device& mesh, View<Id, Dims> gate, View<std::int64_t, 1> local_count,
-                           View<std::int64_t, 1> global_count) {
-  return detail::moe::count_by_gate(mesh, gate, local_count, global_count, nullptr);
+                           View<std::int64_t, 1> global_count, const detail::ResourcesOf<Device>& with = {}) {
+  return detail::moe::count_by_gate(mesh, gate, local_count, global_count, nullptr, with);
 }
 
 /// Senders draw on `capacity[E]` in ascending order, each for its line of `count[W * E]`. Not collective.
 template <class Device>
 void limit_by_capacity(const Device& mesh, View<const std::int64_t, 1> count,
-                       View<const std::int64_t, 1> capacity, View<std::int64_t, 1> granted) {
-  const detail::moe::GateCall<Device> call(mesh, "limit_by_capacity");
+                       View<const std::int64_t, 1> capacity, View<std::int64_t, 1> granted,
+                       const detail::ResourcesOf<Device>& with = {}) {
+  const detail::moe::GateCall call(mesh, "limit_by_capacity", with);
   call.check("granted counts", granted, detail::dims_of(count));
   if (capacity.size() == 0 || count.size() % capacity.size() != 0)
     call.template refuse<ShapeError>(
@@ -337,35 +327,34 @@ void limit_by_capacity(const Device& mesh, View<const std::int64_t, 1> count,
 template <class Device, class Id, int Dims>
 void limit_by_capacity(const Device& mesh, detail::Input<Id, Dims> gate, std::int64_t capacity,
                        View<std::int64_t, 1> local_count, View<std::int64_t, 1> global_count,
-                       View<Id, Dims> new_gate) {
-  const detail::moe::GateCall<Device> call(mesh, "limit_by_capacity");
+                       View<Id, Dims> new_gate, const detail::ResourcesOf<Device>& with = {}) {
   detail::Refusal refusal(mesh.backend());
-  detail::moe::check_counted(mesh, call, gate, local_count, global_count);
+  const detail::moe::GateCall call(mesh, "limit_by_capacity", with);
+  detail::moe::check_counted(call, gate, local_count, global_count);
   call.check_pair(gate, new_gate);
   if (capacity < 0)
     call.template refuse<UsageError>({"the capacity is ", capacity, ", but must be 0 or more."});
   refusal.dismiss();
   detail::Signature name("limit_by_capacity to %", static_cast<int>(detail::lesser(capacity, INT32_MAX)));
   name.digest = static_cast<std::uint64_t>(capacity);
-  const detail::moe::CountedGate<Device, Id> counted(mesh, call, name, gate.data(), gate.size(),
-                                                     local_count.size(), true);
+  const detail::moe::CountedGate counted(call, gate, local_count.size(), &name);
   counted.check_ids_and_room();
   const std::vector<std::int64_t> capacities(static_cast<std::size_t>(local_count.size()), capacity);
   const std::vector<std::int64_t> granted = detail::moe::limit_in_turn(counted.all_counts(), capacities);
-  counted.prune(detail::moe::write_counts(mesh, call, granted, local_count, global_count), new_gate.data());
+  counted.prune(detail::moe::write_counts(call, granted, local_count, global_count), new_gate.data());
 }
 
 /// Keeps the lowest `quota[G]` slots of each expert G, and drops the rest. `new_gate` may be `gate`. Not
 /// collective.
 template <class Device, class Id, int Dims>
 void prune_gate_by_capacity(const Device& mesh, detail::Input<Id, Dims> gate,
-                            View<const std::int64_t, 1> quota, View<Id, Dims> new_gate) {
+                            View<const std::int64_t, 1> quota, View<Id, Dims> new_gate,
+                            const detail::ResourcesOf<Device>& with = {}) {
   detail::moe::is_id<Id>();
-  const detail::moe::GateCall<Device> call(mesh, "prune_gate_by_capacity");
+  const detail::moe::GateCall call(mesh, "prune_gate_by_capacity", with);
   call.check_pair(gate, new_gate);
   call.check_experts(quota.size(), 1);
-  const detail::moe::CountedGate<Device, Id> counted(mesh, call, "", gate.data(), gate.size(), quota.size(),
-                                                     false);
+  const detail::moe::CountedGate counted(call, gate, quota.size());
   counted.check_ids_and_room();
   counted.prune(call.read_counts("quotas", quota), new_gate.data());
 }
@@ -374,16 +363,17 @@ void prune_gate_by_capacity(const Device& mesh, detail::Input<Id, Dims> gate,
 /// collective.
 template <class Device, class Id, class Real>
 void random_routing(const Device& mesh, detail::Input<Id, 2> gate, View<Real, 2> value,
-                    detail::Input<std::remove_const_t<Real>, 1> prob, View<Id, 2> new_gate) {
+                    detail::Input<std::remove_const_t<Real>, 1> prob, View<Id, 2> new_gate,
+                    const detail::ResourcesOf<Device>& with = {}) {
   detail::moe::is_id<Id>();
-  const detail::moe::GateCall<Device> call(mesh, "random_routing");
+  const detail::moe::GateCall call(mesh, "random_routing", with);
   call.check("ids", gate, detail::make_dims(gate.extent(0), 2));
   call.check_pair(gate, new_gate);
   call.check("values", value, detail::dims_of(gate));
   call.check("probabilities", prob, detail::make_dims(gate.extent(0)));
-  const detail::moe::DropSecondChoices<Id, std::remove_const_t<Real>> step{gate.data(), value.data(),
-                                                                           prob.data(), new_gate.data()};
-  call.each_with(gate.size(), std::vector<std::int64_t>(), [&](const std::int64_t*) { return step; });
+  using Step = detail::moe::DropSecondChoices<Id, std::remove_const_t<Real>>;
+  const Step step{gate.data(), value.data(), prob.data(), new_gate.data()};
+  call.each_with(gate.size(), {}, [&](const std::int64_t*) { return step; });
 }
 
 }  // namespace shardwright::moe

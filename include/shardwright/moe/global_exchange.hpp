@@ -11,18 +11,18 @@ namespace shardwright::detail::moe {
 template <class Device>
 class GlobalCounts {
  public:
-  GlobalCounts(const Device& mesh, const GateCall<Device>& gate, const char* name, CountsIn local_count,
-               CountsIn global_count, Index slot_room, Index row_room)
-      : experts_(local_count.size()), own_(experts_ / mesh.size()), line_(2 * experts_ + 2) {
-    Refusal refusal(mesh.backend());
+  GlobalCounts(const GateCall<Device>& gate, const char* name, CountsIn local_count, CountsIn global_count,
+               Index slot_room, Index row_room)
+      : experts_(local_count.size()), own_(experts_ / gate.mesh.size()), line_(2 * experts_ + 2) {
+    Refusal refusal(gate.mesh.backend());
     gate.check("global counts", global_count, dims_of(local_count));
-    gate.check_experts(experts_, mesh.size());
+    gate.check_experts(experts_, gate.mesh.size());
     std::vector<Index> line = gate.read_counts("local counts", local_count);
     for (const Index count : gate.read_counts("global counts", global_count)) line.push_back(count);
     line.insert(line.end(), {slot_room, row_room});
     refusal.dismiss();
-    all_ = gather_lines(mesh, name, line, gate.worker.resources());
-    for (int rank = 0; rank < mesh.size(); ++rank) check(gate, rank);
+    all_ = gather_lines(gate.mesh, name, line, gate.resources());
+    for (int rank = 0; rank < gate.mesh.size(); ++rank) check(gate, rank);
   }
 
   /// Each block of rows, of one sender for one expert, is a transfer of its own.
@@ -96,7 +96,7 @@ void global_exchange(const Device& mesh, bool scatters, View<const T, DimCount> 
   is_element<T>();
   const char* const name = scatters ? "global_scatter" : "global_gather";
   const GateCall<Device> gate = or_refuse(mesh.backend(), [&] { return GateCall<Device>(mesh, name, with); });
-  const GlobalCounts<Device> counts(mesh, gate, name, local_count, global_count,
+  const GlobalCounts<Device> counts(gate, name, local_count, global_count,
                                     scatters ? in.extent(0) : out.extent(0),
                                     scatters ? out.extent(0) : in.extent(0));
   Refusal refusal(mesh.backend());

@@ -41,10 +41,16 @@ Index stride_along(const View<T, DimCount>& view, int dim) {
   return dim >= 0 && view.extent(dim) > 1 ? view.stride(dim) : 0;
 }
 
-class TokenChecks : public ArgumentChecks {
+template <class Device>
+class TokenCall : public Worker<typename Device::Backend> {
  public:
-  TokenChecks(const TokenCallName& call, int rank, int ranks)
-      : ArgumentChecks(call.name, rank, ranks), call_(&call) {}
+  TokenCall(const TokenCallName& call, const Device& mesh, const ResourcesOf<Device>& with)
+      : Worker<typename Device::Backend>(mesh.backend(), call.name, with), call_(&call) {}
+
+  /// Does nothing if there are no `elements` to work on.
+  void perform(const auto& task, Index elements) const {
+    if (elements > 0) this->backend.perform(task, this->stream);
+  }
 
   /// The last dimension of `view` is a row; before it may come the batch, and before that the layers.
   template <class I, int DimCount>
@@ -53,7 +59,8 @@ class TokenChecks : public ArgumentChecks {
                   "the indices of tokens are std::int32_t or std::int64_t.");
     static_assert(DimCount >= 1 && DimCount <= 3,
                   "the indices of tokens have shape (kept), (batch, kept) or (layers, batch, kept).");
-    if (length < 0) refuse<ShapeError>({"the sequence length is ", length, ", but must be 0 or more."});
+    if (length < 0)
+      this->template refuse<ShapeError>({"the sequence length is ", length, ", but must be 0 or more."});
     constexpr int last = DimCount - 1;
     return {view.data(),
             DimCount > 2 ? view.extent(0) : 1,
@@ -69,35 +76,19 @@ class TokenChecks : public ArgumentChecks {
   }
 
   void check_count(Index kept, Index length) const {
-    if (kept > length) refuse<ShapeError>({"cannot keep ", kept, " tokens of a sequence of ", length, "."});
+    if (kept > length)
+      this->template refuse<ShapeError>({"cannot keep ", kept, " tokens of a sequence of ", length, "."});
   }
 
   /// For the kernels that hold a token in 32 bits.
   void check_length(Index length) const {
     if (length > INT32_MAX)
-      refuse<LimitError>({"a sequence of ", length, " tokens is too long: the limit is 2^31 - 1."});
+      this->template refuse<LimitError>(
+          {"a sequence of ", length, " tokens is too long: the limit is 2^31 - 1."});
   }
 
  private:
   const TokenCallName* call_;
-};
-
-template <class Device>
-class TokenCall : public TokenChecks {
- public:
-  const typename Device::Backend& backend;
-  typename Device::Backend::Stream stream;
-
-  TokenCall(const TokenCallName& call, const Device& mesh, const ResourcesOf<Device>& with)
-      : TokenChecks(call, mesh.rank(), mesh.size()),
-        backend(mesh.backend()),
-        stream(with.stream.value_or(backend.default_stream())) {}
-
-  /// Does nothing if there are no `elements` to work on.
-  template <class Task>
-  void perform(const Task& task, Index elements) const {
-    if (elements > 0) backend.perform(task, stream);
-  }
 };
 
 }  // namespace shardwright::detail

@@ -11,7 +11,7 @@ namespace detail {
 inline constexpr TokenCallName gather_mask_call{"gather_kept_mask"};
 
 /// The length of the sequences that a mask is for.
-inline Index masked_length(const TokenChecks& checks, const Dims& mask, Index batch) {
+inline Index masked_length(const ArgumentChecks& checks, const Dims& mask, Index batch) {
   const Index length = mask[2] == 1 ? mask[3] : mask[2];
   if ((mask[0] != batch && mask[0] != 1) || (mask[3] != length && mask[3] != 1))
     checks.refuse<ShapeError>({"the mask has shape ", mask, ", but must have (", batch,
@@ -20,8 +20,8 @@ inline Index masked_length(const TokenChecks& checks, const Dims& mask, Index ba
 }
 
 /// Where the mask is broadcast, the output may be too, except along the batch: each row has its own tokens.
-inline void check_kept_mask(const TokenChecks& checks, const Dims& mask, const Dims& indices, const Dims& out,
-                            Index length) {
+inline void check_kept_mask(const ArgumentChecks& checks, const Dims& mask, const Dims& indices,
+                            const Dims& out, Index length) {
   const int heads = out.count - 3;
   Dims expected = indices;
   expected.count = out.count;
@@ -35,8 +35,8 @@ inline void check_kept_mask(const TokenChecks& checks, const Dims& mask, const D
                                " and indices of shape ", indices, " need ", expected, "."});
 }
 
-template <class T, class I, int IndexDims, int OutDims>
-auto mask_task(const TokenChecks& checks, View<const T, 4> mask, View<const I, IndexDims> indices,
+template <class Device, class T, class I, int IndexDims, int OutDims>
+auto mask_task(const TokenCall<Device>& checks, View<const T, 4> mask, View<const I, IndexDims> indices,
                View<T, OutDims> out) {
   is_element<T>();
   static_assert((IndexDims == 2 || IndexDims == 3) && OutDims == IndexDims + 2,
@@ -45,8 +45,7 @@ auto mask_task(const TokenChecks& checks, View<const T, 4> mask, View<const I, I
   const Index length = masked_length(checks, dims_of(mask), indices.extent(IndexDims - 2));
   checks.check_count(indices.extent(IndexDims - 1), length);
   check_kept_mask(checks, dims_of(mask), dims_of(indices), dims_of(out), length);
-  const NamedBuffer named[] = {{"mask", mask}, {"indices", indices}, {"kept mask", out}};
-  checks.check_memory({named[0], named[1]}, {named[2]});
+  checks.check_memory({{"mask", mask}, {"indices", indices}}, {{"kept mask", out}});
 
   using Element = AlignedBytes<sizeof(T), alignof(T)>;
   GatherMask<I, Element> task{checks.indices(indices, length, IndexRule::in_range),

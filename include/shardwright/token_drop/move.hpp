@@ -3,7 +3,7 @@
 // shape (batch, kept), in any order, and must be distinct within a row unless a call says otherwise.
 #pragma once
 
-#include "shardwright/ops/collectives.hpp"
+#include "shardwright/ops/pad.hpp"
 #include "shardwright/token_drop/call.hpp"
 
 namespace shardwright {
@@ -17,6 +17,7 @@ inline constexpr TokenCallName gather_call{"gather_kept_tokens"};
 inline constexpr TokenCallName scatter_call{"scatter_kept_tokens"};
 inline constexpr TokenCallName gather_backward_call{"gather_kept_tokens_backward"};
 inline constexpr TokenCallName scatter_backward_call{"scatter_kept_tokens_backward"};
+inline constexpr TokenCallName layer_call{"run_on_kept_tokens"};
 
 /// One call's tokens, with their shapes checked.
 template <TokenOrder Order, class Device, class T, class I>
@@ -61,23 +62,14 @@ class TokenMove : public TokenCall<Device> {
     this->check_memory({input}, {NamedBuffer("output", all_)});
     if (writes_kept) this->check_memory({input}, {NamedBuffer("kept tokens", kept_)});
     check_indices(IndexRule::distinct);
-
-    const Box box = Box::whole(dims_of(all_));
-    Operand operands[] = {operand_of(input.buffer, box, sizeof(T)),
-                          operand_of(buffer_of(all_), box, sizeof(T))};
-    Job job = job_of(box, sizeof(T), Combine::copy);
-    job.sources = job.targets = 1;
-    simplify(job, operands);
-    const Batch batch{std::span<const Job>(&job, 1), operands};
-    this->backend.template launch<Arithmetic<T>>(batch, this->stream);
+    launch_box<T>(*this, input.buffer, buffer_of(all_));
   }
 
   template <TokenAction Action>
   void run(IndexRule rule) const {
     using Element = typename Arithmetic<T, Action == TokenAction::add ? Op::sum : Op::none>::Element;
     const TokenPairs<I> pairs{kept_indices(rule), array_of(all_), array_of(kept_), all_.extent(2)};
-    const MoveTokens<I, Action, Element> task{pairs};
-    this->perform(task, kept_.size());
+    this->perform(MoveTokens<I, Action, Element>{pairs}, kept_.size());
   }
 
  private:
@@ -184,6 +176,28 @@ void scatter_kept_tokens_backward(const Device& mesh, detail::Input<T, 3> gradie
   move.check_writes(true, true);
   move.start_from(gradient, true);
   move.template run<TokenAction::take>(IndexRule::distinct);
+}
+
+/// Gathers into `kept`, calls `layer(kept)` to change them in place, and scatters them back. Dropped tokens
+/// pass unchanged. If every token is kept it calls `layer(tokens)`, and `kept` is not touched. The indices
+/// must ascend. On a GPU, `layer` enqueues its work on the call's stream.
+///
+/// It is its own backward pass: give it the gradient as `tokens`, and the layer's backward pass as `layer`.
+template <TokenOrder Order = TokenOrder::batch_first, class Device, class T, class I,
+          std::invocable<View<T, 3>> Layer>
+void run_on_kept_tokens(const Device& mesh, View<I, 2> indices, View<T, 3> tokens, View<T, 3> kept,
+                        Layer&& layer, const detail::ResourcesOf<Device>& with = {}) {
+  using namespace detail;
+  const TokenMoveOf<Order, Device, T, I> move(layer_call, mesh, tokens, indices, kept, with);
+  move.check_writes(true, true);
+  if (move.keeps_all()) {
+    move.check_indices(IndexRule::ascending);
+    layer(tokens);
+    return;
+  }
+  move.template run<TokenAction::gather>(IndexRule::ascending);
+  layer(kept);
+  move.template run<TokenAction::scatter>(IndexRule::ascending);
 }
 
 }  // namespace shardwright

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-// Choosing the tokens that each layer keeps.
+// Choosing the tokens that each layer keeps, or putting those that the caller chose in order.
 #pragma once
 
 #include "shardwright/token_drop/mask.hpp"
@@ -24,16 +24,18 @@ namespace detail {
 inline constexpr TokenCallName sample_call{"sample_kept_tokens"};
 inline constexpr TokenCallName gpt_sample_call{"gpt_sample_tokens"};
 inline constexpr TokenCallName bert_sample_call{"bert_sample_tokens"};
+inline constexpr TokenCallName sort_call{"token_sort"};
 
-inline void check_drawn(const TokenChecks& checks, const char* name, Index first, Index count, Index limit) {
+inline void check_drawn(const ArgumentChecks& checks, const char* name, Index first, Index count,
+                        Index limit) {
   if (first < 0) checks.refuse<UsageError>({"the draw's ", name, " is ", first, ", but must be 0 or more."});
   if (first > limit - count)
     checks.refuse<LimitError>(
         {"the draw's ", name, " is ", first, ", but ", count, " from there on must stay below ", limit, "."});
 }
 
-template <class I, int DimCount>
-SampleTokens<I> sample_task(const TokenChecks& checks, const TokenDraw& draw, Index length,
+template <class Device, class I, int DimCount>
+SampleTokens<I> sample_task(const TokenCall<Device>& checks, const TokenDraw& draw, Index length,
                             View<I, DimCount> view) {
   const KeptIndices<I> indices = checks.indices(view, length, IndexRule::ascending);
   checks.check_count(indices.count, length);
@@ -43,18 +45,13 @@ SampleTokens<I> sample_task(const TokenChecks& checks, const TokenDraw& draw, In
   check_drawn(checks, "first_layer", draw.first_layer, indices.layers, most_drawn_layers);
   const View<const Index, 1> offset(draw.step_offset, DynShape<1>(draw.step_offset == nullptr ? 0 : 1));
   checks.check_memory({NamedBuffer("step offset", offset)}, {NamedBuffer("indices", view)});
-  return {indices,
-          draw.seed,
-          draw.step,
-          draw.first_row,
-          draw.first_layer,
-          draw.step_offset,
-          "TokenDraw: step {} plus its step_offset of {} must be from 0 to 2^32 - 1."};
+  const char* const message = "TokenDraw: step {} plus its step_offset of {} must be from 0 to 2^32 - 1.";
+  return {indices, draw.seed, draw.step, draw.first_row, draw.first_layer, draw.step_offset, message};
 }
 
 /// The task of a call that takes its length from a mask.
-template <class T, class I, int DimCount>
-SampleTokens<I> sample_task(const TokenChecks& checks, const TokenDraw& draw, View<T, 4> mask,
+template <class Device, class T, class I, int DimCount>
+SampleTokens<I> sample_task(const TokenCall<Device>& checks, const TokenDraw& draw, View<T, 4> mask,
                             View<I, DimCount> indices) {
   static_assert(DimCount == 2 || DimCount == 3, "with a mask, indices have shape ([layers,] batch, kept).");
   checks.check_memory({NamedBuffer("mask", mask)}, {NamedBuffer("indices", indices)});
@@ -96,6 +93,18 @@ void bert_sample_tokens(const Device& mesh, const TokenDraw& draw, detail::Input
   const auto gather = detail::mask_task(call, mask, View<const I, IndexDims>(indices), kept_mask);
   call.perform(sample, indices.size());
   call.perform(gather, kept_mask.size());
+}
+
+/// Sorts each row of `indices`, of shape ([[layers,] batch,] count), in place. They lie from 0 to
+/// `length - 1`, and may repeat.
+template <class Device, class I, int Dims>
+void token_sort(const Device& mesh, std::int64_t length, View<I, Dims> indices,
+                const detail::ResourcesOf<Device>& with = {}) {
+  const detail::TokenCall<Device> call(detail::sort_call, mesh, with);
+  const detail::SortTokens<I> task{call.indices(indices, length, detail::IndexRule::in_range)};
+  call.check_length(length);
+  call.check_memory({}, {detail::NamedBuffer("indices", indices)});
+  call.perform(task, indices.size());
 }
 
 }  // namespace shardwright

@@ -23,11 +23,9 @@ inline constexpr OnesOfBytes ones_of_bytes;
 /// Each byte stores eight indices, whatever its count, so there is no branch to mispredict. They go through a
 /// buffer, which has room for the surplus.
 template <class I>
-class IndexWriter {
+class IndexWriter : Pinned {
  public:
   explicit IndexWriter(IndexRow<I> row) : row_(row) {}
-  IndexWriter(const IndexWriter&) = delete;
-  IndexWriter& operator=(const IndexWriter&) = delete;
   ~IndexWriter() { flush(); }
 
   /// Tokens `first` to `first + 63`.

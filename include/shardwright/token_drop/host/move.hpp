@@ -26,12 +26,10 @@ void for_each_pair(const TokenPairs<I>& pairs, const Visit& visit) {
 /// until two more are known: it prefetches on into the next, and touches the page of the one after.
 ///
 /// Rows go one at a time. Streaming four together took 1.3 to 3 times as long on Zen 3.
-class RowStreamer {
+class RowStreamer : Pinned {
  public:
   /// @pre row_bytes >= short_row_bytes
   explicit RowStreamer(Index row_bytes) : bytes_(row_bytes) {}
-  RowStreamer(const RowStreamer&) = delete;
-  RowStreamer& operator=(const RowStreamer&) = delete;
   ~RowStreamer() {
     add(nullptr, nullptr);
     add(nullptr, nullptr);
