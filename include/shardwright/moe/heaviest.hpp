@@ -18,11 +18,7 @@ struct MakeWeightKeys {
   Index* kept_ids;
 
   SHARDWRIGHT_HOST_DEVICE void operator()(Index slot, Fault*) const {
-    if (slot >= slots) {
-      keys[slot] = no_key;
-      return;
-    }
-    const Index id = kept_ids[slot] = ids[slot];
+    const Index id = slot < slots ? kept_ids[slot] = ids[slot] : -1;
     keys[slot] = id < 0 || id >= experts
                      ? no_key
                      : static_cast<WeightKey>(id) << 32 | falling(static_cast<float>(weights[slot]));

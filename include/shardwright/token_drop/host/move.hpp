@@ -92,14 +92,14 @@ template <TokenAction Action, Index Width, class I>
 void copy_tokens(const TokenPairs<I>& pairs) {
   constexpr bool scatters = Action == TokenAction::scatter;
   const Index bytes = pairs.channels * Width;
+  const auto move = [](std::byte* all, std::byte* kept, Index size) {
+    std::memmove(scatters ? all : kept, scatters ? kept : all, static_cast<std::size_t>(size));
+    if constexpr (Action == TokenAction::take) std::memset(all, 0, static_cast<std::size_t>(size));
+  };
   if (!pairs.is_dense(Width)) {
     return for_each_pair(pairs, [&](std::byte* all, std::byte* kept) {
-      for (Index channel = 0; channel < pairs.channels; ++channel) {
-        std::byte* const of_all = all + channel * pairs.all.channel_stride;
-        std::byte* const of_kept = kept + channel * pairs.kept.channel_stride;
-        std::memmove(scatters ? of_all : of_kept, scatters ? of_kept : of_all, Width);
-        if constexpr (Action == TokenAction::take) std::memset(of_all, 0, Width);
-      }
+      for (Index channel = 0; channel < pairs.channels; ++channel)
+        move(all + channel * pairs.all.channel_stride, kept + channel * pairs.kept.channel_stride, Width);
     });
   }
   if constexpr (scatters || Action == TokenAction::gather) {
@@ -111,10 +111,7 @@ void copy_tokens(const TokenPairs<I>& pairs) {
       });
     }
   }
-  for_each_pair(pairs, [&](std::byte* all, std::byte* kept) {
-    std::memmove(scatters ? all : kept, scatters ? kept : all, static_cast<std::size_t>(bytes));
-    if constexpr (Action == TokenAction::take) std::memset(all, 0, static_cast<std::size_t>(bytes));
-  });
+  for_each_pair(pairs, [&](std::byte* all, std::byte* kept) { move(all, kept, bytes); });
 }
 
 template <class I, TokenAction Action, class Element>
