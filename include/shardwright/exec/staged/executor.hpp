@@ -6,7 +6,6 @@
 #pragma once
 
 #include "shardwright/exec/staged/native.hpp"
-#include "shardwright/exec/staged/pieces.hpp"
 
 namespace shardwright::detail {
 
@@ -119,14 +118,7 @@ class StagedExecution : StagedPieces {
   /// Measures the round's streams and gives each a slot; returns the bytes that the slots take.
   Index lay_out(int number, const Arguments* arguments) {
     measure(number, arguments);
-    Index used = 0;
-    for (std::vector<Lane>* lanes : {&outgoing_, &incoming_}) {
-      for (Lane& lane : *lanes) {
-        lane.slot = used;
-        used += room_for(lesser(lane.total, piece_elements()));
-      }
-    }
-    return used;
+    return give_slots([&](int, Index total) { return room_for(lesser(total, piece_elements())); });
   }
 
   template <class A>
@@ -138,15 +130,11 @@ class StagedExecution : StagedPieces {
     jobs_.clear();
   }
 
-  NativeShape shape_of(const Native& native) const {
-    return {*schedule_, native, budget() / schedule_->type_of(native.from).bytes};
-  }
+  NativeShape shape_of(const Native& native) const { return {*schedule_, native, budget()}; }
   std::span<const int> members(const Native& native) const {
     return schedule_->members.part(native.first_member, native.member_count);
   }
-  NativeRound native_round(const Native& native) const {
-    return {shape_of(native), *schedule_, native, arguments_, staging(0)};
-  }
+  NativeRound native_round(const Native& native) const { return {shape_of(native), arguments_, staging(0)}; }
 
   /// The round's mark, if the engine may be asked to take it.
   const Native* marked(int number) const {
@@ -158,9 +146,8 @@ class StagedExecution : StagedPieces {
   template <class A>
   const Native* taken(int number) const {
     const Native* native = marked(number);
-    return native != nullptr && transport_.template has_collective<A>(native->kind, members(*native))
-               ? native
-               : nullptr;
+    if (native == nullptr) return nullptr;
+    return transport_.template has_collective<A>(native->kind, members(*native)) ? native : nullptr;
   }
 
   /// Peers cannot know this rank's strides, so it cannot ask them for pieces; it refuses before anything is
@@ -187,9 +174,8 @@ class StagedExecution : StagedPieces {
     round_ = number;
     if constexpr (has_collectives) {
       if (const Native* native = taken<A>(number)) {
-        const auto collective = [&](const std::byte* send, std::byte* receive, Index count) {
-          transport_.template collective<A>(*native, members(*native), send, receive, count, options_,
-                                            stream);
+        const auto collective = [&](const std::byte* from, std::byte* into, Index count) {
+          transport_.template collective<A>(*native, members(*native), from, into, count, options_, stream);
         };
         native_round(*native).run(jobs_, round().divisor, collective, [&] { flush<A>(stream); });
         return native->rounds;
@@ -216,29 +202,19 @@ class StagedExecution : StagedPieces {
     const Index piece = piece_elements();
     const auto has_room = [] {};  // since `load`
     add_own_jobs(0, kept_, has_room);
-    for (Index begin = 0; open_step(begin); begin += piece) {
+    const Index end = greater(longest(outgoing_), longest(incoming_));
+    for (Index begin = 0; begin < end; begin += piece) {
+      for (std::vector<Lane>* lanes : {&outgoing_, &incoming_})
+        for (Lane& lane : *lanes) lane.message = staging(lane.slot);
       pack(begin, begin + piece, has_room);
       flush<A>(stream);
       unpack(begin, begin + piece, has_room);  // first, since it decides where messages land
       list_messages(outgoing_, begin, piece, sends_);
       list_messages(incoming_, begin, piece, receives_);
-      transport_.exchange(std::span<const Message>(sends_), std::span<const Message>(receives_), options_,
-                          stream);
+      transport_.exchange(sends_, receives_, options_, stream);
       flush<A>(stream);
     }
     flush<A>(stream);
-  }
-
-  /// False if no stream reaches `begin`.
-  bool open_step(Index begin) {
-    bool any = false;
-    for (std::vector<Lane>* lanes : {&outgoing_, &incoming_}) {
-      for (Lane& lane : *lanes) {
-        lane.message = lane.total > begin ? staging(lane.slot) : nullptr;
-        any = any || lane.total > begin;
-      }
-    }
-    return any;
   }
 
   void list_messages(const std::vector<Lane>& lanes, Index begin, Index piece,

@@ -3,7 +3,7 @@
 // dense.
 #pragma once
 
-#include "shardwright/exec/staged/stretch.hpp"
+#include "shardwright/exec/staged/pieces.hpp"
 
 namespace shardwright::detail {
 
@@ -11,12 +11,8 @@ namespace shardwright::detail {
 /// Nothing here depends on strides, so all members make the same calls.
 class NativeShape {
  public:
-  /// `budget` is in elements.
-  NativeShape(const Schedule& schedule, const Native& native, Index budget)
-      : from_(schedule.box(native.from)),
-        into_(schedule.box(native.into)),
-        native_(native),
-        budget_(budget) {}
+  NativeShape(const Schedule& schedule, const Native& native, Index budget_bytes)
+      : schedule_(schedule), native_(native), budget_(budget_bytes / width_) {}
 
   int parts(bool of_input) const { return dim(of_input) < 0 ? 1 : native_.member_count; }
   Index part_elements() const { return into_.size() / parts(false); }
@@ -48,86 +44,80 @@ class NativeShape {
     return native_.kind != NativeKind::all_to_all || all_parts() * piece_elements() <= staging_elements();
   }
 
+ protected:
+  const Schedule& schedule_;
+  const Native& native_;
+  Index width_ = schedule_.type_of(native_.from).bytes;
+
  private:
   int dim(bool of_input) const { return of_input ? native_.split_dim : native_.join_dim; }
   Index all_parts() const { return parts(true) + parts(false); }
 
-  Box from_;
-  Box into_;
-  const Native& native_;
-  Index budget_;
+  Box from_ = schedule_.box(native_.from);
+  Box into_ = schedule_.box(native_.into);
+  Index budget_;  // in elements
 };
 
 /// One native round of one call.
-class NativeRound {
+class NativeRound : NativeShape {
  public:
-  NativeRound(const NativeShape& shape, const Schedule& schedule, const Native& native,
-              const Arguments& arguments, std::byte* staging)
-      : shape_(shape),
-        schedule_(schedule),
-        native_(native),
-        arguments_(arguments),
-        width_(schedule.type_of(native.from).bytes),
-        staging_(staging) {
-    while (schedule.members[native.first_member + position_] != schedule.rank) ++position_;
-    reads_input_ = native.kind != NativeKind::broadcast || position_ == native.root;
+  NativeRound(const NativeShape& shape, const Arguments& arguments, std::byte* staging)
+      : NativeShape(shape), arguments_(arguments), staging_(staging) {
+    while (schedule_.members[native_.first_member + position_] != schedule_.rank) ++position_;
+    reads_input_ = native_.kind != NativeKind::broadcast || position_ == native_.root;
     packs_ = reads_input_ && !is_dense(true);
     unpacks_ = !is_dense(false);
   }
 
   /// The staging that this rank's strides call for, in elements.
   Index staging_needed() const {
-    return shape_.piece_elements() *
-           ((packs_ && !packs_in_place() ? shape_.parts(true) : 0) + (unpacks_ ? shape_.parts(false) : 0));
+    return piece_elements() *
+           ((packs_ && !packs_in_place() ? parts(true) : 0) + (unpacks_ ? parts(false) : 0));
   }
-  bool fits() const { return staging_needed() <= shape_.staging_elements(); }
+  bool fits() const { return staging_needed() <= staging_elements(); }
 
   /// `collective(send, receive, count)` enqueues the engine's call, and `flush()` the jobs.
-  template <class Collective, class Flush>
-  void run(JobList& jobs, int divisor, const Collective& collective, const Flush& flush) const {
-    for (Index begin = 0; begin < shape_.part_elements(); begin += shape_.piece_elements()) {
-      const Index count = lesser(shape_.piece_elements(), shape_.part_elements() - begin);
+  void run(JobList& jobs, int divisor, const auto& collective, const auto& flush) const {
+    for (Index begin = 0; begin < part_elements(); begin += piece_elements()) {
+      const Index count = lesser(piece_elements(), part_elements() - begin);
       std::byte* const receive = unpacks_ ? staging_ : operand(false, 0).data + begin * width_;
-      std::byte* send = receive + (shape_.parts(false) > 1 ? position_ * count * width_ : 0);
+      std::byte* send = receive + (parts(false) > 1 ? position_ * count * width_ : 0);
       if (reads_input_ && !packs_) send = operand(true, 0).data + begin * width_;
-      if (packs_ && !packs_in_place())
-        send = staging_ + (unpacks_ ? shape_.parts(false) * count * width_ : 0);
+      if (packs_ && !packs_in_place()) send = staging_ + (unpacks_ ? parts(false) * count * width_ : 0);
 
-      for (int part = 0; packs_ && part < shape_.parts(true); ++part)
-        add_jobs(jobs, true, part, begin, count, send + part * count * width_, 1);
+      for (int index = 0; packs_ && index < parts(true); ++index)
+        add_jobs(jobs, true, index, begin, count, send + index * count * width_, 1);
       flush();
       collective(send, receive, count);
-      for (int part = 0; (unpacks_ || divisor != 1) && part < shape_.parts(false); ++part)
-        add_jobs(jobs, false, part, begin, count, receive + part * count * width_, divisor);
+      for (int index = 0; (unpacks_ || divisor != 1) && index < parts(false); ++index)
+        add_jobs(jobs, false, index, begin, count, receive + index * count * width_, divisor);
       flush();
     }
   }
 
  private:
   /// An input of one part is packed straight to where its result will be.
-  bool packs_in_place() const { return shape_.parts(true) == 1; }
+  bool packs_in_place() const { return parts(true) == 1; }
 
-  Operand operand(bool of_input, int part) const {
-    return operand_in(schedule_, of_input ? native_.from : native_.into, shape_.part(of_input, part),
-                      arguments_);
+  const Region& region(bool of_input) const { return of_input ? native_.from : native_.into; }
+  Operand operand(bool of_input, int index) const {
+    return operand_in(schedule_, region(of_input), part(of_input, index), arguments_);
   }
 
   bool is_dense(bool of_input) const {
-    const Region& region = of_input ? native_.from : native_.into;
     const bool parts_adjoin =
-        shape_.parts(of_input) == 1 ||
-        (shape_.is_stacked(of_input) && shape_.piece_elements() == shape_.part_elements());
-    return parts_adjoin && is_packed(job_of(schedule_.box(region), width_, Combine::copy),
-                                     operand_in(schedule_, region, arguments_));
+        parts(of_input) == 1 || (is_stacked(of_input) && piece_elements() == part_elements());
+    return parts_adjoin && is_packed(job_of(schedule_.box(region(of_input)), width_, Combine::copy),
+                                     operand_in(schedule_, region(of_input), arguments_));
   }
 
-  void add_jobs(JobList& jobs, bool of_input, int part, Index begin, Index count, std::byte* packed,
+  void add_jobs(JobList& jobs, bool of_input, int index, Index begin, Index count, std::byte* packed,
                 int divisor) const {
-    const Operand whole = operand(of_input, part);
+    const Operand whole = operand(of_input, index);
     const Job loops =
-        job_of(shape_.part(of_input, part), width_, divisor == 1 ? Combine::copy : Combine::reduce, divisor);
+        job_of(part(of_input, index), width_, divisor == 1 ? Combine::copy : Combine::reduce, divisor);
     for_each_stretch(loops, begin, begin + count, [&](const Stretch& stretch) {
-      const Operand dense = stretch.packed_at(packed + (stretch.first - begin) * width_, width_);
+      const Operand dense = packed_operand(stretch.loops, packed + (stretch.first - begin) * width_, width_);
       jobs.open(stretch.loops);
       jobs.add_source(of_input ? stretch.of(whole) : dense);
       jobs.add_target(of_input ? dense : stretch.of(whole));
@@ -135,11 +125,7 @@ class NativeRound {
     });
   }
 
-  NativeShape shape_;
-  const Schedule& schedule_;
-  const Native& native_;
   const Arguments& arguments_;
-  Index width_;
   std::byte* staging_;
   int position_ = 0;
   bool reads_input_;

@@ -10,9 +10,56 @@
 
 #include "shardwright/comm/agreement.hpp"
 #include "shardwright/exec/row_transfer.hpp"
-#include "shardwright/exec/staged/stretch.hpp"
 
 namespace shardwright::detail {
+
+/// A box within a job's loops, which is a stretch of its elements in row-major order.
+struct Stretch {
+  Job loops;
+  Index start[max_loops] = {};
+  Index first = 0;  ///< the number of its first element in the whole job
+
+  /// The part of `whole` that it covers.
+  Operand of(Operand whole) const {
+    for (int loop = 0; loop < loops.depth; ++loop) whole.data += start[loop] * whole.stride[loop];
+    return whole;
+  }
+};
+
+/// Visits the few boxes that make up elements [begin, end) of loops 0 to `loop` of `whole`.
+void for_each_stretch(Stretch whole, int loop, Index begin, Index end, const auto& visit) {
+  Index inner = 1;
+  for (int i = 0; i < loop; ++i) inner *= whole.loops.extent[i];
+  const auto trips = [&](Index first, Index count) {
+    Stretch part = whole;
+    part.start[loop] = first;
+    part.loops.extent[loop] = count;
+    part.first += first * inner;
+    return part;
+  };
+  const Index first_whole = ceil_div(begin, inner);
+  const Index end_whole = end / inner;
+  if (begin % inner != 0)
+    for_each_stretch(trips(begin / inner, 1), loop - 1, begin % inner,
+                     lesser(inner, end - begin / inner * inner), visit);
+  if (first_whole < end_whole) visit(trips(first_whole, end_whole - first_whole));
+  if (first_whole <= end_whole && end % inner != 0)
+    for_each_stretch(trips(end_whole, 1), loop - 1, 0, end % inner, visit);
+}
+
+void for_each_stretch(const Job& loops, Index begin, Index end, const auto& visit) {
+  if (begin < end) for_each_stretch(Stretch{loops}, loops.depth - 1, begin, end, visit);
+}
+
+/// Whether `operand` already lies in memory as it would be packed.
+inline bool is_packed(const Job& loops, const Operand& operand) {
+  Index width = loops.width;
+  for (int loop = 0; loop < loops.depth; ++loop) {
+    if (loops.extent[loop] > 1 && operand.stride[loop] != width) return false;
+    width *= loops.extent[loop];
+  }
+  return true;
+}
 
 /// The base of the executor's two drivers, StagedExecution and StagedPipeline, which decide when pieces move.
 /// Functions that add jobs work on the round that was last measured, and call `make_room()` before each job.
@@ -44,7 +91,21 @@ class StagedPieces {
     Index slot = 0;                ///< its place in the staging area, in bytes
     Index passed = 0;              ///< elements of the transfers that this step has looked at
     std::byte* message = nullptr;  ///< where this step's piece is
+    std::byte* payload = nullptr;  ///< its first piece, if that came with the header of the call
     bool pinned = false;           ///< the piece must be there, even if it is dense in its buffer
+  };
+
+  /// The elements of a transfer that lie in a step's piece; `begin` is negative if others come before it
+  /// there.
+  struct Window {
+    Index begin;
+    Index end;
+    Index count;
+
+    Index first() const { return greater(begin, 0); }
+    Index last() const { return lesser(end, count); }
+    bool empty() const { return last() <= first(); }
+    bool fills_piece() const { return begin >= 0 && end <= count; }
   };
 
   StagedPieces(int ranks, const Options& options)
@@ -104,9 +165,23 @@ class StagedPieces {
     }
   }
 
+  static Index longest(const std::vector<Lane>& lanes) {
+    Index most = 0;
+    for (const Lane& lane : lanes) most = greater(most, lane.total);
+    return most;
+  }
+
+  /// Gives each stream a slot of `bytes_of(peer, total)` bytes, and returns the bytes of them all.
+  Index give_slots(const auto& bytes_of) {
+    Index used = 0;
+    for (int peer = 0; peer < std::ssize(traffic_); ++peer)
+      for (Lane* lane : {&out(peer), &in(peer)})
+        lane->slot = std::exchange(used, used + bytes_of(peer, lane->total));
+    return used;
+  }
+
   /// Elements [begin, end) of what needs no peer, counted like a stream.
-  template <class MakeRoom>
-  void add_own_jobs(Index begin, Index end, const MakeRoom& make_room) {
+  void add_own_jobs(Index begin, Index end, const auto& make_room) {
     Lane own{kept_};
     for (const Receive& receive : schedule_->receives(round_)) {
       if (first_remote(receive) != nullptr) continue;
@@ -117,8 +192,7 @@ class StagedPieces {
   }
 
   /// Elements [begin, end) of every outgoing stream, to its lane's message, which it may move.
-  template <class MakeRoom>
-  void pack(Index begin, Index end, const MakeRoom& make_room) {
+  void pack(Index begin, Index end, const auto& make_room) {
     for (Lane& lane : outgoing_) lane.passed = 0;
     for (const Send& send : schedule_->sends(round_)) {
       Lane& lane = out(send.peer);
@@ -138,16 +212,24 @@ class StagedPieces {
   }
 
   /// The same for the incoming streams.
-  template <class MakeRoom>
-  void unpack(Index begin, Index end, const MakeRoom& make_room) {
+  void unpack(Index begin, Index end, const auto& make_room) {
     place_incoming(begin, end, [&](const Receive& receive, const Window& part) {
       add_receive_jobs(receive, part, make_room);
     });
   }
 
-  /// Only moves the incoming lanes' messages, as `unpack` will.
-  void place_incoming(Index begin, Index end) {
-    place_incoming(begin, end, [](const Receive&, const Window&) {});
+  /// Moves the incoming lanes' messages, and calls `staged` for each part that cannot land in its buffer.
+  void place_incoming(Index begin, Index end, const auto& staged) {
+    for (Lane& lane : incoming_) lane.passed = 0;
+    for (const Receive& receive : schedule_->receives(round_)) {
+      const Source* remote = first_remote(receive);
+      if (remote == nullptr) continue;
+      Lane& lane = in(remote->peer);
+      const Window part = window(lane, elements(receive.into, receive.elements, &arguments_), begin, end);
+      for (const Source& source : schedule_->sources(receive)) in(source.peer).passed += part.count;
+      if (!part.empty() && (receive.combine != Combine::copy || !travels_in_place(lane, receive.into, part)))
+        staged(receive, part);
+    }
   }
 
   const Schedule* schedule_ = nullptr;
@@ -160,18 +242,6 @@ class StagedPieces {
   bool has_moved_lane_ = false;  ///< a lane's message has been moved into a buffer
 
  private:
-  /// The elements of a transfer that lie in a step's piece; `begin` is negative if others come before it
-  /// there.
-  struct Window {
-    Index begin;
-    Index end;
-    Index count;
-
-    Index first() const { return greater(begin, 0); }
-    Index last() const { return lesser(end, count); }
-    bool empty() const { return last() <= first(); }
-    bool fills_piece() const { return begin >= 0 && end <= count; }
-  };
   static Window window(const Lane& lane, Index count, Index begin, Index end) {
     return {begin - lane.passed, lesser(end, lane.total) - lane.passed, count};
   }
@@ -180,7 +250,7 @@ class StagedPieces {
   Box box(const Region& region) const { return box_in(*schedule_, region, arguments_); }
   Operand operand(const Region& region) const { return operand_in(*schedule_, region, arguments_); }
   Operand packed(const Lane& lane, const Window& part, const Stretch& stretch) const {
-    return stretch.packed_at(lane.message + (stretch.first - part.begin) * width(), width());
+    return packed_operand(stretch.loops, lane.message + (stretch.first - part.begin) * width(), width());
   }
 
   Index elements(const Region& region, Index capacity, const Arguments* arguments) const {
@@ -205,23 +275,7 @@ class StagedPieces {
     return has_moved_lane_ = true;
   }
 
-  /// Calls `staged` for each part of a receive that cannot land in its buffer.
-  template <class Staged>
-  void place_incoming(Index begin, Index end, const Staged& staged) {
-    for (Lane& lane : incoming_) lane.passed = 0;
-    for (const Receive& receive : schedule_->receives(round_)) {
-      const Source* remote = first_remote(receive);
-      if (remote == nullptr) continue;
-      Lane& lane = in(remote->peer);
-      const Window part = window(lane, elements(receive.into, receive.elements, &arguments_), begin, end);
-      for (const Source& source : schedule_->sources(receive)) in(source.peer).passed += part.count;
-      if (!part.empty() && (receive.combine != Combine::copy || !travels_in_place(lane, receive.into, part)))
-        staged(receive, part);
-    }
-  }
-
-  template <class MakeRoom>
-  void add_receive_jobs(const Receive& receive, const Window& part, const MakeRoom& make_room) {
+  void add_receive_jobs(const Receive& receive, const Window& part, const auto& make_room) {
     const std::span<const Source> sources = schedule_->sources(receive);
     const bool own = !sources.empty() && sources[0].peer == me();
     const Job loops =

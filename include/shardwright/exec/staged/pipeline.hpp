@@ -47,7 +47,6 @@ class StagedPipeline : public StagedPieces {
   StagedPipeline(Links& links, const Options& options)
       : StagedPieces(links.size(), options),
         links_(links),
-        payloads_(ranks()),
         most_jobs_(lesser(8 + Index{4} * links.size(), 64)),
         piece_bytes_(lesser(links.piece_bytes(), budget() / (2 * greater(links.size() - 1, 1)) / depth)) {
     jobs_ = JobList(most_jobs_, 2 * most_jobs_ + links.size() + 1, nullptr);
@@ -86,12 +85,10 @@ class StagedPipeline : public StagedPieces {
 
   /// Reads no buffer and sends nothing.
   void start() {
-    for (std::byte*& payload : payloads_) payload = nullptr;
     for (Index& count : steps_run_) count = 0;
     starts_ = lesser(starts_ + 1, 2);
     turn_to(repeat_ = 0);
     open_round(first_round_);
-    is_first_round_ = true;
   }
 
   /// Packs the call's first pieces, so that they can travel with its headers. Those that fit go to
@@ -103,14 +100,14 @@ class StagedPipeline : public StagedPieces {
       const bool fits = bytes_in(out(peer), 0) <= links_.inline_bytes(peer);
       if (out(peer).total > 0) aim(out(peer), fits ? place(peer) : staged(out(peer), 0), fits);
     }
-    run<A>(packing, 0, [&](const auto& make_room) { pack(0, piece_, make_room); });
+    run<A, packing>(0);
     packed_ = 1;
     has_unsent_ = is_staging_;
   }
   Index payload_bytes(int peer) { return packed_ > 0 && out(peer).pinned ? bytes_in(out(peer), 0) : 0; }
   /// What came with the header of `peer`. It is released like any arrival.
   void accept(int peer, std::byte* payload) {
-    payloads_[static_cast<std::size_t>(peer)] = payload;
+    in(peer).payload = payload;
     const Index bytes = lesser(bytes_in(in(peer), 0), Links::prefetch_bytes);
     for (Index at = 0; at < bytes; at += 64) __builtin_prefetch(payload + at);
   }
@@ -164,31 +161,18 @@ class StagedPipeline : public StagedPieces {
     measure(round, arguments);
     if (width() != piece_width_) piece_ = piece_within(piece_bytes_);
     piece_width_ = width();
-    Index used = 0;
-    for (int peer = 0; peer < links_.size(); ++peer) {
-      if (has_slots(peer)) continue;
-      for (Lane* lane : {&out(peer), &in(peer)}) {
-        lane->slot = used;
-        used += lane_bytes(lane->total);
-      }
-    }
-    return used;
+    return give_slots([&](int peer, Index total) { return has_slots(peer) ? 0 : lane_bytes(total); });
   }
 
   void open_round(int number) {
     round_ = number;
     packed_ = expected_ = unpacked_ = shares_ = steps_out_ = 0;
-    is_first_round_ = false;
     if (number == schedule_->rounds()) return;
     is_staging_ = lay_out(number, &arguments_) > 0;
     has_before_ = round().before >= 0;
     has_after_ = round().after >= 0;
-    Index longest_out = 0;
-    Index longest_in = 0;
-    for (const Lane& lane : outgoing_) longest_out = greater(longest_out, lane.total);
-    for (const Lane& lane : incoming_) longest_in = greater(longest_in, lane.total);
-    steps_out_ = steps_of(longest_out);
-    steps_in_ = steps_of(longest_in);
+    steps_out_ = steps_of(longest(outgoing_));
+    steps_in_ = steps_of(longest(incoming_));
     const Index steps = greater(steps_out_, steps_in_);
     share_ = steps <= 1 ? kept_ : round_up(ceil_div(kept_, steps), granule);
     written_bytes_ = kept_ * width();
@@ -200,9 +184,7 @@ class StagedPipeline : public StagedPieces {
     lane.message = message;
     lane.pinned = pinned;
   }
-  std::byte* payload(int peer, Index step) const {
-    return is_first_round_ && step == 0 ? payloads_[static_cast<std::size_t>(peer)] : nullptr;
-  }
+  std::byte* payload(int peer, Index step) { return step == 0 ? in(peer).payload : nullptr; }
 
   /// Runs a row transfer if it is still `pending`, and says whether it was. Given `lanes` that each hold a
   /// whole stream, it works on their messages in place of the scratch, which saves a copy.
@@ -231,16 +213,16 @@ class StagedPipeline : public StagedPieces {
     return false;
   }
 
-  /// Runs the jobs that `add(make_room)` adds, or the same from an earlier call. What is packed is read again
-  /// at once, so only what is written to the output counts as part of a larger whole.
-  template <class A, class Add>
-  void run(Stage stage, Index step, const Add& add) {
-    const std::vector<Lane>& lanes = stage == packing ? outgoing_ : incoming_;
-    const Index number = steps_run_[stage]++ * stages + stage;
+  /// Runs a step's jobs, or the same from an earlier call. What is packed is read again at once, so only what
+  /// is written to the output counts as part of a larger whole.
+  template <class A, Stage Which>
+  void run(Index step) {
+    const std::vector<Lane>& lanes = Which == packing ? outgoing_ : incoming_;
+    const Index number = steps_run_[Which]++ * stages + Which;
     const auto launch = [&](Batch batch) {
-      batch.whole_bytes = stage == packing ? 0 : written_bytes_;
+      batch.whole_bytes = Which == packing ? 0 : written_bytes_;
       A::with_kernel(round().kernel, [&]<class Kernel>(Kernel) {
-        stage == packing ? links_.template launch_packing<Kernel>(batch)
+        Which == packing ? links_.template launch_packing<Kernel>(batch)
                          : links_.template launch<Kernel>(batch);
       });
     };
@@ -252,14 +234,17 @@ class StagedPipeline : public StagedPieces {
     bool keeps = starts_ > 1 && replays_.open(number);
     const auto flush = [&] {
       keeps = keeps && !has_moved_lane_ && replays_.add(jobs_, [&](const std::byte* data) {
-        return stage == keeping ? Anchor{} : anchor_in(lanes, step, data);
+        return Which == keeping ? Anchor{} : anchor_in(lanes, step, data);
       });
       if (jobs_.size() > 0) launch(jobs_.batch(0, jobs_.size()));
       jobs_.clear();
     };
-    add([&] {
+    const auto make_room = [&] {
       if (jobs_.size() >= most_jobs_ || jobs_.operands() > 2 * most_jobs_) flush();
-    });
+    };
+    if constexpr (Which == packing) pack(begin_of(step), begin_of(step + 1), make_room);
+    if constexpr (Which == keeping) add_own_jobs(step * share_, (step + 1) * share_, make_room);
+    if constexpr (Which == unpacking) unpack(begin_of(step), begin_of(step + 1), make_room);
     flush();
     if (keeps) replays_.close();
   }
@@ -284,9 +269,7 @@ class StagedPipeline : public StagedPieces {
       aim(lane, slots ? links_.free_slot(peer) : staged(lane, step), slots);
       if (slots ? lane.message == nullptr : !links_.may_send(peer, step)) return false;
     }
-    if (!run_rows<A>(has_before_, round().before, &outgoing_, perform))
-      run<A>(packing, step,
-             [&](const auto& make_room) { pack(begin_of(step), begin_of(step + 1), make_room); });
+    if (!run_rows<A>(has_before_, round().before, &outgoing_, perform)) run<A, packing>(step);
     for (int peer = 0; peer < links_.size(); ++peer) {
       const Lane& lane = out(peer);
       if (lane.total <= begin_of(step)) continue;
@@ -300,9 +283,7 @@ class StagedPipeline : public StagedPieces {
   template <class A>
   bool try_own_share() {
     if (shares_ * share_ >= kept_ || (shares_ >= packed_ && packed_ < steps_out_)) return false;
-    run<A>(keeping, shares_,
-           [&](const auto& make_room) { add_own_jobs(shares_ * share_, (shares_ + 1) * share_, make_room); });
-    ++shares_;
+    run<A, keeping>(shares_++);
     return true;
   }
 
@@ -315,7 +296,7 @@ class StagedPipeline : public StagedPieces {
       const bool expected = is_expected(peer, step);
       aim(in(peer), expected ? staged(in(peer), step) : nullptr, !expected);
     }
-    place_incoming(begin_of(step), begin_of(step + 1));
+    place_incoming(begin_of(step), begin_of(step + 1), [](const Receive&, const Window&) {});
     for (int peer = 0; peer < links_.size(); ++peer)
       if (!in(peer).pinned) links_.expect(peer, step, in(peer).message, bytes_in(in(peer), step));
   }
@@ -335,8 +316,7 @@ class StagedPipeline : public StagedPieces {
       }
     }
     if (steps_in_ > 1 || is_staging_ || !run_rows<A>(has_after_, round().after, &incoming_, perform))
-      run<A>(unpacking, step,
-             [&](const auto& make_room) { unpack(begin_of(step), begin_of(step + 1), make_room); });
+      run<A, unpacking>(step);
     for (int peer = 0; peer < links_.size(); ++peer)
       if (in(peer).total > begin_of(step) && in(peer).pinned) links_.release(peer);
     ++unpacked_;
@@ -344,7 +324,6 @@ class StagedPipeline : public StagedPieces {
   }
 
   Links& links_;
-  std::vector<std::byte*> payloads_;
   std::vector<RowArray> by_rank_;
   Index most_jobs_;
   Index piece_bytes_;
@@ -357,7 +336,6 @@ class StagedPipeline : public StagedPieces {
   int repeat_ = 0;
 
   // The round at hand.
-  bool is_first_round_ = false;
   bool is_staging_ = false;  // some stream goes through the workspace
   bool has_unsent_ = false;  // first pieces that did not fit in their headers
   bool has_before_ = false;  // row transfers that are still to run

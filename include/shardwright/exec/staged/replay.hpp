@@ -33,17 +33,16 @@ class Replays {
     anchors_.clear();
   }
 
-  bool has(Index step) const { return step < kept_.size() && kept_[static_cast<int>(step)].is_whole; }
+  bool has(Index step) const { return step < kept_.size() && kept_[static_cast<int>(step)].job_end >= 0; }
 
   /// Whether a step may be recorded now: `add` its jobs, and `close` it if they all found room.
   bool open(Index step) {
     if (step >= kept_.size() || kept_[static_cast<int>(step)].first_job >= 0) return false;
-    open_ = &(kept_[static_cast<int>(step)] = {jobs_.size(), 0, operands_.size()});
+    open_ = &(kept_[static_cast<int>(step)] = {jobs_.size(), operands_.size()});
     return is_used_ = true;
   }
   /// `anchor_of(data)` gives an operand's Anchor.
-  template <class AnchorOf>
-  bool add(JobList& jobs, const AnchorOf& anchor_of) {
+  bool add(JobList& jobs, const auto& anchor_of) {
     if (jobs_.size() + jobs.size() > most_jobs_ || operands_.size() + jobs.operands() > most_operands_)
       return false;
     const Batch batch = jobs.batch(0, jobs.size());
@@ -52,11 +51,10 @@ class Replays {
       anchors_.push_back(anchor_of(operands_.push_back(batch.operands[i]).data));
     return true;
   }
-  void close() { *open_ = {open_->first_job, jobs_.size(), open_->first_operand, operands_.size(), true}; }
+  void close() { *open_ = {open_->first_job, open_->first_operand, jobs_.size(), operands_.size()}; }
 
   /// With each peer's message at `message_of(peer)`. @pre has(step)
-  template <class MessageOf>
-  Batch batch(Index step, const MessageOf& message_of) {
+  Batch batch(Index step, const auto& message_of) {
     const Kept& kept = kept_[static_cast<int>(step)];
     for (int i = kept.first_operand; i < kept.operand_end; ++i)
       if (anchors_[i].peer >= 0) operands_[i].data = message_of(anchors_[i].peer) + anchors_[i].offset;
@@ -66,10 +64,9 @@ class Replays {
  private:
   struct Kept {
     int first_job = -1;
-    int job_end = 0;
     int first_operand = 0;
+    int job_end = -1;  ///< -1 until the step is whole
     int operand_end = 0;
-    bool is_whole = false;
   };
 
   List<Kept> kept_;
