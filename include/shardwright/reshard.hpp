@@ -3,5 +3,5 @@
 // them.
 #pragma once
 
-#include "shardwright/ops/reshard/reshard.hpp"
+#include "shardwright/ops/reshard/prepare.hpp"
 #include "shardwright/shardwright.hpp"

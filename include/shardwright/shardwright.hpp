@@ -6,7 +6,6 @@
 #include "shardwright/backend/threads/launch.hpp"
 #include "shardwright/core/mdspan.hpp"
 #include "shardwright/layout/local.hpp"
-#include "shardwright/ops/barrier.hpp"
 #include "shardwright/ops/collectives.hpp"
 #include "shardwright/ops/pad.hpp"
 #include "shardwright/ops/redistribute.hpp"

@@ -51,8 +51,8 @@ struct Geometry : Config {
   Index max_slots = 0;
   std::uint64_t digest = 0;  ///< of all that ranks must agree on
   std::vector<int> own_experts;
-  std::vector<Count> by_owner;     ///< the experts, rank by rank
-  std::vector<Count> owner_start;  ///< where each rank's begin in that, and its end
+  std::vector<Count> by_owner;           ///< the experts, rank by rank
+  std::vector<Count> owner_start = {0};  ///< where each rank's begin in that, and its end
 
   Geometry(const Config& config, int rank, int size) : Config(config), me(rank), ranks(size) {
     check_range("experts", experts, 1, most_experts);
@@ -121,20 +121,18 @@ struct Geometry : Config {
     if (std::ssize(owners) != experts)
       fail<UsageError>(
           {"moe::Config: owners names ", owners.size(), " experts, but there are ", experts, "."});
-    owner_start.assign(static_cast<std::size_t>(ranks) + 1, 0);
+    std::vector<std::vector<Count>> by_rank(static_cast<std::size_t>(ranks));
+    Count expert = 0;
     for (const int owner : owners) {
       if (owner < 0 || owner >= ranks)
         fail<UsageError>({"moe::Config: owners names rank ", owner, ", but the mesh has ", ranks, " ranks."});
-      ++owner_start[static_cast<std::size_t>(owner) + 1];
+      by_rank[static_cast<std::size_t>(owner)].push_back(expert++);
     }
-    for (std::size_t rank = 1; rank < owner_start.size(); ++rank) owner_start[rank] += owner_start[rank - 1];
-    std::vector<Count> next = owner_start;
-    by_owner.resize(owners.size());
-    for (int expert = 0; expert < experts; ++expert) {
-      const int owner = owners[static_cast<std::size_t>(expert)];
-      by_owner[static_cast<std::size_t>(next[static_cast<std::size_t>(owner)]++)] = expert;
-      if (owner == me) own_experts.push_back(expert);
+    for (const std::vector<Count>& owned : by_rank) {
+      by_owner.insert(by_owner.end(), owned.begin(), owned.end());
+      owner_start.push_back(static_cast<Count>(by_owner.size()));
     }
+    own_experts = by_rank[static_cast<std::size_t>(me)];
   }
 
   Index most_rows() const {

@@ -2,8 +2,6 @@
 // The first half of every routing: each rank counts its slots by expert, and all ranks learn all counts.
 #pragma once
 
-#include <vector>
-
 #include "shardwright/moe/slot_tasks.hpp"
 #include "shardwright/ops/line_gather.hpp"
 
@@ -79,11 +77,9 @@ class ExpertCounts {
   template <class Id>
   void count(const Worker<typename Device::Backend>& worker, const Id* ids, Index slots,
              const TaskScratch& scratch, Index tokens = 0, Index room = 0) {
-    const CountSlots<Id> task{
-        ids, slots, table.experts, table.line(me_), turns, &table.word(me_, CountTable::bad_slot), scratch};
-    worker.perform(task);
-    const FinishLine<Id> finish{table, ids, me_, static_cast<Count>(tokens), static_cast<Count>(room)};
-    worker.each(1, finish);
+    Count* const bad_slot = &table.word(me_, CountTable::bad_slot);
+    worker.perform(CountSlots<Id>{ids, slots, table.experts, table.line(me_), turns, bad_slot, scratch});
+    worker.each(1, FinishLine<Id>{table, ids, me_, static_cast<Count>(tokens), static_cast<Count>(room)});
   }
 
   /// Collective.

@@ -27,9 +27,7 @@ class Router {
  public:
   Router() = default;
   /// Collective.
-  Router(const Device& mesh, const Config& config) : state_(std::make_shared<State>(mesh, config)) {}
-  Router(Router&&) noexcept = default;
-  Router& operator=(Router&&) noexcept = default;
+  Router(const Device& mesh, const Config& config) : state_(std::make_unique<State>(mesh, config)) {}
 
   /// Nothing in it outlasts a call, so routers can share one.
   std::int64_t workspace_bytes() const { return state().workspace_bytes; }
@@ -42,24 +40,23 @@ class Router {
   /// @throws UsageError on every rank, if any has a bad id or too little room. The mesh goes on.
   template <class Id>
   void route(View<Id, 2> ids, const With& with = {}) {
-    route_into(max_rows(), ids, no_weights, with, [] {});
+    route_into(max_rows(), ids, with, [] {});
   }
   template <class Id, class Real>
   void route(View<Id, 2> ids, View<Real, 2> weights, const With& with = {}) {
-    route_into(max_rows(), ids, &weights, with, [] {});
+    route_into(max_rows(), ids, with, [] {}, weights);
   }
 
   /// Routes, with the room that `rows` has, and dispatches.
   template <class T, class Id>
   void dispatch(Input<T> tokens, View<Id, 2> ids, View<T, 2> rows, const With& with = {}) {
-    route_into(rows.extent(0), ids, no_weights, with,
-               [&] { check_dispatch(tokens, ids.extent(0), rows, 0); });
+    route_into(rows.extent(0), ids, with, [&] { check_dispatch(tokens, ids.extent(0), rows, 0); });
     dispatch(tokens, rows, with);
   }
   template <class T, class Id, class Real>
   void dispatch(Input<T> tokens, View<Id, 2> ids, View<Real, 2> weights, View<T, 2> rows,
                 const With& with = {}) {
-    route_into(rows.extent(0), ids, &weights, with, [&] { check_dispatch(tokens, ids.extent(0), rows, 0); });
+    route_into(rows.extent(0), ids, with, [&] { check_dispatch(tokens, ids.extent(0), rows, 0); }, weights);
     dispatch(tokens, rows, with);
   }
 
@@ -166,8 +163,6 @@ class Router {
     return valid;
   }
 
-  static constexpr const View<const void*, 2>* no_weights = nullptr;
-
   State& state() const { return detail::prepared_state(state_); }
   detail::ArgumentChecks checks(const char* name) const {
     return {name, state().geometry.me, state_->geometry.ranks};
@@ -190,11 +185,9 @@ class Router {
   auto check_dispatch(Input<T> tokens, std::int64_t token_count, View<T, 2> rows,
                       std::int64_t row_count) const {
     const detail::ArgumentChecks call = checks("moe dispatch");
-    const detail::NamedBuffer in("tokens", tokens);
-    const detail::NamedBuffer out("rows", rows);
-    const auto transfer =
-        state_->transfer_of(call, detail::element_type<T>, in.buffer, token_count, out.buffer, row_count);
-    call.check_memory({in}, {out, state_->workspace()});
+    const auto transfer = state_->transfer_of(call, detail::element_type<T>, detail::buffer_of(tokens),
+                                              token_count, detail::buffer_of(rows), row_count);
+    call.check_memory({{"tokens", tokens}}, {{"rows", rows}, state_->workspace()});
     return transfer;
   }
 
@@ -205,11 +198,11 @@ class Router {
                                detail::buffer_of(rows), state_->rows);
   }
 
-  template <class Id, class Real, class Check>
-  void route_into(std::int64_t room, View<Id, 2> ids, const View<Real, 2>* weights, const With& with,
-                  const Check& check_more) {
-    constexpr bool weighted = !std::is_pointer_v<Real>;
-    static_assert(!weighted || std::floating_point<detail::Accumulator<std::remove_const_t<Real>>>,
+  /// There is one view of `weights`, or none.
+  template <class Id, class Check, class... Real>
+  void route_into(std::int64_t room, View<Id, 2> ids, const With& with, const Check& check_more,
+                  View<Real, 2>... weights) {
+    static_assert((std::floating_point<detail::Accumulator<std::remove_const_t<Real>>> && ...),
                   "the weights of a routing are floating-point numbers.");
     if constexpr (detail::moe::is_id<std::remove_const_t<Id>>()) {
       detail::Refusal refusal(state().backend);
@@ -220,8 +213,8 @@ class Router {
         call.refuse<ShapeError>(
             {"there are ", ids.extent(0), " tokens, but Config::max_tokens is ", config.max_tokens, "."});
       state_->check_slots(call, {"ids", ids}, ids.extent(0));
-      if constexpr (weighted) state_->check_slots(call, {"weights", *weights}, ids.extent(0));
-      if (!weighted && config.keep == Keep::heaviest)
+      (state_->check_slots(call, detail::NamedBuffer("weights", weights), ids.extent(0)), ...);
+      if (sizeof...(Real) == 0 && config.keep == Keep::heaviest)
         call.refuse<UsageError>({"Keep::heaviest needs the weights. Pass them after the ids."});
       if (!config.fixed && worker.backend.captures(worker.stream))
         call.refuse<UsageError>(
@@ -229,11 +222,7 @@ class Router {
              "form."});
       check_more();
       refusal.dismiss();
-      if constexpr (weighted) {
-        state_->route(worker, ids.data(), weights->data(), ids.extent(0), room);
-      } else {
-        state_->route(worker, ids.data(), static_cast<const void*>(nullptr), ids.extent(0), room);
-      }
+      state_->route(worker, ids.data(), ids.extent(0), room, weights.data()...);
     }
   }
 
@@ -255,7 +244,7 @@ class Router {
     }
   }
 
-  std::shared_ptr<State> state_;
+  std::unique_ptr<State> state_;
 };
 
 /// Over all ranks of `mesh`; for some of its axes, pass `mesh.submesh<axes...>()`. Collective.

@@ -93,18 +93,13 @@ class RouterState {
             {"a view of shape ", view.extents, " is null, or the elements of its rows do not adjoin."});
       return RowArray{view.data, size > columns ? view.strides[0] * type.bytes : 0};
     };
-    return {type,
-            columns,
-            array_of(of_tokens),
-            token_count * geometry.top_k,
-            geometry.top_k,
-            array_of(of_rows),
-            row_count};
+    const Index slots = token_count * geometry.top_k;
+    return {type, columns, array_of(of_tokens), slots, geometry.top_k, array_of(of_rows), row_count};
   }
 
-  template <class Id, class Weight>
-  void route(const Worker<Backend>& worker, const Id* ids, const Weight* weights, Index token_count,
-             Index room) {
+  template <class Id, class Weight = void>
+  void route(const Worker<Backend>& worker, const Id* ids, Index token_count, Index room,
+             const Weight* weights = nullptr) {
     tokens = -1;
     room = lesser(room, geometry.max_rows);
     if (workspace_check_) {
@@ -133,8 +128,6 @@ class RouterState {
   }
 
  private:
-  Index number_bytes() const { return round_up(geometry.max_rows * Index{sizeof(double)}, 16); }
-
   void agree(const Device& mesh) const {
     const std::vector<std::uint64_t> own{geometry.digest};
     int rank = 0;
@@ -151,27 +144,25 @@ class RouterState {
     const Index summary_bytes = on_host.lay_out(BumpAllocator(), geometry, lengths);
     host_summary_.resize(static_cast<std::size_t>(summary_bytes));
     on_host.lay_out(BumpAllocator(host_summary_.data()), geometry, lengths);
-    Count* by_owner = nullptr;
-    Count* owner_start = nullptr;
     const auto lay_out = [&](BumpAllocator allocator) {
       tables.summary.lay_out(BumpAllocator(allocator.take<std::byte>(summary_bytes)), geometry, lengths);
-      tables.by_owner = by_owner = allocator.take<Count>(geometry.experts);
-      tables.owner_start = owner_start = allocator.take<Count>(geometry.ranks + 1);
+      tables.by_owner = allocator.take<Count>(geometry.experts);
+      tables.owner_start = allocator.take<Count>(geometry.ranks + 1);
       tables.totals = allocator.take<Index>(geometry.experts);
       tables.shares = allocator.take<Share>(geometry.experts);
       tables.places = allocator.take<Place>(geometry.max_slots);
       row_calls_->lay_out_tables(allocator, tables);
       tables.padding = allocator.take<Place>(geometry.most_padding());
-      row_numbers[0] = allocator.take<std::byte>(2 * number_bytes());
+      for (std::byte*& row : row_numbers)
+        row = allocator.take<std::byte>(geometry.max_rows * Index{sizeof(double)});
       return allocator.bytes();
     };
     memory_ = backend.allocate(lay_out(BumpAllocator()), 256, true);
     lay_out(BumpAllocator(memory_.data()));
-    row_numbers[1] = row_numbers[0] + number_bytes();
     if (row_calls_->set_fixed_lengths(on_host.lengths))
       upload_all(backend, tables.summary.lengths, std::vector(on_host.lengths, on_host.lengths + lengths));
-    upload_all(backend, by_owner, geometry.by_owner);
-    upload_all(backend, owner_start, geometry.owner_start);
+    upload_all(backend, tables.by_owner, geometry.by_owner);
+    upload_all(backend, tables.owner_start, geometry.owner_start);
     tables.expert_counts = expert_counts_.table;
     tables.turns = expert_counts_.turns;
   }

@@ -48,8 +48,8 @@ struct Tables {
   CountTable expert_counts = {};
   Summary summary = {};
   const Count* turns = nullptr;
-  const Count* by_owner = nullptr;
-  const Count* owner_start = nullptr;
+  Count* by_owner = nullptr;
+  Count* owner_start = nullptr;
   Index* totals = nullptr;  ///< by expert
   Share* shares = nullptr;  ///< by expert
   Place* places = nullptr;  ///< by slot
@@ -59,8 +59,6 @@ struct Tables {
   SHARDWRIGHT_HOST_DEVICE Fault* faults(Fault* of_backend) const {
     return fixed ? of_backend : summary.fault;
   }
-  SHARDWRIGHT_HOST_DEVICE Count own_expert(Index local) const { return by_owner[owner_start[me] + local]; }
-  SHARDWRIGHT_HOST_DEVICE Count local_experts() const { return owner_start[me + 1] - owner_start[me]; }
 };
 
 /// For each expert: senders draw on its capacity in rank order.
@@ -111,7 +109,6 @@ struct StackRows {
     if (needed > room) report(at.faults(fault), no_room, needed, rank, room);
 
     Count row = 0;
-
     for (Count i = 0; i < count; ++i) {
       const Count expert = experts[i];
       for (int sender = 0; needed > room && sender < at.ranks; ++sender)
@@ -123,7 +120,6 @@ struct StackRows {
         at.summary.offsets[i] = row;
         at.summary.counts[i] = total;
       }
-
       row += static_cast<Count>(padded(total));
     }
     if (rank == at.me) at.summary.offsets[count] = row;
@@ -153,12 +149,8 @@ struct PlaceSlots {
 
   SHARDWRIGHT_HOST_DEVICE void operator()(Index slot, Fault*) const {
     const Count turn = turns[slot];
-    Place place = nowhere();
-    if (turn >= 0) {
-      const Share& share = shares[ids[slot]];
-      if (turn < share.granted) place = {share.owner, share.first_row + turn};
-    }
-    places[slot] = place;
+    const Share share = turn >= 0 ? shares[ids[slot]] : Share{};
+    places[slot] = turn >= 0 && turn < share.granted ? Place{share.owner, share.first_row + turn} : nowhere();
   }
 };
 

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT
 // The standard collectives, among all ranks of a mesh in rank order. For some of a mesh's axes, pass
-// `mesh.submesh<axes...>()`. Each is a redistribution on those ranks, so extents need not divide: parts
+// `mesh.submesh<axes...>()`. All but the barrier are redistributions, so extents need not divide: parts
 // follow Shard's rule. `prepare_x` takes the largest global shape; `x` prepares, runs and waits.
 #pragma once
 
 #include "shardwright/ops/prepared.hpp"
+#include "shardwright/plan/exchange.hpp"
 
 namespace shardwright {
 namespace detail {
@@ -67,20 +68,19 @@ Collective<T, DimCount, Device, Reduction> prepare_pattern(const Device& mesh, c
                                                            const Dims& shape,
                                                            const Options* options = nullptr) {
   const Grid line(make_dims(mesh.size()));
-  return Collective<T, DimCount, Device, Reduction>(
-      prepare_move<Direct>(mesh.backend(), options != nullptr ? *options : mesh.options(),
-                           {pattern.signature,
-                            {uniform_layout(line, pattern.from), uniform_layout(line, pattern.to)},
-                            shape,
-                            options == nullptr,
-                            pattern.in_place},
-                           element_type<T>));
+  Move move{uniform_layout(line, pattern.from), uniform_layout(line, pattern.to)};
+  return Collective<T, DimCount, Device, Reduction>(prepare_move<Direct>(
+      mesh.backend(), options != nullptr ? *options : mesh.options(),
+      {pattern.signature, std::move(move), shape, options == nullptr, pattern.in_place}, element_type<T>));
 }
 
+/// An input view. Its element type and dimensions follow from the output's.
+template <class T, int DimCount>
+using Input = std::type_identity_t<View<const T, DimCount>>;
+
 template <class Reduction = void, class Device, class T, int DimCount>
-void run_pattern(const Device& mesh, const Pattern& pattern, const Dims& shape,
-                 std::type_identity_t<View<const T, DimCount>> in, View<T, DimCount> out,
-                 const ResourcesOf<Device>& with) {
+void run_pattern(const Device& mesh, const Pattern& pattern, const Dims& shape, Input<T, DimCount> in,
+                 View<T, DimCount> out, const ResourcesOf<Device>& with) {
   const Options options = one_shot(mesh.options(), with.workspace);
   or_refuse(mesh.backend(),
             [&] { return prepare_pattern<T, DimCount, Reduction>(mesh, pattern, shape, &options); })
@@ -92,10 +92,6 @@ template <class Device>
 int root_at(const Device& mesh, const typename Device::Grid::Coordinates& source) {
   return or_refuse(mesh.backend(), [&] { return mesh.grid().rank_at(source); });
 }
-
-/// An input view. Its element type and dimensions follow from the output's.
-template <class T, int DimCount>
-using Input = std::type_identity_t<View<const T, DimCount>>;
 
 }  // namespace detail
 
@@ -165,11 +161,10 @@ void shard_dim_alltoall(const Device& mesh, detail::Input<T, Dims> in, View<T, D
                         const detail::ResourcesOf<Device>& with = {}) {
   constexpr int gathered = detail::checked_dim<GatherDim, Dims>();
   constexpr int sharded = detail::checked_dim<ShardDim, Dims>();
-  const std::int64_t joined = gathered == sharded
-                                  ? detail::saturated_product(in.extent(gathered), mesh.size())
-                                  : out.extent(gathered);
-  detail::run_pattern(mesh, detail::all_to_all_pattern(gathered, sharded, mesh.size()),
-                      detail::dims_of(in).with(gathered, joined), in, out, with);
+  detail::Dims joined = detail::dims_of(in).with(gathered, out.extent(gathered));
+  if (gathered == sharded) joined[gathered] = detail::saturated_product(in.extent(gathered), mesh.size());
+  detail::run_pattern(mesh, detail::all_to_all_pattern(gathered, sharded, mesh.size()), joined, in, out,
+                      with);
 }
 /// `joined` is the shape of all the inputs joined along `GatherDim`.
 template <class T, int GatherDim, int ShardDim, class Device, std::int64_t... E>
@@ -227,6 +222,54 @@ Collective<T, sizeof...(E), Device> prepare_mesh_scatter(
   return detail::prepare_pattern<T, sizeof...(E)>(
       mesh, detail::scatter_pattern(detail::checked_dim<Dim, sizeof...(E)>(), mesh.grid().rank_at(source)),
       detail::dims_of(input));
+}
+
+/// A prepared barrier: no rank's call completes before every rank has started its own. See `Redistribution`
+/// for lifetimes. Its few bytes of workspace are always its own.
+template <class Device>
+class Barrier {
+  using Backend = typename Device::Backend;
+  using With = Resources<typename Backend::Stream>;
+  using A = detail::Arithmetic<char>;
+
+ public:
+  using Request = detail::Request<Backend, A>;
+
+  Barrier() = default;
+  explicit Barrier(const Device& mesh) {
+    detail::Schedule schedule({mesh.rank(), 0, mesh.size() == 1, true}, nullptr);
+    detail::add_barrier(schedule, mesh.size());
+    call_ = std::make_shared<detail::Call<Backend>>(mesh.backend(), detail::one_shot(mesh.options()),
+                                                    "barrier", std::move(schedule));
+  }
+  Barrier(Barrier&&) noexcept = default;
+  Barrier& operator=(Barrier&&) noexcept = default;
+
+  void operator()(const With& with = {}) { take(with)->template run<A>(); }
+  Request start(const With& with = {}) { return Request(take(with)); }
+
+ private:
+  const std::shared_ptr<detail::Call<Backend>>& take(With with) const {
+    auto& call = detail::prepared_state(call_);
+    detail::Refusal refusal(call.backend);
+    with.workspace = {};
+    call.take(with);
+    if (!call.is_bound()) call.bind();
+    refusal.dismiss();
+    return call_;
+  }
+
+  std::shared_ptr<detail::Call<Backend>> call_;
+};
+
+template <class Device>
+Barrier<Device> prepare_barrier(const Device& mesh) {
+  return Barrier<Device>(mesh);
+}
+
+template <class Device>
+void barrier(const Device& mesh, const detail::ResourcesOf<Device>& with = {}) {
+  prepare_barrier(mesh).start(with).wait();
 }
 
 }  // namespace shardwright

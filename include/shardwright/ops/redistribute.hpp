@@ -52,12 +52,8 @@ auto prepare_redistribution(const Device& mesh, const Options& options, const Sh
     Recipe recipe = redistribution_recipe<Planner>(
         move_between(from, to, grid_of(mesh.grid()), ShapeType::dims, divides_evenly<T>), dims_of(shape),
         resizable);
-    if constexpr (Constant::is_stored()) {
-      return Result(
-          prepare_move<Planner, Constant>(mesh.backend(), options, std::move(recipe), element_type<T>));
-    } else {
-      return Result(prepare_move<Planner>(mesh.backend(), options, std::move(recipe), element_type<T>));
-    }
+    using Stored = std::conditional_t<Constant::is_stored(), Constant, void>;
+    return Result(prepare_move<Planner, Stored>(mesh.backend(), options, std::move(recipe), element_type<T>));
   }
 }
 
@@ -78,9 +74,9 @@ template <class T, class Device, class From, class To, class MeshType, class Sha
 Redistribution<T, From, To, ShapeType, Device, Planner> prepare(
     const Device& mesh, const Plan<From, To, MeshType, ShapeType, Planner>& plan) {
   const detail::Dims planned = detail::grid_of(plan.mesh()).extents();
-  if (planned != detail::grid_of(mesh.grid()).extents())
-    detail::fail<UsageError>({"prepare: the plan is for mesh ", planned, ", not for mesh ",
-                              detail::grid_of(mesh.grid()).extents(), "."});
+  const detail::Dims given = detail::grid_of(mesh.grid()).extents();
+  if (planned != given)
+    detail::fail<UsageError>({"prepare: the plan is for mesh ", planned, ", not for mesh ", given, "."});
   return prepare<T, From, To, Planner>(mesh, plan.shape(), plan.from(), plan.to());
 }
 
@@ -93,7 +89,7 @@ Tensor<std::remove_const_t<T>, To, ShapeType, Device> redistribute(
   detail::Refusal refusal(x.mesh().backend());
   auto call = detail::prepare_redistribution<Element, Planner>(
       x.mesh(), detail::one_shot(x.mesh().options(), with.workspace), x.shape(), x.sharding(), to, false);
-  auto y = detail::allocate_tensor<Element>(x.mesh(), x.shape(), std::move(to), false);
+  Tensor<Element, To, ShapeType, Device> y(x.mesh(), x.shape(), std::move(to), nullptr, false);
   refusal.dismiss();
   call.start(x.local(), y.local(), with).wait();
   return y;
@@ -132,18 +128,17 @@ Tensor<std::remove_const_t<T>, S, Shape<E...>, Device> distribute(
     const Device& mesh, const Shape<E...>& shape, View<T, int{sizeof...(E)}> whole,
     const typename Device::Grid::Coordinates& source, S sharding = detail::constant_sharding<S>(),
     const detail::ResourcesOf<Device>& with = {}) {
+  using namespace detail;
   using Element = std::remove_const_t<T>;
-  detail::Refusal refusal(mesh.backend());
-  auto y = detail::allocate_tensor<Element>(mesh, shape, std::move(sharding), false);
-  detail::Move move{detail::Layout(detail::grid_of(mesh.grid())),
-                    detail::checked_layout(y.sharding(), mesh.grid(), shape)};
+  Refusal refusal(mesh.backend());
+  Tensor<Element, S, Shape<E...>, Device> y(mesh, shape, std::move(sharding), nullptr, false);
+  Move move{Layout(grid_of(mesh.grid())), checked_layout(y.sharding(), mesh.grid(), shape)};
   const int root = mesh.grid().rank_at(source);
   for (int axis = 0; axis < Device::axes; ++axis)
-    move.from.on[axis] = detail::Placement::only_at(mesh.grid().coordinate(root, axis));
-  Redistribution<Element, Replicated<Device::axes>, S, Shape<E...>, Device> call(detail::prepare_move<Direct>(
-      mesh.backend(), detail::one_shot(mesh.options(), with.workspace),
-      detail::redistribution_recipe<Direct>(std::move(move), detail::dims_of(shape), false),
-      detail::element_type<T>));
+    move.from.on[axis] = Placement::only_at(mesh.grid().coordinate(root, axis));
+  Redistribution<Element, Replicated<Device::axes>, S, Shape<E...>, Device> call(prepare_move<Direct>(
+      mesh.backend(), one_shot(mesh.options(), with.workspace),
+      redistribution_recipe<Direct>(std::move(move), dims_of(shape), false), element_type<T>));
   refusal.dismiss();
   call.start(whole, y.local(), with).wait();
   return y;

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "shardwright/ops/collectives.hpp"
-#include "shardwright/plan/exchange.hpp"
 
 namespace shardwright {
 namespace detail {
@@ -51,22 +50,21 @@ class RowCall : public Call<BackendType> {
   }
 
   void lay_out(const char* name, const Buffer& buffer, Counts counts, int (*range_of)(int)) {
+    const ArgumentChecks& call = *this;
     const Dims& largest = this->schedule.buffers[input_buffer].extents;
     if (buffer.extents.with(0, largest[0]) != largest)
-      this->template refuse<ShapeError>({"the ", name, " has shape ", buffer.extents,
-                                         ", but the call was prepared for rows like those of ", largest,
-                                         "."});
+      call.refuse<ShapeError>({"the ", name, " has shape ", buffer.extents,
+                               ", but the call was prepared for rows like those of ", largest, "."});
     if (counts.size() != ranges_.size() / 2)
-      this->template refuse<ShapeError>(
-          {"the ", name, " has ", counts.size(), " counts. State one for each rank."});
+      call.refuse<ShapeError>({"the ", name, " has ", counts.size(), " counts. State one for each rank."});
     Index first = 0;
     int peer = 0;
     for (const Index count : counts) {
       if (count < 0 || count > largest[0])
-        this->template refuse<ShapeError>({"the ", name, "'s count for rank ", peer, " is ", count,
-                                           ", but must be from 0 to ", largest[0], "."});
+        call.refuse<ShapeError>({"the ", name, "'s count for rank ", peer, " is ", count,
+                                 ", but must be from 0 to ", largest[0], "."});
       if (count > buffer.extents[0] - first)
-        this->template refuse<ShapeError>(
+        call.refuse<ShapeError>(
             {"the ", name, "'s counts add up to more than its ", buffer.extents[0], " rows."});
       ranges_[static_cast<std::size_t>(range_of(peer++))] = {first, count};
       first += count;
@@ -95,10 +93,10 @@ class RowExchange {
   /// At most `largest.extent(0)` rows pass between this rank and any one other.
   RowExchange(const Device& mesh, const DynShape<Dims>& largest) {
     detail::is_element<T>();
-    detail::check_shape(detail::dims_of(largest), sizeof(T));
-    call_ = std::make_shared<detail::RowCall<Backend>>(mesh.backend(), mesh.options(),
-                                                       "all_to_all with stated counts",
-                                                       detail::dims_of(largest), detail::element_type<T>);
+    const detail::Dims extents = detail::dims_of(largest);
+    detail::check_shape(extents, sizeof(T));
+    call_ = std::make_shared<detail::RowCall<Backend>>(
+        mesh.backend(), mesh.options(), "all_to_all with stated counts", extents, detail::element_type<T>);
   }
   RowExchange(RowExchange&&) noexcept = default;
   RowExchange& operator=(RowExchange&&) noexcept = default;

@@ -116,16 +116,6 @@ class Tensor {
   detail::TensorPart<T, dims, Device> part_;
 };
 
-namespace detail {
-
-template <class T, class S, class ShapeType, class Device>
-Tensor<T, S, ShapeType, Device> allocate_tensor(const Device& mesh, const ShapeType& shape, S sharding,
-                                                bool zeroed) {
-  return {mesh, shape, std::move(sharding), nullptr, zeroed};
-}
-
-}  // namespace detail
-
 /// A tensor that owns its part, all zero bytes. Not collective.
 template <class T, class S, class Device, std::int64_t... E>
 Tensor<T, S, Shape<E...>, Device> make_tensor(const Device& mesh, const Shape<E...>& shape,

@@ -20,21 +20,21 @@ struct TensorMeta {
 inline void compare_metas(const std::vector<TensorMeta>& metas) {
   bool compares_layout = false;
   for (const TensorMeta& meta : metas) compares_layout = compares_layout || meta.compares_layout;
-  const auto describe = [&](const TensorMeta& meta, int aspect) {
-    if (aspect == 0) return text({"element type ", to_text(meta.type)});
-    return aspect == 1 ? text({"shape ", meta.extents}) : text({"strides ", meta.strides});
-  };
   for (int aspect = 0; aspect < (compares_layout ? 3 : 1); ++aspect) {
+    const auto describe = [&](std::size_t rank) {
+      if (aspect == 0) return text({"element type ", to_text(metas[rank].type)});
+      return aspect == 1 ? text({"shape ", metas[rank].extents}) : text({"strides ", metas[rank].strides});
+    };
     std::size_t common = 0;  // the majority's, if there is one
     int lead = 0;
     for (std::size_t rank = 0; rank < metas.size(); ++rank) {
       if (lead == 0) common = rank;
-      lead += describe(metas[rank], aspect) == describe(metas[common], aspect) ? 1 : -1;
+      lead += describe(rank) == describe(common) ? 1 : -1;
     }
     for (std::size_t rank = 0; rank < metas.size(); ++rank)
-      if (describe(metas[rank], aspect) != describe(metas[common], aspect))
-        fail<MismatchError>({"check_tensor_meta: rank ", rank, " has ", describe(metas[rank], aspect),
-                             ", but rank ", common, " has ", describe(metas[common], aspect), "."});
+      if (describe(rank) != describe(common))
+        fail<MismatchError>({"check_tensor_meta: rank ", rank, " has ", describe(rank), ", but rank ", common,
+                             " has ", describe(common), "."});
   }
 }
 

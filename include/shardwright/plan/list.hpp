@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "shardwright/layout/dynamic.hpp"
-
 #include "shardwright/plan/exchange.hpp"
 #include "shardwright/plan/hosts.hpp"
 
@@ -23,6 +22,7 @@ struct GroupMove {
   Dims offset;  ///< of the tensor in the target
   ElementType source_type;
   ElementType target_type;
+  std::string name = {};
 
   bool converts() const { return source_type != target_type; }
   Needs needs() const {
@@ -88,16 +88,13 @@ class ListPlanner {
     const GroupMove& tensor = *entry.move;
     if (tensor.shape.product() == 0) return;
     const Move move{tensor.from.layout, tensor.to.layout};
-    MoveSite site{tensor.from.position_of(schedule_.rank),
-                  tensor.to.position_of(schedule_.rank),
-                  tensor.target_shape,
-                  tensor.offset,
-                  hosts_,
-                  tensor.from.ranks,
-                  tensor.to.ranks,
-                  entry.input,
-                  entry.output,
-                  turn};
+    MoveSite site{tensor.from.position_of(schedule_.rank), tensor.to.position_of(schedule_.rank),
+                  tensor.target_shape, tensor.offset, hosts_};
+    site.from_ranks = tensor.from.ranks;
+    site.to_ranks = tensor.to.ranks;
+    site.input = entry.input;
+    site.output = entry.output;
+    site.turn = turn;
     choose_scratch(tensor, site);
     if (site.scratch != SumScratch::none) return add_in_windows(entry, move, site);
     const Index bytes = tensor.shape.product() * tensor.source_type.bytes;

@@ -117,9 +117,8 @@ constexpr Steps steps_of(From from = detail::constant_sharding<From>(),
     grid.axes = From::axes;
     const detail::Move move = detail::move_between(from, to, grid, Dims);
     return detail::steps_between(move.from, move.to, Dims, std::same_as<Planner, Stepwise>);
-  } else {
-    return {};
   }
+  return {};
 }
 
 }  // namespace shardwright

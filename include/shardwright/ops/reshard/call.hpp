@@ -6,6 +6,31 @@
 
 namespace shardwright::detail::reshard {
 
+inline Buffer buffer_for(const ArgumentChecks& call, const BufferSpec& spec, const char* name,
+                         const DynView& view) {
+  const auto& given = Inside::of(view);
+  const ElementType& type = spec.type;
+  const Index bytes = spec.extents.product() * type.bytes;
+  const Buffer dense{bytes == 0 ? nullptr : given.buffer.data, spec.extents, spec.extents.dense_strides()};
+  if (given.bytes >= 0 && given.bytes != bytes)
+    call.refuse<ShapeError>({"the ", name, " has ", given.bytes, " bytes, but this rank's part has shape ",
+                             spec.extents, " and ", bytes, " bytes."});
+  if (bytes == 0 && (given.bytes == 0 || given.buffer.extents.product() == 0)) return dense;
+  if (given.bytes < 0) {
+    call.check_extents(name, given.buffer, spec.extents);
+    if (given.type.bytes != type.bytes || (given.type != type && type.family != Family::opaque))
+      call.refuse<UsageError>(
+          {"the ", name, " is a view of ", to_text(given.type), ", but the list says ", to_text(type), "."});
+  }
+  const Index alignment =
+      type.family == Family::opaque ? 1 : type.bytes / (type.family == Family::complex ? 2 : 1);
+  if (reinterpret_cast<std::uintptr_t>(given.buffer.data) % static_cast<std::uintptr_t>(alignment) != 0)
+    call.refuse<UsageError>({"the ", name, " is not aligned for ", to_text(type), "."});
+  if (spec.role == BufferRole::output && given.is_const)
+    call.refuse<UsageError>({"the ", name, " is const."});
+  return given.bytes < 0 ? given.buffer : dense;
+}
+
 template <class BackendType>
 class ListCall : public Call<BackendType> {
  public:
@@ -55,7 +80,7 @@ class ListCall : public Call<BackendType> {
       const BufferSpec& spec = this->schedule.buffers[i];
       const char* const name = names_[static_cast<std::size_t>(i)].c_str();
       const bool is_written = spec.role == BufferRole::output;
-      this->buffers[i] = buffer_for(spec, name, views_[static_cast<std::size_t>(i)]);
+      this->buffers[i] = buffer_for(*this, spec, name, views_[static_cast<std::size_t>(i)]);
       spans_.push_back(
           {this->footprint_of({name, this->buffers[i], spec.type.bytes}, is_written), name, is_written});
     }
@@ -65,31 +90,6 @@ class ListCall : public Call<BackendType> {
            ++later)
         if (span->is_written || later->is_written)
           this->check_apart(span->name, span->footprint, later->name, later->footprint);
-  }
-
-  Buffer buffer_for(const BufferSpec& spec, const char* name, const DynView& view) const {
-    const auto& given = Inside::of(view);
-    const ElementType& type = spec.type;
-    const Index bytes = spec.extents.product() * type.bytes;
-    const Buffer dense{bytes == 0 ? nullptr : given.buffer.data, spec.extents, spec.extents.dense_strides()};
-    if (given.bytes >= 0 && given.bytes != bytes)
-      this->template refuse<ShapeError>({"the ", name, " has ", given.bytes,
-                                         " bytes, but this rank's part has shape ", spec.extents, " and ",
-                                         bytes, " bytes."});
-    if (bytes == 0 && (given.bytes == 0 || given.buffer.extents.product() == 0)) return dense;
-    if (given.bytes < 0) {
-      this->check_extents(name, given.buffer, spec.extents);
-      if (given.type.bytes != type.bytes || (given.type != type && type.family != Family::opaque))
-        this->template refuse<UsageError>({"the ", name, " is a view of ", to_text(given.type),
-                                           ", but the list says ", to_text(type), "."});
-    }
-    const Index alignment =
-        type.family == Family::opaque ? 1 : type.bytes / (type.family == Family::complex ? 2 : 1);
-    if (reinterpret_cast<std::uintptr_t>(given.buffer.data) % static_cast<std::uintptr_t>(alignment) != 0)
-      this->template refuse<UsageError>({"the ", name, " is not aligned for ", to_text(type), "."});
-    if (spec.role == BufferRole::output && given.is_const)
-      this->template refuse<UsageError>({"the ", name, " is const."});
-    return given.bytes < 0 ? given.buffer : dense;
   }
 
   std::vector<std::string> names_;

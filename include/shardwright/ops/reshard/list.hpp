@@ -2,7 +2,6 @@
 // What a reshard is given: a list of tensors with their layouts, and for each call their memory.
 #pragma once
 
-#include "shardwright/core/buffer.hpp"
 #include "shardwright/ops/call.hpp"
 #include "shardwright/plan/list.hpp"
 
@@ -106,30 +105,24 @@ class ReshardList {
   void add_fused(const std::string& name, int dim, const DynElement& element,
                  const std::vector<Source>& sources, const DynLayout& to,
                  const std::optional<DynElement>& arrives_as = {}) {
-    Entry entry{name};
 #if defined(__cpp_exceptions)
     try {
-      entry.parts = moves(dim, sources, element, to, arrives_as.value_or(element));
+      inside_.push_back(moves(name, dim, sources, element, to, arrives_as.value_or(element)));
     } catch (Error& error) {
       static_cast<std::runtime_error&>(error) =
           std::runtime_error(detail::text({"tensor \"", name, "\": ", error.what()}));
       throw;
     }
 #else
-    entry.parts = moves(dim, sources, element, to, arrives_as.value_or(element));
+    inside_.push_back(moves(name, dim, sources, element, to, arrives_as.value_or(element)));
 #endif
-    inside_.push_back(std::move(entry));
   }
 
  private:
-  struct Entry {
-    std::string name;
-    std::vector<detail::GroupMove> parts = {};
-  };
+  using Moves = std::vector<detail::GroupMove>;  // into one target
 
-  static std::vector<detail::GroupMove> moves(int dim, const std::vector<Source>& sources,
-                                              const DynElement& element, const DynLayout& to,
-                                              const DynElement& arrives_as) {
+  static Moves moves(const std::string& name, int dim, const std::vector<Source>& sources,
+                     const DynElement& element, const DynLayout& to, const DynElement& arrives_as) {
     using namespace detail;
     if (sources.empty()) fail<UsageError>({"there is no source."});
     const ElementType source_type = Inside::of(element);
@@ -140,11 +133,10 @@ class ReshardList {
       fail<UsageError>({to_text(source_type), " cannot arrive as ", to_text(target_type),
                         ". Only float is converted, to BFloat16 or Half."});
     Dims whole = dims_from(sources[0].shape, "its shape");
-
     if (!dim_exists(dim, whole.count)) fail<ShapeError>({"shape ", whole, " has no dimension ", dim, "."});
     dim = wrap_dim(dim, whole.count);
     whole[dim] = 0;
-    std::vector<GroupMove> parts;
+    Moves parts;
     for (const Source& source : sources) {
       const Dims shape = dims_from(source.shape, "its shape");
       if (shape.with(dim, whole[dim]) != whole)
@@ -159,13 +151,9 @@ class ReshardList {
         if (from.grid.extent[axis] > 1 && !can_reduce(source_type.family, from.on[axis].op))
           fail<UsageError>({to_text(source_type), " cannot be reduced by ", to_text(from.on[axis].op),
                             ". A Partial source needs DynElement::of<T>() of a number."});
-      parts.push_back({Inside::of(source.layout).fitted_to(shape),
-                       {},
-                       shape,
-                       {},
-                       Dims{whole.count}.with(dim, whole[dim]),
-                       source_type,
-                       target_type});
+      const GroupLayout fitted = Inside::of(source.layout).fitted_to(shape);
+      const Dims offset = Dims{whole.count}.with(dim, whole[dim]);
+      parts.push_back({fitted, {}, shape, {}, offset, source_type, target_type, name});
       whole[dim] += lesser(shape[dim], INT64_MAX - whole[dim]);
       check_shape(whole, source_type.bytes);
     }
@@ -180,7 +168,7 @@ class ReshardList {
   }
 
   friend detail::Inside;
-  std::vector<Entry> inside_;
+  std::vector<Moves> inside_;
 };
 
 }  // namespace shardwright

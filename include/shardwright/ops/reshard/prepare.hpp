@@ -2,7 +2,7 @@
 // Preparing a reshard: ranks agree on the list, choose each tensor's kernel, and plan one schedule.
 #pragma once
 
-#include "shardwright/ops/reshard/agreement.hpp"
+#include "shardwright/ops/line_gather.hpp"
 #include "shardwright/ops/reshard/call.hpp"
 
 namespace shardwright {
@@ -64,7 +64,7 @@ using Kernels =
               Converting<typename Reducer<Reductions>::A, BFloat16>...>;
 
 template <class... Reductions>
-void choose_kernels(ListEntry& entry, const std::string& name) {
+void choose_kernels(ListEntry& entry) {
   const GroupMove& part = *entry.move;
   entry.kernel = !part.converts() ? 0 : part.target_type == element_type<Half> ? 1 : 2;
   if (!part.sums()) return;
@@ -72,11 +72,27 @@ void choose_kernels(ListEntry& entry, const std::string& name) {
   const bool serves[] = {Reducer<Reductions>::serves(part)..., true};
   const auto reduction = static_cast<int>(std::ranges::find(serves, true) - serves);
   if (reduction == count)
-    fail<UsageError>({"prepare_reshard: tensor \"", name, "\" has a Partial source of ",
+    fail<UsageError>({"prepare_reshard: tensor \"", part.name, "\" has a Partial source of ",
                       to_text(part.source_type), ". Name its reduction: prepare_reshard<Reduce<T, ",
                       to_text(part.needs().averages ? Op::avg : part.needs().reduction), ">>(...)."});
   entry.sum_kernel = 3 + reduction;
   entry.kernel = entry.sum_kernel + entry.kernel * count;
+}
+
+inline std::string describe(const GroupMove& part) {
+  return text({"tensor \"", part.name, "\", ", part.shape, " of ", to_text(part.source_type), " from ",
+               to_text(part.from), " to ", to_text(part.to),
+               part.converts() ? " as " + to_text(part.target_type) : "",
+               part.shape == part.target_shape ? "" : text({" at ", part.offset})});
+}
+
+inline std::uint64_t entry_digest(const GroupMove& part) {
+  std::uint64_t digest = digest_of(part.name, part.layouts_digest());
+  for (const Dims* dims : {&part.shape, &part.target_shape, &part.offset})
+    for (int dim = 0; dim < dims->count; ++dim) digest = digest_of_number((*dims)[dim], digest);
+  for (const ElementType& type : {part.source_type, part.target_type})
+    digest = digest_of_number(type.bytes, digest_of_number(static_cast<Index>(type.family), digest));
+  return digest;
 }
 
 /// The steps of preparing a list. After the first, ranks have agreed, so they all refuse alike.
@@ -85,9 +101,6 @@ class Preparation {
   using Backend = typename Device::Backend;
 
  public:
-  std::vector<ListEntry> entries;
-  std::vector<const std::string*> names;  ///< of the entries
-
   Preparation(const Device& group, const ReshardList& list, const ReshardConfig& config)
       : group_(group),
         config_(config),
@@ -95,27 +108,20 @@ class Preparation {
         schedule_({group.rank()}, nullptr) {
     if (config.hosts.empty()) hosts_ = group.backend().hosts();
     hosts_.append(config.hosts);
-    for (const auto& tensor : Inside::of(list)) {
-      for (const GroupMove& part : tensor.parts) {
-        entries.push_back(
-            {&part, add_buffer(BufferRole::input, tensor.name, part.from.local_dims(part.shape, group.rank()),
-                               part.source_type)});
-        names.push_back(&tensor.name);
-      }
-    }
-    auto entry = entries.begin();
-    for (const auto& tensor : Inside::of(list)) {
-      const GroupMove& first = tensor.parts[0];
-      const int output = add_buffer(BufferRole::output, tensor.name,
-                                    first.to.local_dims(first.target_shape, group.rank()), first.target_type);
-      for (std::size_t i = 0; i < tensor.parts.size(); ++i) (entry++)->output = output;
+    for (const auto& parts : Inside::of(list))
+      for (const GroupMove& part : parts) entries_.push_back({&part, add_buffer(BufferRole::input, part)});
+    auto entry = entries_.begin();
+    for (const auto& parts : Inside::of(list)) {
+      const int output = add_buffer(BufferRole::output, parts[0]);
+      for (std::size_t i = 0; i < parts.size(); ++i) (entry++)->output = output;
     }
     agree();
     check();
   }
 
   /// Half of the budget is for scratch, and half for the executor's staging.
-  std::shared_ptr<ListCall<Backend>> plan() {
+  std::unique_ptr<ListCall<Backend>> plan(void (*choose)(ListEntry&)) {
+    for (ListEntry& entry : entries_) choose(entry);
     Refusal refusal(group_.backend());
     Options options = group_.options();
     options.own_workspace = false;
@@ -123,10 +129,10 @@ class Preparation {
     schedule_.outputs_may_overlap = true;
     ListPlanner(schedule_, {group_.size(), hosts_.all(), config_.sum_within_hosts,
                             !Backend::one_address_space, config_.workspace_budget / 2 - workspace_alignment})
-        .plan(entries);
+        .plan(entries_);
     auto call =
-        std::make_shared<ListCall<Backend>>(group_.backend(), options, signature_, std::move(schedule_),
-                                            std::move(buffer_names_), entries.size());
+        std::make_unique<ListCall<Backend>>(group_.backend(), options, signature_, std::move(schedule_),
+                                            std::move(buffer_names_), entries_.size());
     refusal.dismiss();
 
     const auto all =
@@ -139,9 +145,8 @@ class Preparation {
     }
     if (most > config_.workspace_budget) {
       const auto widest = std::ranges::max_element(
-          entries, {}, [](const ListEntry& entry) { return entry.move->source_type.bytes; });
-      fail<UsageError>({"prepare_reshard: tensor \"",
-                        *names[static_cast<std::size_t>(widest - entries.begin())],
+          entries_, {}, [](const ListEntry& entry) { return entry.move->source_type.bytes; });
+      fail<UsageError>({"prepare_reshard: tensor \"", widest->move->name,
                         "\" does not fit a workspace budget of ", config_.workspace_budget,
                         " bytes. It needs ", most, " or more."});
     }
@@ -150,28 +155,49 @@ class Preparation {
   }
 
  private:
-  int add_buffer(BufferRole role, const std::string& name, const Dims& extents, const ElementType& type) {
+  int add_buffer(BufferRole role, const GroupMove& part) {
     const bool is_output = role == BufferRole::output;
-    buffer_names_.push_back(
-        text({is_output ? "output " : "input ", buffer_names_.size() - (is_output ? entries.size() : 0),
-              " (\"", name, "\")"}));
-    return schedule_.add_buffer({role, extents, type});
+    const std::size_t number = buffer_names_.size() - (is_output ? entries_.size() : 0);
+    buffer_names_.push_back(text({is_output ? "output " : "input ", number, " (\"", part.name, "\")"}));
+    const Dims extents = is_output ? part.to.local_dims(part.target_shape, group_.rank())
+                                   : part.from.local_dims(part.shape, group_.rank());
+    return schedule_.add_buffer({role, extents, is_output ? part.target_type : part.source_type});
   }
 
+  /// Ranks may be different programs, so they compare a digest of the config and one of each entry. If any
+  /// differs, all raise MismatchError and the mesh stays usable.
   void agree() {
-    std::vector<std::uint64_t> digests{
+    std::vector<std::uint64_t> own{
         digest_of_number(config_.workspace_budget, config_.sum_within_hosts ? 1 : 0)};
-    for (const int host : hosts_) digests[0] = digest_of_number(host, digests[0]);
-    for (std::size_t i = 0; i < entries.size(); ++i)
-      digests.push_back(entry_digest(*names[i], *entries[i].move));
-    signature_.digest = agree_on(group_, std::move(digests), [&](std::size_t line) {
-      if (line > 0) return describe(*names[line - 1], *entries[line - 1].move);
-      std::string words = text({"a budget of ", config_.workspace_budget, " bytes",
-                                config_.sum_within_hosts ? ", sums within hosts" : "",
-                                hosts_.empty() ? " and one host" : " and the hosts"});
-      for (const int host : hosts_) words += text({" ", host});
-      return words;
-    });
+    for (const int host : hosts_) own[0] = digest_of_number(host, own[0]);
+    for (const ListEntry& entry : entries_) own.push_back(entry_digest(*entry.move));
+    std::uint64_t& whole = signature_.digest;
+    for (const std::uint64_t digest : own) whole = digest_of_number(static_cast<Index>(digest), whole);
+    const auto heads = gather_lines(group_, "prepare_reshard", std::vector<std::uint64_t>{whole, own.size()});
+    bool alike = true;
+    for (std::size_t i = 0; i < heads.size(); i += 2) {
+      alike = alike && heads[i] == whole;
+      if (heads[i + 1] > own.size()) own.resize(heads[i + 1]);
+    }
+    if (alike) return;
+
+    const auto all = gather_lines(group_, "prepare_reshard", own);
+    for (std::size_t line = 0; line < own.size(); ++line)
+      for (std::size_t at = line; at < all.size(); at += own.size())
+        if (all[at] != own[line])
+          fail<MismatchError>({"ranks disagree on a reshard: rank ", group_.rank(), " has ",
+                               describe_line(line), ", where rank ", at / own.size(),
+                               " has something else. Every rank must build the same list."});
+  }
+
+  std::string describe_line(std::size_t line) const {
+    if (line > entries_.size()) return "no more tensors";
+    if (line > 0) return describe(*entries_[line - 1].move);
+    std::string words = text({"a budget of ", config_.workspace_budget, " bytes",
+                              config_.sum_within_hosts ? ", sums within hosts" : "",
+                              hosts_.empty() ? " and one host" : " and the hosts"});
+    for (const int host : hosts_) words += text({" ", host});
+    return words;
   }
 
   void check() const {
@@ -182,10 +208,10 @@ class Preparation {
     if (config_.workspace_budget < least)
       fail<UsageError>({"ReshardConfig: workspace_budget is ", config_.workspace_budget, ", but ",
                         group_.size(), " ranks need ", least, " bytes or more."});
-    for (std::size_t i = 0; i < entries.size(); ++i)
-      for (const GroupLayout* side : {&entries[i].move->from, &entries[i].move->to})
+    for (const ListEntry& entry : entries_)
+      for (const GroupLayout* side : {&entry.move->from, &entry.move->to})
         if (const int highest = *std::ranges::max_element(side->ranks); highest >= group_.size())
-          fail<UsageError>({"prepare_reshard: a mesh of tensor \"", *names[i], "\" has rank ", highest,
+          fail<UsageError>({"prepare_reshard: a mesh of tensor \"", entry.move->name, "\" has rank ", highest,
                             ", but the group has ", group_.size(), " ranks."});
   }
 
@@ -201,6 +227,7 @@ class Preparation {
 
   const Device& group_;
   const ReshardConfig& config_;
+  std::vector<ListEntry> entries_;
   List<int> hosts_;
   Signature signature_;
   Schedule schedule_;
@@ -208,5 +235,44 @@ class Preparation {
 };
 
 }  // namespace detail::reshard
+
+/// A prepared list of moves. Movable, and empty when default-constructed; it keeps its group's connection
+/// alive.
+template <class Device, class... Reductions>
+class Reshard {
+ public:
+  Reshard() = default;
+  /// Collective.
+  Reshard(const Device& group, const ReshardList& list, const ReshardConfig& config = {}) {
+    using namespace detail::reshard;
+    state_ = detail::with_memory_limit(
+        [&] { return Preparation(group, list, config).plan(choose_kernels<Reductions...>); });
+  }
+
+  std::int64_t workspace_bytes() const { return detail::prepared_state(state_).workspace_bytes; }
+  /// What all ranks together send to other hosts in one call, without padding.
+  std::int64_t bytes_between_hosts() const { return detail::prepared_state(state_).bytes_between_hosts; }
+
+  /// Collective over the whole group, and allocates nothing. On a host back end the outputs are complete on
+  /// return; on a GPU, when the stream has passed the call.
+  /// @throws ShapeError, UsageError that name the tensor, before any rank writes any output.
+  void operator()(detail::reshard::Views inputs, detail::reshard::Views outputs,
+                  const Resources<typename Device::Backend::Stream>& with = {}) {
+    detail::prepared_state(state_).check(inputs, outputs, with);
+    state_->template run<detail::reshard::Kernels<Reductions...>>();
+  }
+
+ private:
+  std::unique_ptr<detail::reshard::ListCall<typename Device::Backend>> state_;
+};
+
+/// Plans all the moves of `list` among the ranks of `group`, whose own shape does not matter. `Reductions`
+/// are a `Reduce<T, Op>` for each kind of Partial source. Collective.
+/// @throws MismatchError on every rank if their lists or configs differ. The group goes on.
+template <class... Reductions, class Device>
+Reshard<Device, Reductions...> prepare_reshard(const Device& group, const ReshardList& list,
+                                               const ReshardConfig& config = {}) {
+  return {group, list, config};
+}
 
 }  // namespace shardwright
