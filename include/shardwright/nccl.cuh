@@ -6,21 +6,6 @@
 #include "shardwright/backend/nccl/backend.cuh"
 #include "shardwright/shardwright.hpp"
 
-namespace shardwright::detail::nccl {
-
-/// Gives each axis its communicator now, so that preparing a call never has to.
-template <int Axis = 0, class Device>
-Device with_axes(const Device& mesh) {
-  if constexpr (Axis == Device::axes) {
-    return mesh;
-  } else {
-    mesh.template submesh<Axis>();
-    return with_axes<Axis + 1>(mesh);
-  }
-}
-
-}  // namespace shardwright::detail::nccl
-
 namespace shardwright::nccl {
 
 template <class MeshType>

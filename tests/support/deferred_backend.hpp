@@ -83,7 +83,7 @@ class Backend : public BackendDefaults {
   class Completion;
 
   Backend(std::shared_ptr<Post> post, int rank) : post_(std::move(post)), in_world_(rank), rank_(rank) {
-    members_ = Communicator::whole(rank, post_->world->size()).members;
+    for (int peer = 0; peer < post_->world->size(); ++peer) members_.push_back(peer);
   }
 
   int rank() const { return rank_; }
@@ -158,7 +158,7 @@ class Backend : public BackendDefaults {
     defer([self = unowned(), call = ++queue_->calls[members_], signature, options,
            traffic = std::vector(traffic.begin(), traffic.end())] {
       const auto own = [&](int peer) {
-        return CallHeader{traffic[static_cast<std::size_t>(peer)], Staging(options), signature};
+        return CallHeader{traffic[static_cast<std::size_t>(peer)], staging_of(options), signature};
       };
       for (int peer = 0; peer < self.size(); ++peer) self.send(peer, {{}, call, own(peer)});
       for (int peer = 0; peer < self.size(); ++peer) {

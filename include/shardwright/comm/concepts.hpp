@@ -3,81 +3,71 @@
 // StreamChannel with NativeCollectives, or PolledLinks.
 #pragma once
 
-#include <concepts>
-#include <span>
-
-#include "shardwright/comm/agreement.hpp"
 #include "shardwright/comm/arguments.hpp"
-#include "shardwright/core/reduction.hpp"
-#include "shardwright/core/task.hpp"
+#include "shardwright/comm/deadline.hpp"
+#include "shardwright/comm/signature.hpp"
 
 namespace shardwright::detail {
 
 /// Runs one schedule at a time, and allocates only when it is made or loaded.
 template <class E, class B>
-concept Executor = std::constructible_from<E, B, Options> &&
-                   requires(E execution, typename B::Stream stream, const Schedule schedule,
+concept Executor = requires(E execution, typename B::Stream stream, const Schedule schedule,
                             const Signature signature, const Arguments arguments, Index later_elements) {
-                     // The schedule outlives its use; the execution takes memory from the schedule's arena.
-                     execution.load(schedule);
-                     execution.unload();
-                     // For the calls that are started from now on.
-                     execution.set_timeout(std::chrono::milliseconds());
-                     // Enough, too, for schedules of the same move for tensors of up to so many elements.
-                     { execution.workspace_bytes(later_elements) } -> std::same_as<Index>;
-                     execution.template start<Arithmetic<char>>(signature, arguments, stream);
-                     execution.template wait<Arithmetic<char>>();
-                     // In place of `wait`: afterwards no peer touches the call's buffers. If unwinding, it
-                     // does not wait for peers.
-                     { execution.template drop<Arithmetic<char>>(true) } noexcept;
-                   };
+  requires std::constructible_from<E, B, Options>;
+  // The schedule outlives its use; the execution takes memory from the schedule's arena.
+  execution.load(schedule);
+  execution.unload();
+  // For the calls that are started from now on.
+  execution.set_timeout(Timeout());
+  // Enough, too, for schedules of the same move for tensors of up to so many elements.
+  { execution.workspace_bytes(later_elements) } -> std::same_as<Index>;
+  execution.template start<Arithmetic<char>>(signature, arguments, stream);
+  execution.template wait<Arithmetic<char>>();
+  // In place of `wait`: afterwards no peer touches the call's buffers. If unwinding, it does not wait for
+  // peers.
+  { execution.template drop<Arithmetic<char>>(true) } noexcept;
+};
 
 /// One rank's handle on a group of ranks. Copies share the group.
 template <class B>
-concept Backend = Executor<typename B::Execution, B> &&
-                  requires(const B backend, typename B::Stream stream, std::span<const int> members,
+concept Backend = requires(const B backend, typename B::Stream stream, std::span<const int> members,
                            Batch batch, std::byte* bytes, Index count, MoveRows task) {
-                    { backend.rank() } -> std::same_as<int>;
-                    { backend.size() } -> std::same_as<int>;
-                    // The group of `members`, in that order. Collective: the ranks of this group name
-                    // disjoint subsets.
-                    { backend.subset(members, Options{}) } -> std::same_as<B>;
-                    // Raise whatever has gone wrong on the group, and the bad data that a kernel has met.
-                    backend.check();
-                    backend.check_data();
-                    // This rank refused a collective call that its peers may be making.
-                    { backend.skip_call() } noexcept;
+  requires Executor<typename B::Execution, B>;
+  { backend.rank() } -> std::same_as<int>;
+  { backend.size() } -> std::same_as<int>;
+  // The group of `members`, in that order. Collective: the ranks of this group name disjoint subsets.
+  { backend.subset(members, Options{}) } -> std::same_as<B>;
+  // Raise whatever has gone wrong on the group, and the bad data that a kernel has met.
+  backend.check();
+  backend.check_data();
+  // This rank refused a collective call that its peers may be making.
+  { backend.skip_call() } noexcept;
 
-                    // For each rank, a number that those of one host share. It may be empty unless the back
-                    // end `spans_hosts`.
-                    { backend.hosts() } -> std::same_as<List<int>>;
-                    { B::spans_hosts } -> std::convertible_to<bool>;
-                    // Whether the direct executor may run the group's calls, on host memory; and whether it
-                    // always does.
-                    { backend.has_peer_memory() } -> std::same_as<bool>;
-                    { B::one_address_space } -> std::convertible_to<bool>;
-                    // The GPU that has its memory, or -1.
-                    { backend.cuda_device() } -> std::same_as<int>;
+  // For each rank, a number that those of one host share. It may be empty unless the back end `spans_hosts`.
+  { backend.hosts() } -> std::same_as<List<int>>;
+  { B::spans_hosts } -> std::convertible_to<bool>;
+  // Whether the direct executor may run the group's calls, on host memory; and whether it always does.
+  { backend.has_peer_memory() } -> std::same_as<bool>;
+  { B::one_address_space } -> std::convertible_to<bool>;
+  // The GPU that has its memory, or -1.
+  { backend.cuda_device() } -> std::same_as<int>;
 
-                    // Bytes, their alignment, and whether to zero them.
-                    { backend.allocate(count, count, true) } -> std::same_as<typename B::Memory>;
-                    { backend.allocate(count, count, true).data() } -> std::same_as<std::byte*>;
-                    // Between its memory and the host's; complete on return. The last waits for one stream
-                    // alone.
-                    backend.upload(bytes, bytes, count);
-                    backend.download(bytes, bytes, count);
-                    backend.download_after(stream, std::chrono::milliseconds(), bytes, bytes, count);
+  // Bytes, their alignment, and whether to zero them.
+  { backend.allocate(count, count, true) } -> std::same_as<typename B::Memory>;
+  { backend.allocate(count, count, true).data() } -> std::same_as<std::byte*>;
+  // Between its memory and the host's; complete on return. The last waits for one stream alone.
+  backend.upload(bytes, bytes, count);
+  backend.download(bytes, bytes, count);
+  backend.download_after(stream, Timeout(), bytes, bytes, count);
 
-                    { backend.default_stream() } -> std::same_as<typename B::Stream>;
-                    {
-                      B::stream_ordered
-                    } -> std::convertible_to<bool>;  // true if a blocking call need not wait
-                    { backend.captures(stream) } -> std::same_as<bool>;
-                    backend.template launch<Arithmetic<char>>(batch, stream);
-                    // See core/task.hpp.
-                    backend.perform(task, stream);
-                    { backend.scratch_bytes(task) } -> std::same_as<Index>;
-                  };
+  { backend.default_stream() } -> std::same_as<typename B::Stream>;
+  { B::stream_ordered } -> std::convertible_to<bool>;  // true if a blocking call need not wait
+  { backend.captures(stream) } -> std::same_as<bool>;
+  backend.template launch<Arithmetic<char>>(batch, stream);
+  // See core/task.hpp.
+  backend.perform(task, stream);
+  { backend.scratch_bytes(task) } -> std::same_as<Index>;
+};
 
 /// The members of a Backend that most have no use for.
 struct BackendDefaults {
@@ -103,8 +93,7 @@ struct HostBackend : BackendDefaults {
     std::memcpy(to, from, static_cast<std::size_t>(bytes));
   }
   static void download(std::byte* to, const std::byte* from, Index bytes) { upload(to, from, bytes); }
-  static void download_after(Stream, std::chrono::milliseconds, std::byte* to, const std::byte* from,
-                             Index bytes) {
+  static void download_after(Stream, Timeout, std::byte* to, const std::byte* from, Index bytes) {
     upload(to, from, bytes);
   }
 };

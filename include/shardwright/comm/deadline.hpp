@@ -59,23 +59,16 @@ class WaitTimer {
   std::chrono::microseconds waited_{};
 };
 
-/// Polls until `done()`, with `idle(timer)` between polls. False if `idle` returns false first.
-template <class Done, class Idle>
-bool poll_until(const Done& done, const Idle& idle) {
-  for (WaitTimer timer; !done();)
-    if (!idle(timer)) return false;
-  return true;
-}
-
 /// Whether `done()` came true in time.
 template <class Done>
 bool poll_for(Timeout timeout, const Done& done, Index longest_rest_microseconds = 1000) {
-  return poll_until(done,
-                    [&](WaitTimer& timer) { return timer.rests_within(timeout, longest_rest_microseconds); });
+  for (WaitTimer timer; !done();)
+    if (!timer.rests_within(timeout, longest_rest_microseconds)) return false;
+  return true;
 }
 
 /// `what` did not happen.
-inline std::string timeout_text(const std::string& what, Timeout timeout) {
+[[gnu::cold, gnu::noinline]] inline std::string timeout_text(const std::string& what, Timeout timeout) {
   return text({what, " in ", timeout.count(), " ms. If a rank is only slow, raise Options::timeout."});
 }
 

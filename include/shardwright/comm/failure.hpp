@@ -31,7 +31,7 @@ class FailureLatch {
   bool is_set() const { return is_set_.load(); }
 
   /// False if it already has a cause, which then stays.
-  bool set(Cause cause) {
+  [[gnu::cold]] bool set(Cause cause) {
     if (is_set()) return false;
     cause_ = std::move(cause);
     is_set_.store(true);

@@ -4,7 +4,6 @@
 
 #include "shardwright/comm/communicator.hpp"
 #include "shardwright/comm/concepts.hpp"
-#include "shardwright/comm/deadline.hpp"
 #include "shardwright/comm/failure.hpp"
 #include "shardwright/kernels/host/vector.hpp"
 
@@ -49,11 +48,10 @@ struct RequestList {
   /// deadline has passed.
   template <class Poll, class Idle>
   void await(const RequestState& request, bool crowded, const Poll& poll, const Idle& idle) {
-    poll_until(poll, [&](WaitTimer& timer) {
+    for (WaitTimer timer; !poll();) {
       if (first != &request || request.next != nullptr) advance_others(request);
       timer.spins(request.phase, crowded) ? host::pause() : idle(timer);
-      return true;
-    });
+    }
   }
 
  private:
@@ -67,24 +65,24 @@ struct RequestList {
 };
 
 /// `peer` is a rank of `group`.
-inline std::string waiting_text(const std::string& call, const Communicator& group, int peer) {
+[[gnu::cold]] inline std::string waiting_text(const std::string& call, const Communicator& group, int peer) {
   return text({call, ": rank ", group.member(group.rank), " waits for rank ", group.member(peer)});
 }
 
-inline std::string left_text(const std::string& call, const Communicator& group, int peer) {
+[[gnu::cold]] inline std::string left_text(const std::string& call, const Communicator& group, int peer) {
   return text({waiting_text(call, group, peer), ", which has left.", same_calls});
 }
 
 /// A late peer may only be waiting itself, so this follows `awaited_by(rank)` to the rank that waits for
 /// nobody, where it gives -1. Those are ranks of the whole mesh, which has `ranks` of them.
 template <class AwaitedBy>
-std::string overdue_text(const std::string& call, const RequestState& request, int peer, int ranks,
-                         const AwaitedBy& awaited_by) {
+[[gnu::cold]] std::string overdue_text(const std::string& call, const RequestState& request, int peer,
+                                       int ranks, const AwaitedBy& awaited_by) {
   const Communicator& group = *request.group;
   std::string words = waiting_text(call, group, peer);
-  std::vector<int> named(static_cast<std::size_t>(ranks));
-  named[static_cast<std::size_t>(group.member(group.rank))] = 1;
-  for (int rank = group.member(peer); named[static_cast<std::size_t>(rank)]++ == 0;) {
+  List<int> named;
+  for (int rank = 0; rank < ranks; ++rank) named.push_back(rank == group.member(group.rank) ? 1 : 0);
+  for (int rank = group.member(peer); named[rank]++ == 0;) {
     rank = awaited_by(rank);
     if (rank < 0) return timeout_text(words + ", which has not come", request.timeout);
     words += text({", which waits for rank ", rank});
@@ -92,7 +90,7 @@ std::string overdue_text(const std::string& call, const RequestState& request, i
   return text({words, ". None of them has gone on in ", request.timeout.count(), " ms.", same_calls});
 }
 
-inline std::string threw_text(const RequestState& request) {
+[[gnu::cold]] inline std::string threw_text(const RequestState& request) {
   return text({"rank ", request.group->member(request.group->rank), " threw while it was in ",
                to_text(*request.signature), "."});
 }

@@ -15,17 +15,19 @@
 #endif
 #include <mpi.h>
 
-#include <cstring>
 #include <deque>
-#include <vector>
+#include <list>
 
 #include "shardwright/backend/processes/channel.hpp"
+#include "shardwright/core/list.hpp"
 #include "shardwright/kernels/host/memory.hpp"
 
 namespace shardwright::detail::mpi {
 
+using Owners = std::list<std::shared_ptr<void>>;
+
 /// A processes::Channel.
-class Channel {
+class Channel : Pinned {
  public:
   struct Transfer {
     MPI_Request request = MPI_REQUEST_NULL;
@@ -46,14 +48,12 @@ class Channel {
     int size = 0;
     MPI_Comm_rank(borrowed, &rank_);
     MPI_Comm_size(borrowed, &size);
-    peers_.resize(static_cast<std::size_t>(size));
+    while (peers_.size() < size) peers_.push_back({});
     succeeds(MPI_Comm_idup(borrowed, &communicator_, &opening_), "MPI_Comm_idup");
   }
-  Channel(const Channel&) = delete;
-  Channel& operator=(const Channel&) = delete;
 
   int rank() const { return rank_; }
-  int size() const { return static_cast<int>(peers_.size()); }
+  int size() const { return peers_.size(); }
   /// The first error of MPI's, or the first failure that a peer told of.
   const std::optional<Cause>& trouble() const { return trouble_; }
   bool is_finalized() const { return finalized_; }
@@ -72,21 +72,19 @@ class Channel {
   Transfer& add_transfer(int peer, bool incoming, bool borrows = false) {
     return transfers_.emplace_back(Transfer{MPI_REQUEST_NULL, nullptr, 0, peer, incoming, borrows});
   }
-  std::byte* add_buffer(Index bytes) { return buffers_.emplace_back(bytes, 1, false).data(); }
+  std::byte* add_buffer(Index bytes) { return buffers_.push_back({bytes, 1, false}).data(); }
 
   /// @pre `transfer` is done, and `bytes` is below 2^31.
   void begin(Transfer& transfer, std::byte* data, Index bytes, int tag) {
     transfer.data = data;
     transfer.bytes = bytes;
     const auto count = static_cast<int>(bytes);
-    if (transfer.incoming) {
-      succeeds(MPI_Irecv(data, count, MPI_BYTE, transfer.peer, tag, communicator_, &transfer.request),
-               "MPI_Irecv");
-    } else {
-      if (succeeds(MPI_Isend(data, count, MPI_BYTE, transfer.peer, tag, communicator_, &transfer.request),
-                   "MPI_Isend"))
-        ++peer(transfer.peer).sent;
-    }
+    MPI_Request* const request = &transfer.request;
+    if (transfer.incoming)
+      succeeds(MPI_Irecv(data, count, MPI_BYTE, transfer.peer, tag, communicator_, request), "MPI_Irecv");
+    else if (succeeds(MPI_Isend(data, count, MPI_BYTE, transfer.peer, tag, communicator_, request),
+                      "MPI_Isend"))
+      ++peers_[transfer.peer].sent;
   }
 
   /// Among all ranks. @pre `transfer` is done, and is not `incoming`.
@@ -102,8 +100,8 @@ class Channel {
   /// Takes in the close messages that have come.
   void listen() { take_in(close_message_tag); }
   /// Whether `rank` has stopped, and all that it sent has been received.
-  bool has_left(int rank) { return peer(rank).received >= peer(rank).close_message.sent; }
-  bool has_thrown(int rank) { return peer(rank).close_message.threw; }
+  bool has_left(int rank) { return peers_[rank].received >= peers_[rank].close_message.sent; }
+  bool has_thrown(int rank) { return peers_[rank].close_message.threw; }
 
   /// Sends the close message, once, and takes back the receives that nothing has matched yet.
   void stop(const Cause* cause, bool threw = false) {
@@ -111,14 +109,14 @@ class Channel {
     if (!open_ || std::exchange(stopped_, true)) return;
     for (Transfer& transfer : transfers_)
       if (transfer.incoming && transfer.request != MPI_REQUEST_NULL &&
-          &transfer != peer(transfer.peer).closing)
+          &transfer != peers_[transfer.peer].closing)
         MPI_Cancel(&transfer.request);
     const std::string words = cause != nullptr ? cause->words.substr(0, longest_words) : "";
     const auto bytes = static_cast<Index>(sizeof(CloseMessage) + words.size());
     std::byte* message = add_buffer(bytes * size());
     for (int rank = 0; rank < size(); ++rank, message += bytes) {
       if (rank == rank_) continue;
-      CloseMessage header{peer(rank).sent + 1, broadcasts_, threw};
+      CloseMessage header{peers_[rank].sent + 1, broadcasts_, threw};
       if (cause != nullptr) header = {header.sent, broadcasts_, threw, true, cause->kind, cause->code};
       std::memcpy(message, &header, sizeof(header));
       words.copy(reinterpret_cast<char*>(message) + sizeof(header), words.size());
@@ -135,8 +133,8 @@ class Channel {
     bool over = true;
     for (Transfer& transfer : transfers_) over = has_ended(transfer) && over;
     for (int rank = 0; rank < size(); ++rank)
-      over =
-          over && (rank == rank_ || (has_left(rank) && peer(rank).close_message.broadcasts == broadcasts_));
+      if (rank != rank_)
+        over = over && has_left(rank) && peers_[rank].close_message.broadcasts == broadcasts_;
     if (over) MPI_Comm_free(&communicator_);
     return freed_ = over;
   }
@@ -156,12 +154,12 @@ class Channel {
   /// Keeps the owner of memory that it `holds` until MPI is finalized.
   void keep(std::shared_ptr<void> owner) { kept_.push_back(std::move(owner)); }
 
-  /// From here on it makes no call of MPI's. Returns what it kept, if MPI has let go of it by now.
-  std::vector<std::shared_ptr<void>> finalize() {
+  /// From here on it makes no call of MPI's. Hands what it kept to `freed`, if MPI has let go of it by now.
+  void finalize(Owners& freed) {
     finalized_ = stopped_ = true;
     trouble_ = {Failure::usage,
                 "this mesh cannot be used after MPI_Finalize. Its tensors can still be read."};
-    return holds(nullptr, INT64_MAX) ? std::vector<std::shared_ptr<void>>() : std::move(kept_);
+    if (!holds(nullptr, INT64_MAX)) freed.splice(freed.end(), kept_);
   }
 
  private:
@@ -185,8 +183,6 @@ class Channel {
     CloseMessage close_message{INT64_MAX};
     Transfer* closing = nullptr;  ///< while that message is coming in
   };
-
-  Peer& peer(int rank) { return peers_[static_cast<std::size_t>(rank)]; }
 
   /// A transfer that MPI has not let go of, in borrowed memory that overlaps the given.
   const Transfer* holder_of(const std::byte* data, Index bytes) const {
@@ -222,7 +218,7 @@ class Channel {
       return false;
     int cancelled = 0;
     if (stopped_) MPI_Test_cancelled(&status, &cancelled);
-    if (transfer.incoming && cancelled == 0) ++peer(transfer.peer).received;
+    if (transfer.incoming && cancelled == 0) ++peers_[transfer.peer].received;
     return true;
   }
 
@@ -236,7 +232,7 @@ class Channel {
       Transfer& transfer = add_transfer(status.MPI_SOURCE, true);
       begin(transfer, add_buffer(bytes), bytes, status.MPI_TAG);
       if (transfer.request == MPI_REQUEST_NULL) return;  // MPI refused it, and would only find it again
-      if (status.MPI_TAG == close_message_tag) peer(status.MPI_SOURCE).closing = &transfer;
+      if (status.MPI_TAG == close_message_tag) peers_[status.MPI_SOURCE].closing = &transfer;
     }
     for (Peer& from : peers_)
       if (from.closing != nullptr && has_ended(*from.closing)) read_close_message(from);
@@ -255,10 +251,10 @@ class Channel {
   MPI_Request opening_ = MPI_REQUEST_NULL;
   int rank_ = 0;
   Index broadcasts_ = 0;
-  std::vector<Peer> peers_;
+  List<Peer> peers_;
   std::deque<Transfer> transfers_;
-  std::vector<host::Memory> buffers_;
-  std::vector<std::shared_ptr<void>> kept_;
+  List<host::Memory> buffers_;
+  Owners kept_;
   std::optional<Cause> trouble_;
   bool open_ = false;
   bool broken_ = false;  // MPI has returned an error

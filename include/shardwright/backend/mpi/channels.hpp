@@ -4,8 +4,6 @@
 #pragma once
 
 #include <exception>
-#include <list>
-#include <memory>
 #include <mutex>
 
 #include "shardwright/backend/mpi/channel.hpp"
@@ -33,9 +31,10 @@ class Channels {
     // A child of fork() that destroys its copy of a mesh must not speak for its parent.
     const auto leave = [process = processes::Segment::this_process(),
                         exceptions = std::uncaught_exceptions()](Channel* own) {
-      if (process == processes::Segment::this_process()) close(*own, std::uncaught_exceptions() > exceptions);
+      if (process == processes::Segment::this_process())
+        get().close(*own, std::uncaught_exceptions() > exceptions);
     };
-    std::shared_ptr<Channel> channel(&add(borrowed, timeout), leave);
+    std::shared_ptr<Channel> channel(&get().add(borrowed, timeout), leave);
     const auto has_answer = [&] {
       const std::lock_guard lock(get().mutex_);
       // MPI_Test reports a failed duplicate to the handler of MPI_COMM_WORLD.
@@ -58,14 +57,12 @@ class Channels {
 
   /// While it lives, errors on a communicator of the caller's are returned, and do not end the job. Hold the
   /// mutex, or two threads could restore the handlers in the wrong order.
-  class ReturnedErrors {
+  class ReturnedErrors : Pinned {
    public:
     ReturnedErrors(MPI_Comm borrowed) : borrowed_(borrowed) {
       MPI_Comm_get_errhandler(borrowed, &handler_);
       MPI_Comm_set_errhandler(borrowed, MPI_ERRORS_RETURN);
     }
-    ReturnedErrors(const ReturnedErrors&) = delete;
-    ReturnedErrors& operator=(const ReturnedErrors&) = delete;
     ~ReturnedErrors() {
       MPI_Comm_set_errhandler(borrowed_, handler_);
       MPI_Errhandler_free(&handler_);
@@ -76,22 +73,20 @@ class Channels {
     MPI_Errhandler handler_ = MPI_ERRHANDLER_NULL;
   };
 
-  static Channel& add(MPI_Comm borrowed, Timeout timeout) {
-    Channels& all = get();
-    const std::lock_guard lock(all.mutex_);
-    all.watch_for_finalize();
-    all.sweep();
+  Channel& add(MPI_Comm borrowed, Timeout timeout) {
+    const std::lock_guard lock(mutex_);
+    if (!std::exchange(watching_, true)) watch_for_finalize();
+    sweep();
     const ReturnedErrors returned(borrowed);
-    return all.channels_.emplace_back(borrowed, timeout);
+    return channels_.emplace_back(borrowed, timeout);
   }
 
   /// It does not wait for peers.
-  static void close(Channel& channel, bool threw) {
-    Channels& all = get();
-    const std::lock_guard lock(all.mutex_);
+  void close(Channel& channel, bool threw) {
+    const std::lock_guard lock(mutex_);
     channel.stop(nullptr, threw);
     channel.is_orphan = true;
-    all.sweep();
+    sweep();
   }
 
   /// Never destroyed: MPI_Finalize may be called at exit.
@@ -105,8 +100,7 @@ class Channels {
   }
 
   /// MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, while all of MPI still works.
-  void watch_for_finalize() {
-    if (std::exchange(watching_, true)) return;
+  static void watch_for_finalize() {
     int key = MPI_KEYVAL_INVALID;
     MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, finalize, &key, nullptr);
     MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr);
@@ -116,23 +110,18 @@ class Channels {
   static int finalize(MPI_Comm, int, void*, void*) {
     Channels& all = get();
     // Freeing what the channels kept closes them, so it outlives the lock.
-    std::vector<std::vector<std::shared_ptr<void>>> kept;
+    Owners kept;
     const std::lock_guard lock(all.mutex_);
-    Timeout longest{};
     for (Channel& channel : all.channels_) channel.stop(nullptr);
-    poll_until(
-        [&] {
-          longest = {};
-          for (Channel& channel : all.channels_)
-            if (const Timeout wait =
-                    channel.has_failed() ? processes::grace(channel.timeout) : channel.timeout;
-                !channel.drain() && wait > longest)
-              longest = wait;
-          return longest == Timeout{};
-        },
-        [&](WaitTimer& timer) { return timer.rests_within(longest); });
-    kept.reserve(all.channels_.size());
-    for (Channel& channel : all.channels_) kept.push_back(channel.finalize());
+    for (WaitTimer timer;;) {
+      Timeout longest{};
+      for (Channel& channel : all.channels_) {
+        const Timeout wait = channel.has_failed() ? processes::grace(channel.timeout) : channel.timeout;
+        if (!channel.drain() && wait > longest) longest = wait;
+      }
+      if (longest == Timeout{} || !timer.rests_within(longest)) break;
+    }
+    for (Channel& channel : all.channels_) channel.finalize(kept);
     all.sweep();
     return MPI_SUCCESS;
   }

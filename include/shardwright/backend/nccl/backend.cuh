@@ -2,9 +2,9 @@
 // The NCCL back end: a StreamChannel over NCCL, with one GPU a rank.
 #pragma once
 
-#include "shardwright/backend/nccl/agreement.cuh"
 #include "shardwright/backend/nccl/resources.cuh"
 #include "shardwright/backend/nccl/types.cuh"
+#include "shardwright/exec/staged/executor.hpp"
 #include "shardwright/kernels/cuda/kernels.cuh"
 #include "shardwright/kernels/cuda/processor.cuh"
 
@@ -21,8 +21,7 @@ class Backend : public BackendDefaults {
 
   /// Collective over `borrowed`.
   Backend(ncclComm_t borrowed, const shardwright::nccl::Config& config, Timeout timeout)
-      : connection_(std::make_shared<Connection>(config, timeout)),
-        group_(&with_headers(connection_->open(borrowed))) {}
+      : connection_(std::make_shared<Connection>(config, timeout)), group_(&connection_->open(borrowed)) {}
 
   const std::shared_ptr<Connection>& connection() const { return connection_; }
   ncclComm_t communicator() const { return group_->handle; }
@@ -37,8 +36,7 @@ class Backend : public BackendDefaults {
   Backend subset(std::span<const int> members, const Options& options) const {
     Backend part = *this;
     part.group_ = find(members);
-    if (part.group_ == nullptr)
-      part.group_ = &with_headers(connection_->add(*group_, members, options.timeout));
+    if (part.group_ == nullptr) part.group_ = &connection_->add(*group_, members, options.timeout);
     return part;
   }
 
@@ -65,14 +63,13 @@ class Backend : public BackendDefaults {
   template <class A>
   void launch(const Batch& batch, Stream stream) const {
     const OnDevice current(connection_->device);
-    connection_->ensure(connection_->succeeds(cuda::Kernels<A>::run(batch, stream), "a kernel launch"));
+    connection_->ensure(cuda::Kernels<A>::run(batch, stream), "a kernel launch");
   }
   template <class Task>
   void perform(const Task& task, Stream stream) const {
     check();
     const OnDevice current(connection_->device);
-    const cuda::Processor processor{stream, connection_->fault};
-    connection_->ensure(connection_->succeeds(cuda::enqueue(processor, task), "a kernel launch"));
+    connection_->ensure(cuda::enqueue(cuda::Processor{stream, connection_->fault}, task), "a kernel launch");
   }
 
   template <class Task>
@@ -86,33 +83,43 @@ class Backend : public BackendDefaults {
 
   // As a StreamChannel with NativeCollectives.
 
+  /// In the checked mode, every rank sends every other a header that says what it is about to do.
   void agree(const Signature& signature, std::span<const Traffic> traffic, const Options& options,
              Stream stream) const {
     ++group_->calls;
     if (!connection_->config.checked || size() == 1 || is_capturing(stream)) return;
     const OnDevice current(connection_->device);
-
-    Agreement(*connection_, *group_, stream, options.timeout)
-        .compare(
-            signature, Staging(options, connection_->config.ordered_reductions), traffic,
-            [&](const auto& sends, const auto& receives) { exchange(sends, receives, options, stream); });
+    const Staging staging = staging_of(options, connection_->config.ordered_reductions);
+    List<Header> headers;
+    for (const Traffic& between : traffic) headers.push_back({group_->calls, {between, staging, signature}});
+    while (headers.size() < 2 * size()) headers.push_back({});
+    const bool arrived = exchange_headers(headers, signature, options, stream);
+    const bool read = (arrived || connection_->has_timed_out()) &&
+                      copy_headers(headers.begin(), group_->headers, cudaMemcpyDeviceToHost);
+    for (int peer = 0; read && peer < size(); ++peer) {
+      if (peer == rank()) continue;
+      const Header& theirs = headers[size() + peer];
+      const std::string words = arrived ? disagreement(member(rank()), group_->calls, headers[peer].details,
+                                                       member(peer), theirs.call, theirs.details)
+                                        : "";
+      connection_->ensure(words.empty() || connection_->disagree(words));
+      if (theirs.call == 0) connection_->add_to_cause(text({" Nothing came from rank ", member(peer), "."}));
+    }
+    connection_->ensure(arrived && read);
   }
 
   void exchange(std::span<const Message> sends, std::span<const Message> receives, const Options& options,
                 Stream stream) const {
     const OnDevice current(connection_->device);
+    ncclComm_t handle = group_->handle;
     ncclResult_t result = ncclGroupStart();
     const auto going = [&] { return result == ncclSuccess || result == ncclInProgress; };
-    for (const Message& message : sends)
-      if (going())
-        result = ncclSend(message.data, static_cast<std::size_t>(message.bytes), ncclUint8, message.peer,
-                          group_->handle, stream);
-    for (const Message& message : receives)
-      if (going())
-        result = ncclRecv(message.data, static_cast<std::size_t>(message.bytes), ncclUint8, message.peer,
-                          group_->handle, stream);
+    for (const auto& [peer, data, bytes] : sends)
+      if (going()) result = ncclSend(data, static_cast<std::size_t>(bytes), ncclUint8, peer, handle, stream);
+    for (const auto& [peer, data, bytes] : receives)
+      if (going()) result = ncclRecv(data, static_cast<std::size_t>(bytes), ncclUint8, peer, handle, stream);
     const ncclResult_t ended = ncclGroupEnd();  // even after an error
-    connection_->ensure(connection_->finish(going() ? ended : result, group_->handle,
+    connection_->ensure(connection_->finish(going() ? ended : result, handle,
                                             "a group of ncclSend and ncclRecv", options.timeout));
   }
 
@@ -155,16 +162,35 @@ class Backend : public BackendDefaults {
   }
 
  private:
+  bool copy_headers(void* to, const void* from, cudaMemcpyKind kind) const {
+    cudaStream_t side = connection_->side_stream;
+    return connection_->succeeds(cudaMemcpyAsync(to, from, group_->header_bytes(), kind, side),
+                                 "cudaMemcpyAsync") &&
+           connection_->succeeds(cudaStreamSynchronize(side), "cudaStreamSynchronize");
+  }
+
+  /// Whether all have arrived by the deadline.
+  bool exchange_headers(const List<Header>& headers, const Signature& signature, const Options& options,
+                        Stream stream) const {
+    List<Message> sends;
+    List<Message> receives;
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer == rank()) continue;
+      sends.push_back({peer, group_->headers + peer * sizeof(Header), sizeof(Header)});
+      receives.push_back({peer, group_->headers + (size() + peer) * sizeof(Header), sizeof(Header)});
+    }
+    // The last call's headers may still be on their way.
+    connection_->ensure(connection_->await_stream(stream, options.timeout));
+    connection_->ensure(copy_headers(group_->headers, headers.begin(), cudaMemcpyHostToDevice));
+    exchange(sends.all(), receives.all(), options, stream);
+    return connection_->await(
+        [&] { return cudaStreamQuery(stream); }, options.timeout,
+        [&] { return text({to_text(signature), " waited for its peers and did not hear from all"}); });
+  }
+
   Communicator* find(std::span<const int> members) const {
     if (std::ssize(members) == size() && std::ranges::is_sorted(members)) return group_;
     return connection_->find(*group_, members);
-  }
-
-  Communicator& with_headers(Communicator& group) const {
-    const OnDevice current(connection_->device);
-    if (connection_->config.checked && group.size() > 1)
-      require(cudaMalloc(&group.headers, Agreement::bytes_for(group.size())), "cudaMalloc");
-    return group;
   }
 
   /// A copy to or from pageable memory waits with no deadline, so the stream is drained first.
@@ -181,5 +207,15 @@ class Backend : public BackendDefaults {
   std::shared_ptr<Connection> connection_;
   Communicator* group_;
 };
+
+/// Gives each axis its communicator now, so that preparing a call never has to.
+template <int Axis = 0, class Device>
+Device with_axes(const Device& mesh) {
+  if constexpr (Axis < Device::axes) {
+    mesh.template submesh<Axis>();
+    with_axes<Axis + 1>(mesh);
+  }
+  return mesh;
+}
 
 }  // namespace shardwright::detail::nccl

@@ -7,14 +7,11 @@
 #include <nccl.h>
 
 #include <algorithm>
-#include <atomic>
 #include <list>
-#include <memory>
 #include <vector>
 
 #include "shardwright/comm/communicator.hpp"
 #include "shardwright/comm/concepts.hpp"
-#include "shardwright/comm/deadline.hpp"
 #include "shardwright/comm/failure.hpp"
 
 static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 28, 0), "Shardwright needs NCCL 2.28 or later.");
@@ -53,14 +50,12 @@ inline bool is_capturing(cudaStream_t stream) {
 }
 
 /// Makes a device current for as long as it lives.
-class OnDevice {
+class OnDevice : Pinned {
  public:
   explicit OnDevice(int device) {
     if (cudaGetDevice(&before_) != cudaSuccess || before_ == device || cudaSetDevice(device) != cudaSuccess)
       before_ = -1;
   }
-  OnDevice(const OnDevice&) = delete;
-  OnDevice& operator=(const OnDevice&) = delete;
   ~OnDevice() {
     if (before_ >= 0) cudaSetDevice(before_);
   }
@@ -69,28 +64,35 @@ class OnDevice {
   int before_ = -1;
 };
 
+/// For the checked mode.
+struct Header {
+  std::uint64_t call = 0;  ///< 0 until it has arrived
+  CallHeader details;
+};
+
 /// A rank that is alone has no handle.
 struct Communicator : detail::Communicator {
   const Communicator* parent = nullptr;
   ncclComm_t handle = nullptr;
-  std::byte* headers = nullptr;  ///< device memory for the checked mode
+  std::byte* headers = nullptr;  ///< on the device: those that go out, and then those that come in
+
+  std::size_t header_bytes() const { return 2 * static_cast<std::size_t>(size()) * sizeof(Header); }
 };
 
 /// It works on communicators of its own, split from the caller's, so that it may abort them: that is the only
 /// way to free a stream that waits for a rank that will not come.
-class Connection {
+class Connection : Pinned {
  public:
   const shardwright::nccl::Config config;
   const Timeout timeout;  ///< for waits that belong to no call
   int device = 0;
   int compute_major = 0;
-  Fault* fault = nullptr;           ///< pinned, and mapped into the device
-  std::vector<cudaEvent_t> events;  ///< each marks the end of a prepared call's latest work
+  cudaStream_t side_stream = nullptr;  ///< for work that must not queue behind the caller's
+  Fault* fault = nullptr;              ///< pinned, and mapped into the device
+  std::vector<cudaEvent_t> events;     ///< each marks the end of a prepared call's latest work
 
   Connection(const shardwright::nccl::Config& settings, Timeout deadline)
       : config(settings), timeout(deadline) {}
-  Connection(const Connection&) = delete;
-  Connection& operator=(const Connection&) = delete;
 
   ~Connection() {
     const OnDevice current(device);
@@ -101,7 +103,7 @@ class Connection {
         ncclCommDestroy(std::exchange(own->handle, nullptr));
       cudaFree(own->headers);
     }
-    if (side_stream_ != nullptr) cudaStreamDestroy(side_stream_);
+    if (side_stream != nullptr) cudaStreamDestroy(side_stream);
     if (fault != nullptr) cudaFreeHost(fault);
   }
 
@@ -121,9 +123,8 @@ class Connection {
     const OnDevice current(device);
     require(cudaDeviceGetAttribute(&compute_major, cudaDevAttrComputeCapabilityMajor, device),
             "cudaDeviceGetAttribute");
-    require(cudaStreamCreateWithFlags(&side_stream_, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
-    require(cudaHostAlloc(reinterpret_cast<void**>(&fault), sizeof(Fault),
-                          cudaHostAllocPortable | cudaHostAllocMapped),
+    require(cudaStreamCreateWithFlags(&side_stream, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
+    require(cudaHostAlloc(&fault, sizeof(Fault), cudaHostAllocPortable | cudaHostAllocMapped),
             "cudaHostAlloc");
     *fault = {};
     split(borrowed, 0, all, timeout);
@@ -133,7 +134,7 @@ class Connection {
   Communicator* find(const Communicator& parent, std::span<const int> members) {
     const auto same = [&](int member, int peer) { return member == parent.member(peer); };
     for (Communicator& own : communicators_)
-      if (own.parent == &parent && std::ranges::equal(own.members, members, same)) return &own;
+      if (own.parent == &parent && std::ranges::equal(own.members.all(), members, same)) return &own;
     return nullptr;
   }
 
@@ -146,9 +147,6 @@ class Connection {
     return part;
   }
 
-  /// For work that must not queue behind the caller's.
-  cudaStream_t side_stream() const { return side_stream_; }
-
   void check() { ensure(is_healthy()); }
   /// Raises, once, the bad data that a kernel has met. Collective calls never do: a rank that left one out
   /// for that would leave its peers waiting.
@@ -160,6 +158,7 @@ class Connection {
   void ensure(bool succeeded) const {
     if (!succeeded) failure_.cause().raise();
   }
+  void ensure(cudaError_t status, const char* call) { ensure(succeeds(status, call)); }
 
   // These report a failure by returning false, so that destructors can use them. The first failure aborts
   // every communicator, and stays.
@@ -180,7 +179,7 @@ class Connection {
     };
     if (!poll_for(deadline, settled, longest_rest_microseconds))
       return time_out(text({call, " did not finish"}), deadline);
-    return result == ncclSuccess || record_nccl(result, handle, call);
+    return succeeds(result, handle, call);
   }
 
   /// `query()` is cudaStreamQuery's or cudaEventQuery's answer. `waiting()` says for what, should the
@@ -188,62 +187,56 @@ class Connection {
   template <class Query, class Describe>
   bool await(const Query& query, Timeout deadline, const Describe& waiting) {
     cudaError_t status = cudaErrorNotReady;
-    if (!poll_for(
-            deadline, [&] { return !is_healthy() || (status = query()) != cudaErrorNotReady; },
-            longest_rest_microseconds))
-      return time_out(waiting(), deadline);
-    return !has_failed() && succeeds(status, "work on the stream");
+    const auto ended = [&] { return !is_healthy() || (status = query()) != cudaErrorNotReady; };
+    if (!poll_for(deadline, ended, longest_rest_microseconds)) return time_out(waiting(), deadline);
+    return !failure_.is_set() && succeeds(status, "work on the stream");
   }
 
   bool await_stream(cudaStream_t stream, Timeout deadline) {
     return await([&] { return cudaStreamQuery(stream); }, deadline,
-                 [] { return std::string("the stream's work did not finish"); });
+                 [] { return "the stream's work did not finish"; });
   }
 
   /// Freeing device memory waits for the whole device with no deadline, so this comes first.
   void settle() {
     for (cudaEvent_t event : events)
-      await([&] { return cudaEventQuery(event); }, timeout,
-            [] { return std::string("a call did not finish"); });
-    if (side_stream_ != nullptr) await_stream(config.stream, timeout);
+      await([&] { return cudaEventQuery(event); }, timeout, [] { return "a call did not finish"; });
+    if (side_stream != nullptr) await_stream(config.stream, timeout);
   }
 
   bool disagree(std::string cause) { return record(Failure::mismatch, std::move(cause), 0); }
-  bool has_timed_out() const { return has_failed() && failure_.cause().kind == Failure::timeout; }
+  bool has_timed_out() const { return failure_.is_set() && failure_.cause().kind == Failure::timeout; }
   void add_to_cause(const std::string& more) { failure_.add_words(more); }
 
  private:
   static constexpr Index longest_rest_microseconds = 50;
 
-  bool has_failed() const { return failure_.is_set(); }
-
   bool is_healthy() {
     for (const Communicator& own : communicators_) {
       ncclResult_t result = ncclSuccess;
       if (own.handle != nullptr) ncclCommGetAsyncError(own.handle, &result);
-      if (result != ncclSuccess && result != ncclInProgress)
-        return record_nccl(result, own.handle, "a transfer");
+      if (result != ncclInProgress && !succeeds(result, own.handle, "a transfer")) return false;
     }
-    return !has_failed();
+    return !failure_.is_set();
   }
 
-  /// On a non-blocking parent the split returns at once, and writes the handle when the parent is ready
-  /// again.
+  /// On a non-blocking parent the split returns at once, and writes the handle once the parent is ready.
   void split(ncclComm_t parent, int colour, Communicator& part, Timeout deadline) {
     if (part.size() == 1) return;
     const ncclResult_t result = ncclCommSplit(parent, colour, part.rank, &part.handle, nullptr);
     ensure(finish(result == ncclSuccess ? ncclInProgress : result, parent, "ncclCommSplit", deadline));
     ensure(finish(ncclInProgress, part.handle, "ncclCommSplit", deadline));
+    if (config.checked) require(cudaMalloc(&part.headers, part.header_bytes()), "cudaMalloc");
   }
 
   bool time_out(const std::string& what, Timeout deadline) {
     return record(Failure::timeout, timeout_text(what, deadline), 0);
   }
 
-  bool record_nccl(ncclResult_t result, ncclComm_t handle, const char* call) {
-    return record(Failure::engine,
-                  text({call, " failed: ", ncclGetErrorString(result), " ", ncclGetLastError(handle)}),
-                  result);
+  bool succeeds(ncclResult_t result, ncclComm_t handle, const char* call) {
+    if (result == ncclSuccess) return true;
+    const char* const meaning = ncclGetErrorString(result);
+    return record(Failure::engine, text({call, " failed: ", meaning, " ", ncclGetLastError(handle)}), result);
   }
 
   bool record(Failure kind, std::string cause, int code) {
@@ -259,7 +252,6 @@ class Connection {
   }
 
   std::list<Communicator> communicators_;
-  cudaStream_t side_stream_ = nullptr;
   FailureLatch failure_;
 };
 

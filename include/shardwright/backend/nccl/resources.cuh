@@ -19,9 +19,9 @@ class Memory {
       require(status, text({"cudaMalloc of ", bytes, " bytes on device ", connection->device}).c_str());
     data_ = {static_cast<std::byte*>(data), Free{connection}};
     if (!zeroed) return;
-    require(cudaMemsetAsync(data, 0, static_cast<std::size_t>(bytes), connection->side_stream()),
+    require(cudaMemsetAsync(data, 0, static_cast<std::size_t>(bytes), connection->side_stream),
             "cudaMemsetAsync");
-    require(cudaStreamSynchronize(connection->side_stream()), "cudaStreamSynchronize");
+    require(cudaStreamSynchronize(connection->side_stream), "cudaStreamSynchronize");
   }
 
   std::byte* data() const { return data_.get(); }
@@ -39,7 +39,7 @@ class Memory {
   std::unique_ptr<std::byte, Free> data_;
 };
 
-class Completion {
+class Completion : Pinned {
  public:
   template <class Backend>
   Completion(const Backend& backend, const Options& options)
@@ -49,8 +49,6 @@ class Completion {
     require(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "cudaEventCreateWithFlags");
     connection_->events.push_back(event_);
   }
-  Completion(const Completion&) = delete;
-  Completion& operator=(const Completion&) = delete;
   ~Completion() {
     drop(false);
     std::erase(connection_->events, event_);
@@ -68,7 +66,7 @@ class Completion {
 
   void record(cudaStream_t stream) {
     if (captured_) return;
-    connection_->ensure(connection_->succeeds(cudaEventRecord(event_, stream), "cudaEventRecord"));
+    connection_->ensure(cudaEventRecord(event_, stream), "cudaEventRecord");
     stream_ = stream;
     pending_ = true;
   }

@@ -26,18 +26,13 @@ namespace shardwright::detail::nccl {
 
 /// ncclNumTypes for those that it lacks: 16-bit integers and complex numbers.
 constexpr ncclDataType_t nccl_type(ElementType type) {
-  const auto by_size = [&](ncclDataType_t one, ncclDataType_t two, ncclDataType_t four,
-                           ncclDataType_t eight) {
-    return type.bytes == 1   ? one
-           : type.bytes == 2 ? two
-           : type.bytes == 4 ? four
-           : type.bytes == 8 ? eight
-                             : ncclNumTypes;
+  const auto sized = [&](int bytes, ncclDataType_t match, ncclDataType_t otherwise = ncclNumTypes) {
+    return type.bytes == bytes ? match : otherwise;
   };
   switch (type.family) {
-    case Family::signed_integer: return by_size(ncclInt8, ncclNumTypes, ncclInt32, ncclInt64);
-    case Family::unsigned_integer: return by_size(ncclUint8, ncclNumTypes, ncclUint32, ncclUint64);
-    case Family::ieee: return by_size(ncclNumTypes, ncclFloat16, ncclFloat32, ncclFloat64);
+    case Family::signed_integer: return sized(1, ncclInt8, sized(4, ncclInt32, sized(8, ncclInt64)));
+    case Family::unsigned_integer: return sized(1, ncclUint8, sized(4, ncclUint32, sized(8, ncclUint64)));
+    case Family::ieee: return sized(2, ncclFloat16, sized(4, ncclFloat32, sized(8, ncclFloat64)));
     case Family::bfloat: return ncclBfloat16;
     case Family::e4m3: return ncclFloat8e4m3;
     case Family::e5m2: return ncclFloat8e5m2;

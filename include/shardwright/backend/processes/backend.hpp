@@ -6,7 +6,6 @@
 #include <list>
 
 #include "shardwright/backend/processes/execution.hpp"
-#include "shardwright/backend/processes/memory.hpp"
 
 namespace shardwright::detail::processes {
 
@@ -23,7 +22,7 @@ class Backend : public HostBackend {
   Backend(std::shared_ptr<C> channel, Index shared_bytes, Index message_bytes)
       : world_(new World{{std::move(channel), shared_bytes, message_bytes}, {}}) {
     Connection<C>& connection = world_->connection;
-    communicator_ = &world_->communicators.emplace_back(connection, connection.everyone(), connection.opening,
+    communicator_ = &world_->communicators.emplace_back(connection, connection.everyone, connection.opening,
                                                         connection.channel().timeout);
   }
 
@@ -38,12 +37,12 @@ class Backend : public HostBackend {
   Backend subset(std::span<const int> members, const Options& options) const {
     detail::Communicator group = communicator_->subset(members);
     Backend part = *this;
-    const auto known =
-        std::ranges::find(world_->communicators, group.members, &detail::Communicator::members);
-    part.communicator_ = known != world_->communicators.end()
-                             ? &*known
-                             : &world_->communicators.emplace_back(world_->connection, std::move(group),
-                                                                   "submesh", options.timeout);
+    for (Communicator<C>& known : world_->communicators) {
+      part.communicator_ = &known;
+      if (known.members == group.members) return part;
+    }
+    part.communicator_ =
+        &world_->communicators.emplace_back(world_->connection, std::move(group), "submesh", options.timeout);
     return part;
   }
 
@@ -63,7 +62,7 @@ class Backend : public HostBackend {
     host::perform_now(task, member(rank()));
   }
 
-  bool has_peer_memory() const { return communicator_->is_shared(); }
+  bool has_peer_memory() const { return communicator_->is_shared; }
 
   /// For each rank, a number that those who share memory have in common.
   List<int> hosts() const {
@@ -72,6 +71,9 @@ class Backend : public HostBackend {
     return found;
   }
 
+ protected:
+  Communicator<C>* communicator_ = nullptr;
+
  private:
   struct World {
     Connection<C> connection;
@@ -79,7 +81,6 @@ class Backend : public HostBackend {
   };
 
   std::shared_ptr<World> world_;
-  Communicator<C>* communicator_ = nullptr;
 };
 
 }  // namespace shardwright::detail::processes

@@ -13,8 +13,7 @@ class Broadcast {
  public:
   Broadcast(Communicator<C>& communicator, const Options& options)
       : communicator_(communicator),
-
-        wanted_(options.native_collectives && communicator.has_broadcast()) {
+        wanted_(options.native_collectives && communicator.broadcast != nullptr) {
     if (wanted_) jobs_ = JobList(1, 2, nullptr);
   }
 
@@ -36,13 +35,15 @@ class Broadcast {
   template <class A>
   void start(const Arguments& arguments) {
     if (communicator_.rank == root()) copy<A>(native().from, arguments);
-    communicator_.begin_broadcast(bytes_, root());
+    communicator_.connection.channel().begin_broadcast(*communicator_.broadcast,
+                                                       communicator_.broadcast_buffer, bytes_, root());
   }
 
   /// True once the call is complete.
   template <class A>
   bool poll(const Arguments& arguments) {
-    if (!communicator_.is_broadcast_done(root()) || !communicator_.all_sent()) return false;
+    const int awaited = root() != communicator_.rank ? root() : (root() + 1) % communicator_.size();
+    if (!communicator_.is_done(communicator_.broadcast, awaited) || !communicator_.all_sent()) return false;
     copy<A>(native().into, arguments);
     return true;
   }
@@ -55,7 +56,7 @@ class Broadcast {
   void copy(const Region& region, const Arguments& arguments) {
     const Job loops = job_of(schedule_->box(region), width_, Combine::copy);
     const Operand own = operand_in(*schedule_, region, arguments);
-    const Operand packed = packed_operand(loops, communicator_.broadcast_buffer(), width_);
+    const Operand packed = packed_operand(loops, communicator_.broadcast_buffer, width_);
     jobs_.clear();
     jobs_.open(loops);
     jobs_.add_source(region.buffer == input_buffer ? own : packed);

@@ -4,9 +4,7 @@
 #pragma once
 
 #include "shardwright/backend/processes/connection.hpp"
-#include "shardwright/backend/processes/header.hpp"
 #include "shardwright/backend/processes/ring.hpp"
-#include "shardwright/backend/processes/slot_filler.hpp"
 
 namespace shardwright::detail::processes {
 
@@ -24,6 +22,29 @@ struct Tuning {
   static constexpr Index broadcast_bytes = 16 << 10;
 };
 
+/// Where a rank that lets its peers address its buffers keeps their descriptors, in its own address space.
+struct Descriptors {
+  const Buffer* buffers = nullptr;
+  const RowRange* ranges = nullptr;
+  std::byte* workspace = nullptr;
+  const std::byte* segment = nullptr;
+};
+
+/// What a rank tells a peer at the start of a call. One that knows the version reads only the front.
+struct Header {
+  struct Front {
+    std::uint64_t call = 0;
+    std::uint64_t version = 0;
+    unsigned access = 0;       ///< the set of PeerAccess that the rank offers
+    bool has_payload = false;  ///< the first piece of the rank's stream comes with it
+  } front;
+
+  std::byte gap[apart] = {};      ///< from the line that the peer polls
+  std::uint64_t written_for = 0;  ///< the version of all that follows, which need not be written again
+  Descriptors descriptors;
+  CallHeader details;
+};
+
 template <Channel C>
 class Communicator : public detail::Communicator {
   using Transfer = typename C::Transfer;
@@ -35,125 +56,113 @@ class Communicator : public detail::Communicator {
   Connection<C>& connection;
   std::uint64_t begun = 0;
   std::uint64_t ended = 0;
+  bool is_shared = false;         ///< every link is a ring
+  Transfer* broadcast = nullptr;  ///< for the channel's own, which only the whole mesh can use
+  std::byte* broadcast_buffer = nullptr;
 
   /// Collective over `group`.
   Communicator(Connection<C>& shared, detail::Communicator group, const char* call, Timeout timeout)
-      : detail::Communicator(std::move(group)),
-        connection(shared),
-        channel_(shared.channel()),
-        links_(members.size()) {
-    const HostPlacement placement(connection.host, *this);
+      : detail::Communicator(std::move(group)), connection(shared), channel_(shared.channel()) {
+    std::map<int, int> on_host;
+    Index most_neighbours = 0;  // of any member
+    for (const int peer : members) {
+      links_.push_back({.local_rank = on_host[connection.host.host_of(peer)]++,
+                        .always_compares = connection.host.is_near(peer)});
+      most_neighbours = greater(most_neighbours, links_.back().local_rank);
+    }
+    const Index neighbours = on_host[connection.host.host_of(member(rank))] - 1;
+    const bool one_host = on_host.size() == 1;
     const Index payload =
-        std::clamp(Tuning::rings_bytes / depth / greater(placement.most_neighbours, 1) / 4096 * 4096,
-                   Tuning::least_slot_bytes, placement.one_host ? Tuning::slot_bytes : Tuning::message_bytes);
-    head_bytes_ = round_up(Ring::mark_bytes + Index{sizeof(Header)}, apart);
+        std::clamp(Tuning::rings_bytes / depth / greater(most_neighbours, 1) / 4096 * 4096,
+                   Tuning::least_slot_bytes, one_host ? Tuning::slot_bytes : Tuning::message_bytes);
     Heap& heap = connection.host.heap;
     const Heap::Block rings =
-        placement.neighbours > 0
-            ? heap.take_pages(placement.neighbours * Ring::bytes_for(head_bytes_ + payload))
-            : Heap::Block{};
-    const std::vector<Introduction> all =
-        introduce(rings.data != nullptr ? heap.offset_of(rings.data) : 0,
-                  placement.neighbours > 0 && rings.data == nullptr, call, timeout);
-
-    if (placement.most_neighbours > 0 && std::ranges::none_of(all, &Introduction::is_short)) {
+        neighbours > 0 ? heap.take_pages(neighbours * Ring::bytes_for(head_bytes + payload)) : Heap::Block{};
+    const Index offset = rings.data != nullptr ? heap.offset_of(rings.data) : 0;
+    if (introduce(offset, neighbours > 0 && rings.data == nullptr, call, timeout) && most_neighbours > 0) {
       slot_bytes_ = payload;
       piece_bytes_ = lesser(piece_bytes_, payload);
-      add_rings(placement, all);
+      add_rings();
     } else if (rings.data != nullptr) {
       heap.give(rings);
     }
-    is_shared_ = size() == 1 || (slot_bytes_ > 0 && placement.one_host);
+    is_shared = size() == 1 || (slot_bytes_ > 0 && one_host);
     add_transfers();
-    connect_all(placement);
+    chain_hosts();
   }
-
-  /// Whether every link is a ring.
-  bool is_shared() const { return is_shared_; }
 
   /// Whether the two compare every call, even one that moves nothing between them. These pairs connect all
   /// ranks, so no disagreement goes unseen: those of one host, and the first ranks of hosts that follow each
   /// other.
-  bool always_compares_with(int peer) { return link(peer).always_compares; }
+  bool always_compares_with(int peer) { return links_[peer].always_compares; }
 
   // Headers. One is null if it has not come, or if there is no room for it yet.
 
   Header* blank_header(int peer) {
-    Link& to = link(peer);
-    return to.ring ? in_slot(to.ring.back(), peer, false) : to.out.header;
+    Link& to = links_[peer];
+    return as_header(to.ring ? in_slot(to.ring.back(), Ring::mark_bytes, peer) : to.out.header);
   }
   void send_header(int peer, Index payload_bytes) {
-    Link& to = link(peer);
+    Link& to = links_[peer];
     if (to.ring) return to.ring.push();
-    channel_.begin(*to.in.post, reinterpret_cast<std::byte*>(to.in.header), header_bytes + inline_bytes_,
-                   tag_);
-    channel_.begin(*to.out.post, reinterpret_cast<std::byte*>(to.out.header), header_bytes + payload_bytes,
-                   to.tag);
+    channel_.begin(*to.in.post, to.in.header, header_bytes + inline_bytes_, tag_);
+    channel_.begin(*to.out.post, to.out.header, header_bytes + payload_bytes, to.theirs.tag);
     is_sending_ = true;
   }
   /// Takes the start of the next slot back from the peer's cache, while there is nothing else to do.
   void warm(int peer, Index bytes) {
-    std::byte* const slot = link(peer).ring ? link(peer).ring.back() : nullptr;
+    std::byte* const slot = links_[peer].ring ? links_[peer].ring.back() : nullptr;
     for (Index at = 0; slot != nullptr && at < lesser(bytes, prefetch_bytes); at += host::line_bytes)
-      __builtin_prefetch(slot + head_bytes_ + at, 1);
+      __builtin_prefetch(slot + head_bytes + at, 1);
   }
   /// @pre This rank has sent its own.
   Header* header_from(int peer) {
-    Link& from = link(peer);
-    if (from.ring) return in_slot(from.ring.front(), peer, true);
-    return unless_waiting(channel_.is_done(*from.in.post), peer, true) ? from.in.header : nullptr;
+    Link& from = links_[peer];
+    if (from.ring) return as_header(in_slot(from.ring.front(), Ring::mark_bytes, peer, true));
+    return unless_waiting(channel_.is_done(*from.in.post), peer, true) ? as_header(from.in.header) : nullptr;
   }
   std::byte* inline_payload_of(int peer, Header* header) {
     return reinterpret_cast<std::byte*>(header) +
-           (link(peer).ring ? head_bytes_ - Ring::mark_bytes : header_bytes);
+           (links_[peer].ring ? head_bytes - Ring::mark_bytes : header_bytes);
   }
-
-  // The channel's broadcast, which only the whole mesh can use.
-
-  bool has_broadcast() const { return broadcast_ != nullptr; }
-  std::byte* broadcast_buffer() const { return broadcast_buffer_; }
-  void begin_broadcast(Index bytes, int root) {
-    channel_.begin_broadcast(*broadcast_, broadcast_buffer_, bytes, root);
-  }
-  bool is_broadcast_done(int root) { return is_done(broadcast_, root != rank ? root : (root + 1) % size()); }
 
   // As PolledLinks.
 
   Index piece_bytes() const { return piece_bytes_; }
-  Index inline_bytes(int peer) { return link(peer).ring ? slot_bytes_ : inline_bytes_; }
+  Index inline_bytes(int peer) { return links_[peer].ring ? slot_bytes_ : inline_bytes_; }
   template <class A>
   static void launch(const Batch& batch) {
     host::Kernels<A>::run(batch);
   }
-
   template <class A>
   void launch_packing(const Batch& batch) {
-    is_shared_ ? filler_.run<A>(batch) : launch<A>(batch);
+    is_shared ? filler_.run<A>(batch) : launch<A>(batch);
   }
 
-  bool has_slots(int peer, Index width) { return link(peer).ring && width <= slot_bytes_; }
-  std::byte* free_slot(int peer) { return payload_of(link(peer).ring.back(), peer); }
-  void send_slot(int peer) { link(peer).ring.push(); }
-  std::byte* full_slot(int peer) { return payload_of(link(peer).ring.front(), peer); }
+  bool has_slots(int peer, Index width) { return links_[peer].ring && width <= slot_bytes_; }
+  std::byte* free_slot(int peer) { return in_slot(links_[peer].ring.back(), head_bytes, peer); }
+  void send_slot(int peer) { links_[peer].ring.push(); }
+  std::byte* full_slot(int peer) { return in_slot(links_[peer].ring.front(), head_bytes, peer); }
   /// Gives the oldest slot or header back to its sender.
   void release(int peer) {
-    if (link(peer).ring) link(peer).ring.pop();
+    if (links_[peer].ring) links_[peer].ring.pop();
   }
 
-  bool may_send(int peer, Index step) { return is_done(link(peer).out.pieces[step % depth], peer); }
+  bool is_done(Transfer* transfer, int peer) { return unless_waiting(channel_.is_done(*transfer), peer); }
+  bool may_send(int peer, Index step) { return is_done(links_[peer].out.pieces[step % depth], peer); }
   void send(int peer, Index step, std::byte* data, Index bytes) {
-    channel_.begin(*link(peer).out.pieces[step % depth], data, bytes, link(peer).tag);
+    channel_.begin(*links_[peer].out.pieces[step % depth], data, bytes, links_[peer].theirs.tag);
     is_sending_ = true;
   }
   void expect(int peer, Index step, std::byte* data, Index bytes) {
-    channel_.begin(*link(peer).in.pieces[step % depth], data, bytes, tag_);
+    channel_.begin(*links_[peer].in.pieces[step % depth], data, bytes, tag_);
   }
-  bool has_come(int peer, Index step) { return is_done(link(peer).in.pieces[step % depth], peer); }
+  bool has_come(int peer, Index step) { return is_done(links_[peer].in.pieces[step % depth], peer); }
   bool all_sent() {
     for (int peer = 0; is_sending_ && peer < size(); ++peer) {
       if (peer == rank) continue;
-      if (!is_done(link(peer).out.post, peer)) return false;
-      for (Transfer* piece : link(peer).out.pieces)
+      if (!is_done(links_[peer].out.post, peer)) return false;
+      for (Transfer* piece : links_[peer].out.pieces)
         if (!is_done(piece, peer)) return false;
     }
     is_sending_ = false;
@@ -162,6 +171,7 @@ class Communicator : public detail::Communicator {
 
  private:
   static constexpr Index header_bytes = round_up(sizeof(Header), host::line_bytes);
+  static constexpr Index head_bytes = round_up(Ring::mark_bytes + Index{sizeof(Header)}, apart);  // of a slot
 
   struct Introduction {
     std::uint64_t members;
@@ -171,65 +181,45 @@ class Communicator : public detail::Communicator {
     bool is_short;  ///< of memory for its rings, so no member uses any
   };
 
-  /// How the members lie on hosts.
-  struct HostPlacement {
-    std::vector<int> local_ranks;  ///< each member's number among those of its host
-    Index neighbours;
-    Index most_neighbours;  ///< of any member
-    bool one_host;
-
-    HostPlacement(const Host& host, const detail::Communicator& group) {
-      std::map<int, int> on_host;
-      local_ranks.reserve(group.members.size());
-      for (const int member : group.members) local_ranks.push_back(on_host[host.host_of(member)]++);
-      neighbours = on_host[host.host_of(group.member(group.rank))] - 1;
-      most_neighbours = *std::ranges::max_element(local_ranks);
-      one_host = on_host.size() == 1;
-    }
-
-    int of(int rank) const { return local_ranks[static_cast<std::size_t>(rank)]; }
-  };
-
   struct Direction {
-    Header* header = nullptr;
+    std::byte* header = nullptr;
     Transfer* post = nullptr;
     Transfer* pieces[depth] = {};
   };
 
   struct Link {
-    Ring ring;
-    int tag = 0;
+    Ring ring = {};
+    Introduction theirs = {};
+    int local_rank = 0;  ///< the peer's number among the members on its host
     bool always_compares = false;
-    Direction out;
-    Direction in;
+    Direction out = {};
+    Direction in = {};
   };
 
-  Link& link(int peer) { return links_[static_cast<std::size_t>(peer)]; }
-
-  std::vector<Introduction> introduce(Index rings, bool is_short, const char* call, Timeout timeout) {
-    const std::string_view roll(reinterpret_cast<const char*>(members.data()), members.size() * sizeof(int));
+  /// Whether every member has its rings.
+  bool introduce(Index rings, bool is_short, const char* call, Timeout timeout) {
+    const std::string_view roll(reinterpret_cast<const char*>(members.begin()), members.all().size_bytes());
     const Introduction own{digest_of(roll), rings, connection.message_bytes, tag_, is_short};
-    std::vector<Introduction> all = connection.gather(*this, own, call, timeout);
+    const List<Introduction> all = connection.gather(*this, own, call, timeout);
     for (int peer = 0; peer < size(); ++peer) {
-      const Introduction& theirs = all[static_cast<std::size_t>(peer)];
+      const Introduction& theirs = links_[peer].theirs = all[peer];
       if (theirs.members != own.members)
         connection.fail({Failure::mismatch, text({"ranks disagree: rank ", member(rank), " and rank ",
                                                   member(peer), " make different sub-meshes.", same_calls})});
       piece_bytes_ = lesser(piece_bytes_, theirs.message_bytes);
-      link(peer).tag = theirs.tag;
     }
-    return all;
+    return std::ranges::none_of(all, &Introduction::is_short);
   }
 
-  void add_rings(const HostPlacement& placement, const std::vector<Introduction>& all) {
+  void add_rings() {
     const auto ring = [&](int from, int to) {
-      const int number = placement.of(to) - (to > from ? 1 : 0);
-      return connection.host.segment_of(member(from)) + all[static_cast<std::size_t>(from)].rings +
-             number * Ring::bytes_for(head_bytes_ + slot_bytes_);
+      const int number = links_[to].local_rank - (to > from ? 1 : 0);
+      return connection.host.segment_of(member(from)) + links_[from].theirs.rings +
+             number * Ring::bytes_for(head_bytes + slot_bytes_);
     };
     for (int peer = 0; peer < size(); ++peer)
       if (peer != rank && connection.host.is_near(member(peer)))
-        link(peer).ring = Ring(ring(rank, peer), ring(peer, rank), head_bytes_ + slot_bytes_);
+        links_[peer].ring = Ring(ring(rank, peer), ring(peer, rank), head_bytes + slot_bytes_);
   }
 
   /// Peers with a ring get them too, for elements that are larger than their slots.
@@ -238,49 +228,40 @@ class Communicator : public detail::Communicator {
     for (int peer = 0; peer < size(); ++peer) {
       if (peer == rank) continue;
       for (const bool incoming : {false, true}) {
-        Direction& direction = incoming ? link(peer).in : link(peer).out;
-        if (!link(peer).ring)
-          direction.header = ::new (channel_.add_buffer(header_bytes + inline_bytes_)) Header;
+        Direction& direction = incoming ? links_[peer].in : links_[peer].out;
+        if (!links_[peer].ring)
+          ::new (direction.header = channel_.add_buffer(header_bytes + inline_bytes_)) Header;
         direction.post = &channel_.add_transfer(member(peer), incoming, false);
         for (Transfer*& piece : direction.pieces)
           piece = &channel_.add_transfer(member(peer), incoming, true);
       }
     }
-    if (is_shared_ || size() < channel_.size() || !std::ranges::is_sorted(members)) return;
-    broadcast_ = &channel_.add_transfer(rank, false, false);
-    broadcast_buffer_ = channel_.add_buffer(Tuning::broadcast_bytes);
+    if (is_shared || size() < channel_.size() || !std::ranges::is_sorted(members)) return;
+    broadcast = &channel_.add_transfer(rank, false, false);
+    broadcast_buffer = channel_.add_buffer(Tuning::broadcast_bytes);
   }
 
-  void connect_all(const HostPlacement& placement) {
-    for (int peer = 0; peer < size(); ++peer)
-      link(peer).always_compares = connection.host.is_near(member(peer));
+  /// Has the first ranks of hosts that follow each other compare every call.
+  void chain_hosts() {
     for (int peer = 1, before = 0; peer < size(); ++peer) {
-      if (placement.of(peer) > 0) continue;
-      if (peer == rank || before == rank) link(peer == rank ? before : peer).always_compares = true;
+      if (links_[peer].local_rank > 0) continue;
+      if (peer == rank || before == rank) links_[peer == rank ? before : peer].always_compares = true;
       before = peer;
     }
   }
 
-  bool is_done(Transfer* transfer, int peer) { return unless_waiting(channel_.is_done(*transfer), peer); }
-  Header* in_slot(std::byte* slot, int peer, bool to_begin) {
-    return unless_waiting(slot != nullptr, peer, to_begin)
-               ? reinterpret_cast<Header*>(slot + Ring::mark_bytes)
-               : nullptr;
-  }
-  std::byte* payload_of(std::byte* slot, int peer) {
-    return unless_waiting(slot != nullptr, peer) ? slot + head_bytes_ : nullptr;
+  static Header* as_header(std::byte* bytes) { return reinterpret_cast<Header*>(bytes); }
+  /// `offset` bytes into `slot`; or null, if that is.
+  std::byte* in_slot(std::byte* slot, Index offset, int peer, bool to_begin = false) {
+    return unless_waiting(slot != nullptr, peer, to_begin) ? slot + offset : nullptr;
   }
 
   C& channel_;
-  std::vector<Link> links_;
+  List<Link> links_;
   SlotFiller filler_;
-  Transfer* broadcast_ = nullptr;
-  std::byte* broadcast_buffer_ = nullptr;
   int tag_ = connection.new_tag();
-  bool is_shared_ = false;
   bool is_sending_ = false;
-  Index head_bytes_ = 0;  // of a slot, before its payload
-  Index slot_bytes_ = 0;  // of its payload
+  Index slot_bytes_ = 0;  // of a slot's payload
   Index piece_bytes_ = INT64_MAX;
   Index inline_bytes_ = 0;  // on the channel
 };

@@ -3,8 +3,6 @@
 // failure.
 #pragma once
 
-#include <cstring>
-
 #include "shardwright/backend/processes/channel.hpp"
 #include "shardwright/backend/processes/host.hpp"
 
@@ -19,6 +17,7 @@ class Connection {
 
   const Index message_bytes;
   Host host;
+  detail::Communicator everyone = detail::Communicator::whole(channel_->rank(), channel_->size());
   RequestList requests;
   std::uint64_t versions = 0;
 
@@ -27,29 +26,25 @@ class Connection {
       : channel_(std::move(channel)),
         message_bytes(most_message_bytes),
         host(channel_->rank(), channel_->size(), shared_bytes) {
-    detail::Communicator all = everyone();
-    for (const int peer : all.members)
+    for (const int peer : everyone.members)
       for (const bool incoming : {false, true})
         setup_.push_back(&channel_->add_transfer(peer, incoming, false));
-    setup_buffer_ = channel_->add_buffer(Index{all.size()} * most_setup_bytes);
+    setup_buffer_ = channel_->add_buffer(Index{everyone.size()} * most_setup_bytes);
 
-    const auto names = gather(all, host.name(), opening, channel_->timeout);
-    host.settle(names, gather(all, host.map(names) ? 1 : 0, opening, channel_->timeout));
+    const auto names = gather(everyone, host.name, opening, channel_->timeout);
+    host.settle(names, gather(everyone, host.map(names) ? 1 : 0, opening, channel_->timeout));
   }
 
   C& channel() const { return *channel_; }
-  detail::Communicator everyone() const {
-    return detail::Communicator::whole(channel_->rank(), channel_->size());
-  }
 
   /// Every member's `own`. It is for setting up, and goes through the channel.
   template <class T>
-  std::vector<T> gather(detail::Communicator& group, const T& own, const char* call, Timeout timeout) {
+  List<T> gather(detail::Communicator& group, const T& own, const char* call, Timeout timeout) {
     static_assert(sizeof(T) <= most_setup_bytes && std::is_trivially_copyable_v<T>);
     check();
     const auto place = [&](int peer) { return setup_buffer_ + peer * Index{sizeof(T)}; };
     const auto transfer = [&](int peer, bool incoming) -> auto& {
-      return *setup_[2 * static_cast<std::size_t>(group.member(peer)) + (incoming ? 1 : 0)];
+      return *setup_[2 * group.member(peer) + (incoming ? 1 : 0)];
     };
     std::memcpy(place(group.rank), &own, sizeof(T));
     for (int peer = 0; peer < group.size(); ++peer) {
@@ -65,8 +60,8 @@ class Connection {
       return true;
     };
     wait({.group = &group, .timeout = timeout}, all_done, call);
-    std::vector<T> all(group.members.size());
-    std::memcpy(all.data(), setup_buffer_, all.size() * sizeof(T));
+    List<T> all;
+    for (int peer = 0; peer < group.size(); ++peer) std::memcpy(&all.push_back(own), place(peer), sizeof(T));
     return all;
   }
 
@@ -86,7 +81,7 @@ class Connection {
   template <class Poll>
   void wait(const RequestState& request, const Poll& poll, const char* setup = nullptr) {
     int gone = -1;
-    requests.await(request, host.is_crowded(), poll,
+    requests.await(request, host.is_crowded, poll,
                    [&](WaitTimer& timer) { idle(request, setup, timer, gone); });
     host.set_awaited(-1);
   }
@@ -147,9 +142,7 @@ class Connection {
       const int peer = group.awaited;
       const int member = group.member(peer);
       host.set_awaited(member);
-      const auto call = [&]() -> std::string {
-        return setup != nullptr ? setup : to_text(*request.signature);
-      };
+      const auto call = [&] { return setup != nullptr ? std::string(setup) : to_text(*request.signature); };
       const auto blame = [&](const char* deed) { return waiting_text(call(), group, peer) + deed; };
       if (group.unheard && gone == peer)
         fail({Failure::peer, channel_->has_thrown(member) ? blame(", which threw and has left.")
@@ -165,7 +158,7 @@ class Connection {
   }
 
   FailureLatch failure_;
-  std::vector<typename C::Transfer*> setup_;  // to each rank, and from it
+  List<typename C::Transfer*> setup_;  // to each rank, and from it
   std::byte* setup_buffer_ = nullptr;
   int last_tag_ = setup_tag;
 };

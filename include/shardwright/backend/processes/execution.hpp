@@ -16,26 +16,25 @@ class Execution : Handshake<C> {
   using Handshake<C>::communicator;
 
  public:
-  template <class Backend>
-  Execution(const Backend& backend, const Options& options)
+  Execution(const Backend<C>& backend, const Options& options)
       : Handshake<C>(backend.communicator(), options),
-        connection_(backend.connection()),
-        direct_(DirectTransport<C>(*this), options),
+        backend_(backend),
+        direct_(DirectTransport<C>(backend, *this), options),
         staged_(communicator, options),
         broadcast_(communicator, options) {}
 
   void load(const Schedule& schedule) {
     schedule_ = &schedule;
-    if (communicator.is_shared() || schedule.local) direct_.load(schedule);
+    if (communicator.is_shared || schedule.local) direct_.load(schedule);
     staged_.load(schedule);
     broadcast_.load(schedule);
     if (descriptors_.data() != nullptr || !may_be_direct()) return;
     for (const BufferSpec& buffer : schedule.buffers) buffers_ += buffer.role != BufferRole::scratch ? 1 : 0;
-    descriptors_ = {connection_, buffers_ * Index{sizeof(Buffer)} + ranges() * Index{sizeof(RowRange)},
-                    alignof(Buffer), false, true};
+    descriptors_ = backend_.allocate(buffers_ * Index{sizeof(Buffer)} + ranges() * Index{sizeof(RowRange)},
+                                     alignof(Buffer), false);
   }
   void unload() { direct_.unload(); }
-  void set_timeout(std::chrono::milliseconds limit) { this->timeout = limit; }
+  void set_timeout(Timeout limit) { this->timeout = limit; }
   Index workspace_bytes(Index later_elements) { return staged_.workspace_bytes(later_elements); }
 
   template <class A>
@@ -51,7 +50,15 @@ class Execution : Handshake<C> {
 
   template <class A>
   void wait() {
-    if (this->active) this->await([this] { return poll<A>(); });
+    if (!this->active) return;
+    communicator.connection.check();
+    while (!this->has_turn()) {
+      RequestState* oldest = this;
+      for (RequestState* other = this->next; other != nullptr; other = other->next)
+        if (other->group == this->group) oldest = other;
+      communicator.connection.wait(*oldest, [oldest] { return oldest->advance(*oldest); });
+    }
+    communicator.connection.wait(*this, [this] { return poll<A>(); });
   }
 
   template <class A>
@@ -68,7 +75,7 @@ class Execution : Handshake<C> {
   bool is_shared(const void* data) const { return communicator.connection.host.heap.holds(data); }
   /// For a mere barrier the handshake is enough.
   bool may_be_direct() const {
-    return communicator.is_shared() && communicator.size() > 1 && !schedule_->local &&
+    return communicator.is_shared && communicator.size() > 1 && !schedule_->local &&
            (schedule_->rounds() > 1 || !schedule_->begins_with_barrier());
   }
 
@@ -110,7 +117,7 @@ class Execution : Handshake<C> {
   template <class A>
   bool try_to_post() {
     if (!this->has_room()) return false;
-    const bool is_staged = this->offered_access() == 0 && !broadcast_.takes_it();
+    const bool is_staged = this->offered_access == 0 && !broadcast_.takes_it();
     if (is_staged) {
       staged_.start();
       staged_.template pack_inline<A>([this](int peer) { return this->payload(peer); });
@@ -125,15 +132,15 @@ class Execution : Handshake<C> {
   bool try_to_agree() {
     if (!this->read_headers()) return false;
     ++this->phase;
-    if (this->agreed_access() != 0) {
+    if (this->agreed_access != 0) {
       stage_ = Stage::direct;
       direct_.template start<A>(*this->signature, arguments_, {});
       return true;
     }
     stage_ = broadcast_.takes_it() ? Stage::broadcast : Stage::staged;
     if (broadcast_.takes_it()) broadcast_.template start<A>(arguments_);
-    if (this->offered_access() != 0) staged_.start();
-    for (const int peer : this->partners())
+    if (this->offered_access != 0) staged_.start();
+    for (const int peer : this->partners)
       this->has_payload(peer) ? staged_.accept(peer, this->payload(peer)) : communicator.release(peer);
     return true;
   }
@@ -142,9 +149,7 @@ class Execution : Handshake<C> {
   bool poll() {
     if (stage_ == Stage::queued && !try_to_post<A>()) return false;
     if (stage_ == Stage::posted && !try_to_agree<A>()) return false;
-    const auto perform = [this](const auto& task) {
-      host::perform_now(task, communicator.member(communicator.rank));
-    };
+    const auto perform = [this](const auto& task) { backend_.perform(task, {}); };
     const bool complete = stage_ == Stage::direct      ? direct_.template poll<A>()
                           : stage_ == Stage::broadcast ? broadcast_.template poll<A>(arguments_)
                                                        : staged_.template poll<A>(this->phase, perform);
@@ -152,7 +157,7 @@ class Execution : Handshake<C> {
     return complete;
   }
 
-  std::shared_ptr<Connection<C>> connection_;
+  Backend<C> backend_;
   const Schedule* schedule_ = nullptr;
   Arguments arguments_;
   Memory<C> descriptors_;  // of the buffers, and then the row ranges, where peers can read them

@@ -12,34 +12,19 @@ template <Channel C>
 class Handshake : public RequestState, Pinned {
  public:
   Communicator<C>& communicator;
+  unsigned offered_access = 0;  ///< a set of PeerAccess
+  unsigned agreed_access = 0;   ///< what every rank offers, once all headers are read
+  List<int> partners;           ///< the peers with which this call exchanges headers
 
   Handshake(Communicator<C>& ranks, const Options& options)
-      : communicator(ranks), staging_(options), peers_(ranks.members.size()) {
+      : communicator(ranks), staging_(staging_of(options)) {
     timeout = options.timeout;
-    partners_.reserve(peers_.size());
+    while (peers_.size() < ranks.size()) peers_.push_back({});
+    partners.reserve(ranks.size());
   }
 
-  /// The set of PeerAccess that every rank offers, once all headers are read.
-  unsigned agreed_access() const { return agreed_; }
-  unsigned offered_access() const { return offered_; }
   /// With the peer's buffers as this rank addresses them. @pre Some access is agreed.
-  const PostedCall& call_of(int peer) const { return peers_[static_cast<std::size_t>(peer)].call; }
-  /// The peers with which this call exchanges headers.
-  std::span<const int> partners() const { return partners_; }
-
-  /// Until `poll()`, after the communicator's earlier calls.
-  template <class Poll>
-  void await(const Poll& poll) {
-    Connection<C>& connection = communicator.connection;
-    connection.check();
-    while (!has_turn()) {
-      RequestState* oldest = this;
-      for (RequestState* other = next; other != nullptr; other = other->next)
-        if (other->group == group) oldest = other;
-      connection.wait(*oldest, [oldest] { return oldest->advance(*oldest); });
-    }
-    connection.wait(*this, poll);
-  }
+  const PostedCall& call_of(int peer) const { return peers_[peer].call; }
 
   /// Sets what the headers of the following calls say. `traffic` is per peer, and lasts until the next
   /// renewal. They go to the peers that the communicator calls for, and to those that the call `concerns`.
@@ -48,21 +33,21 @@ class Handshake : public RequestState, Pinned {
              std::span<const Traffic> traffic, const Concerns& concerns) {
     signature = &called;
     version_ = ++communicator.connection.versions;
-    offered_ = access;
+    offered_access = access;
     descriptors_ = descriptors;
     traffic_ = traffic;
-    partners_.clear();
+    partners.clear();
     for (int peer = 0; peer < communicator.size(); ++peer) {
-      of(peer).call.version = 0;
+      peers_[peer].call.version = 0;
       if (peer != communicator.rank && (communicator.always_compares_with(peer) || concerns(peer)))
-        partners_.push_back(peer);
+        partners.push_back(peer);
     }
   }
 
   void begin() {
     communicator.connection.requests.add(*this, communicator);
     turn_ = communicator.begun++;
-    agreed_ = offered_;
+    agreed_access = offered_access;
     read_ = 0;
   }
   void end() {
@@ -70,40 +55,43 @@ class Handshake : public RequestState, Pinned {
     communicator.connection.requests.remove(*this);
   }
 
+  /// Whether the communicator's earlier calls have ended.
+  bool has_turn() const { return turn_ == communicator.ended; }
   /// Whether the headers can be written now.
   bool has_room() {
     if (!has_turn()) return false;
-    for (const int peer : partners_) {
-      of(peer).header = communicator.blank_header(peer);
-      if (of(peer).header == nullptr) return false;
+    for (const int peer : partners) {
+      peers_[peer].header = communicator.blank_header(peer);
+      if (peers_[peer].header == nullptr) return false;
     }
     return true;
   }
 
   /// Of the header to `peer` until it is sent, and then of the one from it.
-  std::byte* payload(int peer) { return communicator.inline_payload_of(peer, of(peer).header); }
-  bool has_payload(int peer) { return of(peer).header->front.has_payload; }
+  std::byte* payload(int peer) { return communicator.inline_payload_of(peer, peers_[peer].header); }
+  bool has_payload(int peer) { return peers_[peer].header->front.has_payload; }
 
   template <class PayloadBytes>
   void send_headers(const PayloadBytes& payload_bytes) {
-    for (const int peer : partners_) {
-      Header& header = *of(peer).header;
+    for (const int peer : partners) {
+      Header& header = *peers_[peer].header;
       if (header.written_for != version_) write(peer, header);
       const Index bytes = payload_bytes(peer);
-      header.front = {call, version_, offered_, bytes > 0};
+      header.front = {call, version_, offered_access, bytes > 0};
       communicator.send_header(peer, bytes);
     }
-    for (const int peer : partners_) communicator.warm(peer, payload_bytes(peer));
+    for (const int peer : partners) communicator.warm(peer, payload_bytes(peer));
   }
 
   /// True once all have come. @throws MismatchError
   bool read_headers() {
-    for (; read_ < partners_.size(); ++read_) {
-      const int peer = partners_[read_];
-      const Header* const header = of(peer).header = communicator.header_from(peer);
+    for (; read_ < partners.size(); ++read_) {
+      const int peer = partners[read_];
+      const Header* const header = peers_[peer].header = communicator.header_from(peer);
       if (header == nullptr) return false;
-      if (header->front.call != call || header->front.version != of(peer).call.version) read(peer, *header);
-      agreed_ &= header->front.access;
+      if (header->front.call != call || header->front.version != peers_[peer].call.version)
+        read(peer, *header);
+      agreed_access &= header->front.access;
     }
     return true;
   }
@@ -114,11 +102,7 @@ class Handshake : public RequestState, Pinned {
     PostedCall call;  ///< by its last header that agreed with this rank's
   };
 
-  Peer& of(int peer) { return peers_[static_cast<std::size_t>(peer)]; }
-  bool has_turn() const { return turn_ == communicator.ended; }
-  CallHeader details_for(int peer) const {
-    return {traffic_[static_cast<std::size_t>(peer)], staging_, *signature};
-  }
+  CallHeader details_for(int peer) const { return {traffic_.data()[peer], staging_, *signature}; }
 
   [[gnu::noinline]] void write(int peer, Header& header) const {
     header.written_for = version_;
@@ -130,7 +114,7 @@ class Handshake : public RequestState, Pinned {
     const std::string words = disagreement(communicator.member(communicator.rank), call, details_for(peer),
                                            communicator.member(peer), header.front.call, header.details);
     if (!words.empty()) communicator.connection.fail({Failure::mismatch, words});
-    PostedCall& theirs = of(peer).call = {signature, {}, header.front.version};
+    PostedCall& theirs = peers_[peer].call = {signature, {}, header.front.version};
     if (header.front.access == 0) return;
     const Descriptors& where = header.descriptors;
     Arguments& arguments = theirs.arguments;
@@ -143,15 +127,12 @@ class Handshake : public RequestState, Pinned {
   }
 
   Staging staging_;
-  std::vector<Peer> peers_;
-  std::vector<int> partners_;
+  List<Peer> peers_;
   std::span<const Traffic> traffic_;
   Descriptors descriptors_;
   std::uint64_t version_ = 0;
-  unsigned offered_ = 0;
-  unsigned agreed_ = 0;
   std::uint64_t turn_ = 0;
-  std::size_t read_ = 0;  // partners before this one have agreed
+  int read_ = 0;  // partners before this one have agreed
 };
 
 }  // namespace shardwright::detail::processes

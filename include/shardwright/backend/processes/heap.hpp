@@ -85,12 +85,11 @@ class Heap {
     if (bytes > largest_in_slab) return take_pages(bytes);
     bytes = round_up(bytes, apart);
     Index offset = slabs_.take(bytes, alignment);
-    if (offset < 0 && slab_count_ < most_slabs) {
-      if (const Block slab = take_pages(slab_bytes); slab.data != nullptr) {
-        ++slab_count_;
-        slabs_.give(offset_of(slab.data), slab.bytes);
-        offset = slabs_.take(bytes, alignment);
-      }
+    const Block slab = offset < 0 && slab_count_ < most_slabs ? take_pages(slab_bytes) : Block{};
+    if (slab.data != nullptr) {
+      ++slab_count_;
+      slabs_.give(offset_of(slab.data), slab.bytes);
+      offset = slabs_.take(bytes, alignment);
     }
     return offset < 0 ? take_pages(bytes) : Block{segment_->data() + offset, bytes, true};
   }

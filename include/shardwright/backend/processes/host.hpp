@@ -3,58 +3,52 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
+#include <optional>
+#include <vector>
 
 #include "shardwright/backend/processes/heap.hpp"
 
 namespace shardwright::detail::processes {
 
 /// Ranks are numbered as on the channel.
-class Host {
+class Host : Pinned {
  public:
   Heap heap;
+  SegmentName name;  ///< of this rank's segment
+  bool is_crowded = true;
 
-  Host(int rank, int ranks, Index most_bytes)
-      : segments_(static_cast<std::size_t>(ranks)), first_on_host_(segments_.size()), rank_(rank) {
-    for (int peer = 0; peer < ranks; ++peer) first_on_host_[static_cast<std::size_t>(peer)] = peer;
-    Segment& own = segments_[static_cast<std::size_t>(rank)] = Segment(ranks > 1 ? most_bytes : 0, ranks);
-    name_ = own.name();
+  Host(int rank, int ranks, Index most_bytes) : segments_(static_cast<std::size_t>(ranks)), rank_(rank) {
+    for (int peer = 0; peer < ranks; ++peer) first_on_host_.push_back(peer);
+    const Segment& own = segments_[static_cast<std::size_t>(rank)].emplace(ranks > 1 ? most_bytes : 0, ranks);
+    name = own.name();
     if (own.data() != nullptr) heap = Heap(own);
-    if (heap.take_pages(sizeof(ControlBlock)).data == nullptr) name_.bytes = 0;
+    if (heap.take_pages(sizeof(ControlBlock)).data == nullptr) name.bytes = 0;
   }
-  Host(const Host&) = delete;
-  Host& operator=(const Host&) = delete;
   ~Host() {
-    if (!neighbours_.empty() && segments_[static_cast<std::size_t>(rank_)].is_own())
-      control_block(rank_).left.store(true);
+    if (!neighbours_.empty() && segment(rank_).is_own()) control_block(rank_).left.store(true);
   }
-
-  const SegmentName& name() const { return name_; }
 
   /// Maps the segments of this host, given every rank's name; false if one could not be.
-  bool map(const std::vector<SegmentName>& names) {
-    const auto on_machine = std::ranges::count(names, name_.machine, &SegmentName::machine);
-    crowded_ = on_machine > static_cast<Index>(std::thread::hardware_concurrency());
-    for (std::size_t peer = 0; name_.bytes > 0 && peer < names.size(); ++peer) {
-      if (static_cast<int>(peer) == rank_ || names[peer].bytes == 0 || names[peer].host != name_.host)
-        continue;
-      segments_[peer] = Segment(names[peer]);
-      if (segments_[peer].data() == nullptr) return false;
-    }
+  bool map(const List<SegmentName>& names) {
+    const auto on_machine = std::ranges::count(names, name.machine, &SegmentName::machine);
+    is_crowded = on_machine > static_cast<Index>(std::thread::hardware_concurrency());
+    for (int peer = 0; name.bytes > 0 && peer < names.size(); ++peer)
+      if (peer != rank_ && names[peer].bytes > 0 && names[peer].host == name.host)
+        if (segments_[static_cast<std::size_t>(peer)].emplace(names[peer]).data() == nullptr) return false;
     return true;
   }
 
   /// Given what `map` said on every rank. A host shares memory only if all its segments are mapped by all.
-  void settle(const std::vector<SegmentName>& names, const std::vector<int>& mapped) {
+  void settle(const List<SegmentName>& names, const List<int>& mapped) {
     std::map<std::uint64_t, int> firsts;
-    for (std::size_t peer = 0; peer < names.size(); ++peer)
+    for (int peer = 0; peer < names.size(); ++peer)
       if (mapped[peer] == 0) firsts[names[peer].host] = -1;
-    for (std::size_t peer = 0; peer < names.size(); ++peer) {
+    for (int peer = 0; peer < names.size(); ++peer) {
       if (names[peer].bytes == 0) continue;
-      const int first = firsts.try_emplace(names[peer].host, static_cast<int>(peer)).first->second;
+      const int first = firsts.try_emplace(names[peer].host, peer).first->second;
       if (first >= 0) first_on_host_[peer] = first;
     }
-    for (int peer = 0; peer < std::ssize(names); ++peer)
+    for (int peer = 0; peer < names.size(); ++peer)
       if (peer != rank_ && is_near(peer)) neighbours_.push_back(peer);
     if (!neighbours_.empty()) return;
     heap = {};
@@ -62,14 +56,12 @@ class Host {
   }
 
   /// The same for ranks that share memory.
-  int host_of(int rank) const { return first_on_host_[static_cast<std::size_t>(rank)]; }
+  int host_of(int rank) const { return first_on_host_[rank]; }
   bool is_near(int rank) const { return host_of(rank) == host_of(rank_); }
-  bool is_crowded() const { return crowded_; }
-  std::byte* segment_of(int rank) const { return segments_[static_cast<std::size_t>(rank)].data(); }
+  std::byte* segment_of(int rank) const { return segment(rank).data(); }
 
   bool has_died(int rank) const {
-    return rank != rank_ && is_near(rank) && !segments_[static_cast<std::size_t>(rank)].is_kept() &&
-           !control_block(rank).left.load();
+    return rank != rank_ && is_near(rank) && !segment(rank).is_kept() && !control_block(rank).left.load();
   }
 
   /// While it is set, this rank may be touching a peer's tensors. Check for a failure after setting it.
@@ -126,15 +118,14 @@ class Host {
     char words[3000];
   };
 
+  const Segment& segment(int rank) const { return *segments_[static_cast<std::size_t>(rank)]; }
   ControlBlock& control_block(int rank) const { return *reinterpret_cast<ControlBlock*>(segment_of(rank)); }
 
-  std::vector<Segment> segments_;
-  std::vector<int> first_on_host_;
-  std::vector<int> neighbours_;
-  SegmentName name_;
+  std::vector<std::optional<Segment>> segments_;  // of this rank and its neighbours
+  List<int> first_on_host_;
+  List<int> neighbours_;
   int rank_;
   int awaited_ = -1;
-  bool crowded_ = true;
 };
 
 }  // namespace shardwright::detail::processes

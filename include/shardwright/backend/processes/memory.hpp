@@ -12,44 +12,37 @@ class Memory {
  public:
   Memory() = default;
   Memory(std::shared_ptr<Connection<C>> connection, Index bytes, Index alignment, bool zeroed, bool shared)
-      : connection_(std::move(connection)), bytes_(bytes) {
+      : data_(nullptr, Owner{std::move(connection), bytes, {}, {}}) {
     if (bytes == 0) return;
+    Owner& owner = data_.get_deleter();
     // After a failure, a peer that stalled in mid-copy could still write to a block that was freed.
-    if (shared && !connection_->has_failed()) shared_ = connection_->host.heap.take(bytes, alignment);
-    if (shared_.data == nullptr) private_ = host::Memory(bytes, alignment, zeroed);
-    if (shared_.in_slab && zeroed) std::memset(shared_.data, 0, static_cast<std::size_t>(bytes));
-  }
-  Memory(Memory&& other) noexcept { swap(other); }
-  Memory& operator=(Memory&& other) noexcept {
-    Memory(std::move(other)).swap(*this);
-    return *this;
+    if (shared && !owner.connection->has_failed())
+      owner.block = owner.connection->host.heap.take(bytes, alignment);
+    if (owner.block.data == nullptr) owner.unshared = host::Memory(bytes, alignment, zeroed);
+    data_.reset(owner.block.data != nullptr ? owner.block.data : owner.unshared.data());
+    if (owner.block.in_slab && zeroed) std::memset(data(), 0, static_cast<std::size_t>(bytes));
   }
 
-  ~Memory() {
-    if (data() == nullptr) return;
-    if (connection_->has_failed() && connection_->channel().holds(data(), bytes_)) {
-      // The channel could not cancel a transfer, so the memory and its mapping stay.
-      connection_->channel().keep(std::make_shared<std::pair<host::Memory, std::shared_ptr<Connection<C>>>>(
-          std::move(private_), connection_));
-    } else if (shared_.data != nullptr) {
-      connection_->host.heap.give(shared_);
-    }
-  }
-
-  std::byte* data() const { return shared_.data != nullptr ? shared_.data : private_.data(); }
+  std::byte* data() const { return data_.get(); }
 
  private:
-  void swap(Memory& other) noexcept {
-    std::swap(connection_, other.connection_);
-    std::swap(bytes_, other.bytes_);
-    std::swap(shared_, other.shared_);
-    std::swap(private_, other.private_);
-  }
+  struct Owner {
+    std::shared_ptr<Connection<C>> connection;
+    Index bytes;
+    Heap::Block block;
+    host::Memory unshared;
 
-  std::shared_ptr<Connection<C>> connection_;
-  Index bytes_ = 0;
-  Heap::Block shared_;
-  host::Memory private_;
+    void operator()(std::byte* data) {
+      if (connection->has_failed() && connection->channel().holds(data, bytes)) {
+        // The channel could not cancel a transfer, so the memory and its mapping stay.
+        connection->channel().keep(
+            std::make_shared<Owner>(Owner{connection, bytes, block, std::move(unshared)}));
+      } else if (block.data != nullptr) {
+        connection->host.heap.give(block);
+      }
+    }
+  };
+  std::unique_ptr<std::byte, Owner> data_;
 };
 
 }  // namespace shardwright::detail::processes

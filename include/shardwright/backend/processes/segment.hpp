@@ -6,10 +6,7 @@
 
 #include <array>
 #include <atomic>
-#include <cstdint>
-#include <cstdio>
-#include <string>
-#include <utility>
+#include <cerrno>
 
 #if defined(__linux__)
 #include <fcntl.h>
@@ -17,8 +14,6 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#include <cerrno>
 #endif
 
 #include "shardwright/core/digest.hpp"
@@ -36,17 +31,12 @@ struct SegmentName {
   int file = -1;
 };
 
-class Segment {
- public:
-  Segment() = default;
-  Segment(Segment&& other) noexcept { *this = std::move(other); }
-  Segment& operator=(Segment&& other) noexcept {
-    std::swap(name_, other.name_);
-    std::swap(data_, other.data_);
-    std::swap(file_, other.file_);
-    return *this;
-  }
+class Segment : Pinned {
+  SegmentName name_;
+  std::byte* data_ = nullptr;
+  int file_ = -1;
 
+ public:
   /// Null if it could not be made or mapped.
   std::byte* data() const { return data_; }
   const SegmentName& name() const { return name_; }
@@ -126,9 +116,8 @@ class Segment {
  private:
   static Index limit(decltype(RLIMIT_AS) resource) {
     rlimit limits{};
-    return ::getrlimit(resource, &limits) != 0 || limits.rlim_cur > INT64_MAX
-               ? INT64_MAX
-               : static_cast<Index>(limits.rlim_cur);
+    const bool is_limited = ::getrlimit(resource, &limits) == 0 && limits.rlim_cur <= INT64_MAX;
+    return is_limited ? static_cast<Index>(limits.rlim_cur) : INT64_MAX;
   }
 
   /// For all the segments of all the process's meshes.
@@ -161,13 +150,7 @@ class Segment {
   bool is_kept() const { return false; }
   bool reserve(Index, Index) const { return false; }
   void release(Index, Index) const {}
-
- private:
 #endif
-
-  SegmentName name_;
-  std::byte* data_ = nullptr;
-  int file_ = -1;
 };
 
 }  // namespace shardwright::detail::processes

@@ -7,6 +7,87 @@
 #include "shardwright/backend/threads/backend.hpp"
 #include "shardwright/comm/device_mesh.hpp"
 
+namespace shardwright::detail::threads {
+
+/// Runs the ranks of one `launch`, and works out which of their exceptions was the cause.
+class Launcher {
+ public:
+  [[gnu::cold]] explicit Launcher(int ranks) : world_(std::make_shared<World>(ranks)) {
+    for (int rank = 0; rank < ranks; ++rank) thrown_.push_back(nullptr);
+  }
+
+  const std::shared_ptr<World>& world() const { return world_; }
+
+  template <class Work>
+  [[gnu::cold]] void run(const Work& work) {
+    List<std::thread> threads;
+    threads.reserve(thrown_.size());
+    for (int rank = 0; rank < world_->size() && !world_->has_failed(); ++rank) {
+      attempt(rank, [&] {
+        threads.push_back(std::thread([this, &work, rank] {
+          attempt(rank, [&] { work(rank); });
+          world_->leave(rank);
+        }));
+      });
+    }
+    for (std::thread& thread : threads) thread.join();
+    raise_first_cause();
+  }
+
+ private:
+  template <class Work>
+  void attempt([[maybe_unused]] int rank, const Work& work) {
+#if defined(__cpp_exceptions)
+    try {
+      work();
+    } catch (const std::exception& error) {
+      record(rank, error.what());
+    } catch (...) {
+      record(rank, "an exception that is not a std::exception");
+    }
+#else
+    work();
+#endif
+  }
+
+  [[gnu::cold, gnu::noinline]] void record(int rank, const char* what) {
+    thrown_[rank] = std::current_exception();
+    int none = -1;
+    if (world_->rank(rank).failures_raised == 0) first_own_.compare_exchange_strong(none, rank);
+    world_->fail(rank, Failure::peer, text({"rank ", rank, " threw: ", what}));
+  }
+
+  /// An exception of a rank's own goes before those that only report the group's failure.
+  [[gnu::cold]] void raise_first_cause() const {
+    if (!world_->has_failed()) return;
+    const int first = first_own_ >= 0 ? first_own_.load() : world_->reporter();
+    if (thrown_[first]) std::rethrow_exception(thrown_[first]);
+    bool handled = false;
+    for (int rank = 0; rank < world_->size(); ++rank) {
+      if (thrown_[rank]) std::rethrow_exception(thrown_[rank]);
+      handled = handled || world_->rank(rank).failures_raised > 0;
+    }
+    if (!handled) world_->raise_failure();
+  }
+
+  std::shared_ptr<World> world_;
+  List<std::exception_ptr> thrown_;
+  std::atomic<int> first_own_{-1};
+};
+
+template <class BackendType, class MeshType, class Body>
+void launch(const MeshType& grid, Body& body, const Options& options) {
+  Launcher launcher(grid.size());
+  // The meshes outlive the threads, so that a rank that throws is reported as such, and not as having left.
+  List<DeviceMesh<BackendType, MeshType>> meshes;
+  meshes.reserve(grid.size());
+  for (int rank = 0; rank < grid.size(); ++rank)
+    meshes.push_back({BackendType(launcher.world(), rank), grid, options});
+  launcher.run([&](int rank) { body(meshes[rank]); });
+}
+
+}  // namespace shardwright::detail::threads
+
 namespace shardwright::threads {
 
 template <class MeshType>
@@ -32,92 +113,6 @@ class Group {
   Options options_;
   MeshType grid_;
 };
-
-}  // namespace shardwright::threads
-
-namespace shardwright::detail::threads {
-
-/// Runs the ranks of one `launch`, and works out which of their exceptions was the cause.
-class Launcher {
- public:
-  explicit Launcher(int ranks)
-      : world_(std::make_shared<World>(ranks)), thrown_(static_cast<std::size_t>(ranks)) {}
-
-  const std::shared_ptr<World>& world() const { return world_; }
-
-  template <class Work>
-  void run(const Work& work) {
-    std::vector<std::thread> threads;
-    threads.reserve(thrown_.size());
-    for (int rank = 0; rank < world_->size() && !world_->has_failed(); ++rank) {
-      attempt(rank, [&] {
-        threads.emplace_back([this, &work, rank] {
-          attempt(rank, [&] { work(rank); });
-          world_->leave(rank);
-        });
-      });
-    }
-    for (std::thread& thread : threads) thread.join();
-    raise_first_cause();
-  }
-
- private:
-  template <class Work>
-  void attempt([[maybe_unused]] int rank, const Work& work) {
-#if defined(__cpp_exceptions)
-    try {
-      work();
-    } catch (const std::exception& error) {
-      record(rank, error.what());
-    } catch (...) {
-      record(rank, "an exception that is not a std::exception");
-    }
-#else
-    work();
-#endif
-  }
-
-  void record(int rank, const char* what) {
-    thrown_[static_cast<std::size_t>(rank)] = std::current_exception();
-    int none = -1;
-    if (world_->rank(rank).failures_raised == 0) first_own_.compare_exchange_strong(none, rank);
-    world_->fail(rank, Failure::peer, text({"rank ", rank, " threw: ", what}));
-  }
-
-  /// An exception of a rank's own goes before those that only report the group's failure.
-  void raise_first_cause() const {
-    if (!world_->has_failed()) return;
-    const int first = first_own_ >= 0 ? first_own_.load() : world_->reporter();
-    if (thrown_[static_cast<std::size_t>(first)])
-      std::rethrow_exception(thrown_[static_cast<std::size_t>(first)]);
-    bool handled = false;
-    for (int rank = 0; rank < world_->size(); ++rank) {
-      if (thrown_[static_cast<std::size_t>(rank)])
-        std::rethrow_exception(thrown_[static_cast<std::size_t>(rank)]);
-      handled = handled || world_->rank(rank).failures_raised > 0;
-    }
-    if (!handled) world_->raise_failure();
-  }
-
-  std::shared_ptr<World> world_;
-  std::vector<std::exception_ptr> thrown_;
-  std::atomic<int> first_own_{-1};
-};
-
-template <class BackendType, class MeshType, class Body>
-void launch(const MeshType& grid, Body& body, const Options& options) {
-  Launcher launcher(grid.size());
-  // The meshes outlive the threads, so that a rank that throws is reported as such, and not as having left.
-  std::vector<DeviceMesh<BackendType, MeshType>> meshes;
-  meshes.reserve(static_cast<std::size_t>(grid.size()));
-  for (int rank = 0; rank < grid.size(); ++rank)
-    meshes.emplace_back(BackendType(launcher.world(), rank), grid, options);
-  launcher.run([&](int rank) { body(meshes[static_cast<std::size_t>(rank)]); });
-}
-
-}  // namespace shardwright::detail::threads
-
-namespace shardwright::threads {
 
 /// Calls `body(mesh)` on a new thread for each rank of `grid`, and joins them all. If ranks throw, their
 /// peers throw PeerError at their next call or wait, and `launch` rethrows the first cause.

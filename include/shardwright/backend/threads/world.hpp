@@ -2,12 +2,8 @@
 // What the threads of one group share.
 #pragma once
 
-#include <atomic>
 #include <condition_variable>
-#include <memory>
 #include <mutex>
-#include <thread>
-#include <vector>
 
 #include "shardwright/exec/direct/executor.hpp"
 
@@ -63,7 +59,12 @@ struct Rank {
 
 class World {
  public:
-  explicit World(int size) : size_(checked(size)), ranks_(new Rank[static_cast<std::size_t>(size)]) {}
+  [[gnu::cold]] explicit World(int size) : size_(size) {
+    constexpr int most = shardwright::threads::max_ranks;
+    if (size > most)
+      detail::fail<LimitError>({"the threads back end runs at most ", most, " ranks, not ", size, "."});
+    ranks_.reset(new Rank[static_cast<std::size_t>(size)]);
+  }
 
   int size() const { return size_; }
   bool crowded() const { return crowded_; }
@@ -72,13 +73,13 @@ class World {
 
   /// One for each member. Meshes with the same members in the same order share them, and so one order of
   /// calls.
-  ControlBlock* control_blocks_of(const std::vector<int>& members) {
+  [[gnu::cold]] ControlBlock* control_blocks_of(const Communicator& group) {
     const std::lock_guard lock(mutex_);
     for (const auto& blocks : control_blocks_)
-      if (blocks[0].communicator.members == members) return blocks.get();
-    std::unique_ptr<ControlBlock[]> blocks(new ControlBlock[members.size()]);
-    for (std::size_t i = 0; i < members.size(); ++i) blocks[i].communicator = {members, static_cast<int>(i)};
-    return control_blocks_.emplace_back(std::move(blocks)).get();
+      if (blocks[0].communicator.members == group.members) return blocks.get();
+    std::unique_ptr<ControlBlock[]> blocks(new ControlBlock[static_cast<std::size_t>(group.size())]);
+    for (int peer = 0; peer < group.size(); ++peer) blocks.get()[peer].communicator = {group.members, peer};
+    return control_blocks_.push_back(std::move(blocks)).get();
   }
 
   bool has_failed() const { return failure_.is_set(); }
@@ -86,7 +87,7 @@ class World {
   int reporter() const { return reporter_; }
 
   /// Keeps the first cause. From here on no rank begins to touch a peer's memory.
-  void fail(int reporter, Failure kind, std::string cause) {
+  [[gnu::cold, gnu::noinline]] void fail(int reporter, Failure kind, std::string cause) {
     {
       const std::lock_guard lock(mutex_);
       if (!has_failed()) reporter_ = reporter;
@@ -102,9 +103,8 @@ class World {
 
   /// After a failure: forgets the rank's calls, and waits until no peer is still copying.
   void revoke(int who) {
-    Rank& self = rank(who);
-    self.busy.store(false);
-    self.requests = {};
+    rank(who).busy.store(false);
+    rank(who).requests = {};
     for (int peer = 0; peer < size_; ++peer)
       while (rank(peer).busy.load()) std::this_thread::yield();
   }
@@ -113,14 +113,7 @@ class World {
   [[noreturn]] void raise_failure() const { failure_.cause().raise(); }
 
  private:
-  static int checked(int size) {
-    if (size > shardwright::threads::max_ranks)
-      detail::fail<LimitError>(
-          {"the threads back end runs at most ", shardwright::threads::max_ranks, " ranks, not ", size, "."});
-    return size;
-  }
-
-  void wake_all() {
+  [[gnu::noinline]] void wake_all() {
     for (int peer = 0; peer < size_; ++peer) rank(peer).wake();
   }
 
@@ -131,19 +124,8 @@ class World {
   FailureLatch failure_;
 
   alignas(apart) std::mutex mutex_;
-  std::vector<std::unique_ptr<ControlBlock[]>> control_blocks_;
+  List<std::unique_ptr<ControlBlock[]>> control_blocks_;
   int reporter_ = 0;
-};
-
-/// A rank's membership: it has left when the last of its handles is gone.
-struct Membership {
-  Membership(std::shared_ptr<World> shared, int own) : world(std::move(shared)), rank(own) {}
-  Membership(const Membership&) = delete;
-  Membership& operator=(const Membership&) = delete;
-  ~Membership() { world->leave(rank); }
-
-  std::shared_ptr<World> world;
-  int rank;
 };
 
 }  // namespace shardwright::detail::threads

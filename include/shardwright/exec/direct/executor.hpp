@@ -22,7 +22,7 @@ struct PostedCall {
 
 template <class T>
 concept PeerMemory = requires(T transport, RequestState request, const PostedCall call, int rank, Batch batch,
-                              typename T::Stream stream, bool (*poll)()) {
+                              typename T::Stream stream) {
   { transport.member(rank) } -> std::same_as<int>;  // its number in the whole mesh, for messages
   { T::one_address_space } -> std::convertible_to<bool>;
   transport.template launch<Arithmetic<char>>(batch, stream);
@@ -40,7 +40,7 @@ concept PeerMemory = requires(T transport, RequestState request, const PostedCal
   // Whether work that is given to the stream from now on follows that phase on every rank. It does not wait.
   { transport.await(request, stream) } -> std::same_as<bool>;
   transport.complete(request);
-  transport.wait(request, poll);  // or raises by the deadline
+  // A caller that does not poll by itself needs `wait(request, poll)` too, which raises by the deadline.
   // Fails the group, waits out copies in progress, and raises.
   transport.fail(Failure::mismatch, std::string());
 };

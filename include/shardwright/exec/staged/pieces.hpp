@@ -8,7 +8,7 @@
 
 #include <vector>
 
-#include "shardwright/comm/agreement.hpp"
+#include "shardwright/comm/signature.hpp"
 #include "shardwright/exec/row_transfer.hpp"
 
 namespace shardwright::detail {
