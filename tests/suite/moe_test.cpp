@@ -514,7 +514,18 @@ TEST_CASE("Paddle's pieces") {
     CHECK(read(mesh, pos.local()) == Ids{0, 5, 3, 4, 9});
     CHECK(moe::count_by_gate(mesh, gate({}).local(), two.local(), other.local()) == 0);
 
+    CHECK(moe::count_by_gate(mesh, gate({}).local(), two.local(), other.local(), {}) == 0);
+
     const auto complaint = [](const auto& call) { return error_of<sw::Error>(call); };
+    const sw::Resources<harness::Backend::Stream> no_time{.timeout = std::chrono::milliseconds(0)};
+    for (const std::string& words :
+         {complaint([&] { moe::number_count(mesh, ids.local(), two.local(), no_time); }),
+          complaint([&] { moe::count_by_gate(mesh, ids.local(), two.local(), other.local(), no_time); }),
+          complaint([&] {
+            moe::limit_by_capacity(mesh, pruned.local(), 1, two.local(), other.local(), pruned.local(),
+                                   no_time);
+          })})
+      check_mentions(words, {"above 0"});
     check_mentions(
         complaint([&] { moe::assign_pos(mesh, ids.local(), counts({2, 5}).local(), pos.local()); }),
         {"cum_count[1] is 5"});

@@ -307,6 +307,12 @@ std::int64_t count_by_gate(const Device& mesh, View<Id, Dims> gate, View<std::in
                            View<std::int64_t, 1> global_count, const detail::ResourcesOf<Device>& with = {}) {
   return detail::moe::count_by_gate(mesh, gate, local_count, global_count, nullptr, with);
 }
+/// A last argument of `{}` is an empty view of positions, and not Resources.
+template <class Device, class Id, int Dims>
+std::int64_t count_by_gate(const Device& mesh, View<Id, Dims> gate, View<std::int64_t, 1> local_count,
+                           View<std::int64_t, 1> global_count, std::nullptr_t) {
+  return count_by_gate(mesh, gate, local_count, global_count, View<std::int64_t, 1>());
+}
 
 /// Senders draw on `capacity[E]` in ascending order, each for its line of `count[W * E]`. Not collective.
 template <class Device>
