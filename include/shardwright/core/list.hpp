@@ -130,6 +130,7 @@ class List : public ListBase {
     for (Index i = 0; i < count; ++i, ++size_) std::construct_at(data_ + size_, values[i]);
   }
 
+  // NOLINTBEGIN(bugprone-sizeof-expression, bugprone-multi-level-*): T may be a pointer
   constexpr void release() {
     if (std::is_constant_evaluated() || !std::is_trivially_copyable_v<T>) return release_each();
     deallocate(data_, sizeof(T));
@@ -156,6 +157,7 @@ class List : public ListBase {
     for (T& value : *this) std::construct_at(larger.data_ + larger.size_++, static_cast<T&&>(value));
     *this = static_cast<List&&>(larger);
   }
+  // NOLINTEND(bugprone-sizeof-expression, bugprone-multi-level-*)
 
   T* data_ = nullptr;
 };

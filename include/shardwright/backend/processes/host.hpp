@@ -118,6 +118,7 @@ class Host : Pinned {
     char words[3000];
   };
 
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): callers name only ranks of this host
   const Segment& segment(int rank) const { return *segments_[static_cast<std::size_t>(rank)]; }
   ControlBlock& control_block(int rank) const { return *reinterpret_cast<ControlBlock*>(segment_of(rank)); }
 
