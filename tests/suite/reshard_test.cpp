@@ -396,7 +396,8 @@ TEST_CASE("a list that is repeated on the same buffers moves their new values") 
           for (int i = 0; i < count * 2048; ++i) {
             const int first = turn + i / 2048 * 4096;
             values.push_back(static_cast<float>(first + 2048 * group.rank() + i % 2048));
-            expected.push_back(static_cast<float>(first + i % 2048 / 32 * 64 + 32 * group.rank() + i % 32));
+            const int wanted = first + i % 2048 / 32 * 64 + 32 * group.rank() + i % 32;
+            expected.push_back(static_cast<float>(wanted));
           }
           write(group, side(0), values);
           call(views[0], views[1]);

@@ -6,6 +6,11 @@
 
 namespace shardwright::detail {
 
+template <class T>
+constexpr void move_to(List<T>& all, List<T>& more) {
+  all.empty() ? void(all = std::move(more)) : all.append(more.all());
+}
+
 struct Bucket {
   enum Stage {
     first_sums,  ///< into scratch; see SumScratch
@@ -34,12 +39,6 @@ struct Bucket {
     Round& round = schedule.end_round(most_peers);
     if (stage == share) round.dependence = Dependence::relays;
     return round;
-  }
-
- private:
-  template <class T>
-  static constexpr void move_to(List<T>& all, List<T>& more) {
-    all.empty() ? void(all = std::move(more)) : all.append(more.all());
   }
 };
 
