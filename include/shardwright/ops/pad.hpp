@@ -8,8 +8,26 @@
 #include "shardwright/ops/tensor.hpp"
 
 namespace shardwright {
+namespace detail {
 
-/// Copies `in` to the start of `out` along `Dim`, and zeroes the rest, in one launch. It allocates nothing.
+/// Copies `from` to the start of `into`, and zeroes the rest along `dim`, in one launch.
+template <class T, class BackendType>
+void launch_box(const Worker<BackendType>& worker, const Buffer& from, const Buffer& into, int dim = 0) {
+  const Box kept = Box::whole(from.extents);
+  const Box padding = kept.with(dim, interval(from.extents[dim], into.extents[dim] - from.extents[dim]));
+  Operand operands[] = {operand_of(from, kept, sizeof(T)), operand_of(into, kept, sizeof(T)),
+                        operand_of(into, padding, sizeof(T))};
+  Job jobs[] = {job_of(kept, sizeof(T), Combine::copy), job_of(padding, sizeof(T), Combine::zero)};
+  jobs[0].sources = jobs[0].targets = jobs[1].targets = 1;
+  jobs[1].first_operand = 2;
+  const std::span<Job> needed(jobs + (kept.size() > 0 ? 0 : 1), jobs + (padding.size() > 0 ? 2 : 1));
+  for (Job& job : needed) simplify(job, operands + job.first_operand);
+  if (!needed.empty()) worker.backend.template launch<Arithmetic<T>>({needed, operands}, worker.stream);
+}
+
+}  // namespace detail
+
+/// Copies `in` to the start of `out` along `Dim`, and zeroes the rest. It allocates nothing.
 template <int Dim, class Device, class T, int Dims>
 void pad_tensor(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out,
                 const detail::ResourcesOf<Device>& with = {}) {
@@ -24,17 +42,7 @@ void pad_tensor(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out
                                       ", but may differ from the input's ", from.extents,
                                       " only by being longer along dimension ", dim, "."});
   call.check_memory({{"input", in}}, {{"output", out}});
-
-  const Box kept = Box::whole(from.extents);
-  const Box padding = kept.with(dim, interval(from.extents[dim], into.extents[dim] - from.extents[dim]));
-  Operand operands[] = {operand_of(from, kept, sizeof(T)), operand_of(into, kept, sizeof(T)),
-                        operand_of(into, padding, sizeof(T))};
-  Job jobs[] = {job_of(kept, sizeof(T), Combine::copy), job_of(padding, sizeof(T), Combine::zero)};
-  jobs[0].sources = jobs[0].targets = jobs[1].targets = 1;
-  jobs[1].first_operand = 2;
-  const std::span<Job> needed(jobs + (kept.size() > 0 ? 0 : 1), jobs + (padding.size() > 0 ? 2 : 1));
-  for (Job& job : needed) simplify(job, operands + job.first_operand);
-  if (!needed.empty()) call.backend.template launch<Arithmetic<T>>({needed, operands}, call.stream);
+  launch_box<T>(call, from, into, dim);
 }
 
 /// `in` with `amount` zeros appended along `Dim`, in new memory.
