@@ -4,6 +4,7 @@
 
 #include "shardwright/backend/mpi/channels.hpp"
 #include "shardwright/backend/processes/backend.hpp"
+#include "shardwright/plan/hosts.hpp"
 #include "shardwright/shardwright.hpp"
 
 namespace shardwright::mpi {

@@ -3,6 +3,8 @@
 // calls. `hosts` need not be true.
 #pragma once
 
+#include <shardwright/plan/hosts.hpp>
+
 #include "support/device_data.hpp"
 
 namespace testing {
@@ -12,11 +14,11 @@ std::vector<T> run_move(const Line& mesh, const sw::detail::Move& move, const sw
                         const std::vector<T>& input, std::span<const int> hosts = {}) {
   using namespace sw::detail;
   move.check(shape);
-  MoveCall<harness::Backend> call(
-      mesh.backend(), mesh.options(), redistribution_recipe<Planner>(Move(move), shape, false),
-      element_type<T>,
-      schedule_on<Planner, true>(hosts_matter(hosts, move, shape) ? hosts : std::span<const int>(), move,
-                                 shape, mesh.rank()));
+  Schedule schedule = schedule_of<Planner>(move, shape, mesh.rank());
+  if (hosts_matter(hosts, move, shape)) schedule = schedule_across(hosts, move, shape, mesh.rank(), nullptr);
+  MoveCall<harness::Backend> call(mesh.backend(), mesh.options(),
+                                  redistribution_recipe<Planner>(Move(move), shape, false), element_type<T>,
+                                  std::move(schedule));
   const Dims from = call.schedule.buffers[input_buffer].extents;
   const Dims to = call.schedule.buffers[output_buffer].extents;
   auto in = holding(mesh, sw::Shape{from.product()}, input);

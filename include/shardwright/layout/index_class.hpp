@@ -130,7 +130,7 @@ class IndexClassFinder {
     for (IndexClass& index_class : common) out.push_back(std::move(index_class));
   }
 
-  constexpr void refine(List<IndexClass>& classes, const List<IndexClass>& others) const {
+  [[gnu::cold]] constexpr void refine(List<IndexClass>& classes, const List<IndexClass>& others) const {
     List<IndexClass> finer(arena_);
     for (IndexClass& index_class : classes) {
       for (const IndexClass& other : others) {

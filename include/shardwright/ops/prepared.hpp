@@ -3,7 +3,7 @@
 #pragma once
 
 #include "shardwright/ops/call.hpp"
-#include "shardwright/plan/hosts.hpp"
+#include "shardwright/plan/plan.hpp"
 
 namespace shardwright::detail {
 
@@ -16,11 +16,14 @@ struct Recipe {
   bool in_place = false;   ///< the input may be the part of the output that has the same global indices
 };
 
+/// There are `hosts` only if they matter. The public header of a back end that spans hosts includes
+/// plan/hosts.hpp, so that other programs need not compile it.
 template <class Planner, class BackendType>
-Schedule schedule_for(const BackendType& backend, const List<int>& hosts, const Move& move, const Dims& shape,
-                      Arena* arena = nullptr) {
-  return schedule_on<Planner, BackendType::spans_hosts, !BackendType::one_address_space>(
-      hosts.all(), move, shape, backend.rank(), arena);
+Schedule schedule_for(const BackendType& backend, [[maybe_unused]] const List<int>& hosts, const Move& move,
+                      const Dims& shape, Arena* arena = nullptr) {
+  if constexpr (BackendType::spans_hosts && !is_stepwise<Planner>)
+    if (!hosts.empty()) return schedule_across(hosts.all(), move, shape, backend.rank(), arena);
+  return schedule_of<Planner, !BackendType::one_address_space>(move, shape, backend.rank(), arena);
 }
 
 /// The part of a prepared move that depends on no element type.

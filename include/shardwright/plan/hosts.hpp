@@ -42,13 +42,10 @@ inline bool hosts_matter(std::span<const int> hosts, const Move& move, const Dim
                             : count_hosts(hosts, &grid, routing.copies) < grid.size);
 }
 
-/// As `schedule_of`. There are `hosts` only if they matter.
-template <class Planner, bool SpansHosts, bool MarksNative = true>
-Schedule schedule_on([[maybe_unused]] std::span<const int> hosts, const Move& move, const Dims& shape,
-                     int rank, Arena* arena = nullptr) {
-  if constexpr (SpansHosts && !is_stepwise<Planner>)
-    if (!hosts.empty()) return direct_schedule<GroupRouting>(move, shape, rank, hosts, arena);
-  return schedule_of<Planner, MarksNative>(move, shape, rank, arena);
+/// The Direct planner's schedule for hosts that matter.
+inline Schedule schedule_across(std::span<const int> hosts, const Move& move, const Dims& shape, int rank,
+                                Arena* arena) {
+  return direct_schedule<GroupRouting>(move, shape, rank, hosts, arena);
 }
 
 }  // namespace shardwright::detail

@@ -7,6 +7,7 @@
 #include <map>
 #include <mutex>
 #include <shardwright/backend/processes/backend.hpp>
+#include <shardwright/plan/hosts.hpp>
 
 namespace testing {
 

@@ -17,6 +17,30 @@ struct Tuning {
   static constexpr std::size_t most_lockstep_jobs = 64;
 };
 
+inline std::span<Operand> operands_of(const Job& job, const Batch& batch) {
+  return {batch.operands + job.first_operand, static_cast<std::size_t>(job.sources + job.targets)};
+}
+
+/// Data in cache gains only where rows share lines. Transposing jobs have tiles of their own.
+[[gnu::noinline]] inline bool takes_steps(const Job& job, const Batch& batch, bool stream) {
+  if (!dense_along(operands_of(job, batch), 0, job.width)) return false;
+  return job.extent[0] * job.width < (stream ? Tuning::lockstep_below_row_bytes : short_row_bytes);
+}
+
+/// Whether a batch's stores go past the caches, and in how many steps its jobs advance together.
+[[gnu::noinline]] inline std::pair<bool, Index> pace_of(const Batch& batch) {
+  Index bytes = 0;
+  for (const Job& job : batch.jobs) bytes += job.elements() * job.width * job.targets;
+  const bool stream = greater(bytes, batch.whole_bytes) >= Tuning::stream_from_bytes;
+  if (bytes < Tuning::lockstep_bytes || batch.jobs.size() == 1 ||
+      batch.jobs.size() > Tuning::most_lockstep_jobs)
+    return {stream, 1};
+  Index lockstep_bytes = 0;
+  for (const Job& job : batch.jobs)
+    if (takes_steps(job, batch, stream)) lockstep_bytes += job.elements() * job.width;
+  return {stream, lesser(1 + lockstep_bytes / Tuning::lockstep_bytes, INT32_MAX)};
+}
+
 /// `A` is an Arithmetic: only the kernels that it allows are instantiated.
 template <class A>
 class Kernels {
@@ -32,15 +56,7 @@ class Kernels {
 
  private:
   static void run_jobs(const Batch& batch) {
-    Index bytes = 0;
-    Index lockstep_bytes = 0;
-    for (const Job& job : batch.jobs) bytes += job.elements() * job.width * job.targets;
-    const bool stream = greater(bytes, batch.whole_bytes) >= Tuning::stream_from_bytes;
-    for (const Job& job : batch.jobs)
-      if (takes_steps(job, batch, stream)) lockstep_bytes += job.elements() * job.width;
-    const Index steps = batch.jobs.size() == 1 || batch.jobs.size() > Tuning::most_lockstep_jobs
-                            ? 1
-                            : lesser(1 + lockstep_bytes / Tuning::lockstep_bytes, INT32_MAX);
+    const auto [stream, steps] = pace_of(batch);
     for (Index step = 0; step < steps; ++step) {
       for (const Job& job : batch.jobs) {
         const Index trips = job.extent[job.depth - 1];
@@ -56,16 +72,6 @@ class Kernels {
       }
     }
     if (stream) finish_streaming();
-  }
-
-  static std::span<Operand> operands_of(const Job& job, const Batch& batch) {
-    return {batch.operands + job.first_operand, static_cast<std::size_t>(job.sources + job.targets)};
-  }
-
-  /// Data in cache gains only where rows share lines. Transposing jobs have tiles of their own.
-  static bool takes_steps(const Job& job, const Batch& batch, bool stream) {
-    if (!dense_along(operands_of(job, batch), 0, job.width)) return false;
-    return job.extent[0] * job.width < (stream ? Tuning::lockstep_below_row_bytes : short_row_bytes);
   }
 
   /// Trips [first, end) of `loop`, with all the loops inside it.
