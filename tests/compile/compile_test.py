@@ -125,7 +125,7 @@ class MpiHeaders(unittest.TestCase):
         self.assertEqual(done.returncode, 0, done.stderr)
 
     def test_each_header_builds_alone(self):
-        self.assertGreater(len(host_headers(mpi=True)), 3)
+        self.assertIn(Path("shardwright/backend/mpi/channel.hpp"), host_headers(mpi=True))
         self.assertEqual(headers_that_fail_alone(host_headers(mpi=True), *self.flags), {})
 
     def test_two_files_link_and_need_no_exceptions(self):

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 // What is particular to the MPI back end, on 4 processes. The suite "death" must run by itself.
+#include <malloc.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -619,6 +620,7 @@ TEST_CASE("peak memory is the input, the output and the stated workspace" * doct
       // Peers' pages that a rank has touched count in its peak, so the library's tensors are counted by
       // owner.
       const auto owned = [] { return status_bytes("RssAnon") + segment_bytes(); };
+      malloc_trim(0);  // pages that earlier tests freed would be used again, and not counted
       std::ofstream("/proc/self/clear_refs") << 5;
       const std::int64_t before = library ? owned() : status_bytes("VmRSS");
       const std::int64_t part = std::int64_t{rows} * 1024;
