@@ -34,7 +34,7 @@ class RouterState {
         timeout_(mesh.options().timeout),
         expert_counts_(mesh, geometry.signature("moe route"), geometry.experts, geometry.max_slots) {
     agree(mesh);
-    row_calls_.emplace(backend, mesh.options(), geometry);
+    row_calls_ = std::make_unique<RowCalls<Backend>>(backend, mesh.options(), geometry);
     allocate_tables();
     if (geometry.keep == Keep::heaviest) heaviest_ = std::make_unique<HeaviestSlots<Device>>(mesh, geometry);
     scratch_.bytes = backend.scratch_bytes(
@@ -207,7 +207,7 @@ class RouterState {
   ExpertCounts<Device> expert_counts_;
   std::unique_ptr<HeaviestSlots<Device>> heaviest_;
   std::optional<Call<Backend>> workspace_check_;  // the direct executor sees threads that share a workspace
-  std::optional<RowCalls<Backend>> row_calls_;    // made once ranks have agreed
+  std::unique_ptr<RowCalls<Backend>> row_calls_;  // made once ranks have agreed
 };
 
 }  // namespace shardwright::detail::moe

@@ -5,6 +5,8 @@
 // of places. links.hpp has the layout of the messages.
 #pragma once
 
+#include <algorithm>
+
 #include "shardwright/moe/links.hpp"
 #include "shardwright/ops/row_exchange.hpp"
 

@@ -14,8 +14,9 @@ del sys.argv[1:]
 
 # Kernels whose accesses are single elements or indices.
 NARROW = re.compile(
-    r"Complex|(check_indices|sample_tokens|sort_tiles|merge_tiles|gather_mask|narrow)_kernel"
+    r"Complex|(check_indices|sample_tokens|sort_tiles|merge_tiles|gather_mask)_kernel"
     r"|move_rows_kernelI[hjt]E|_rows_kernel.*Li1EE"
+    r"|reduce_kernelINS0_12ArithmeticOfIfL.*(Half|BFloat16)"  # the conversions of float
 )
 
 
