@@ -60,8 +60,8 @@ struct TokenArray {
   std::byte* data;
   Index batch_stride, token_stride, channel_stride;
 
-  SHARDWRIGHT_HOST_DEVICE std::byte* at(Index sequence, Index token) const {
-    return data + sequence * batch_stride + token * token_stride;
+  SHARDWRIGHT_HOST_DEVICE std::byte* at(Index sequence, Index token, Index channel = 0) const {
+    return data + sequence * batch_stride + token * token_stride + channel * channel_stride;
   }
 };
 

@@ -15,7 +15,7 @@ del sys.argv[1:]
 # Kernels whose accesses are single elements or indices.
 NARROW = re.compile(
     r"Complex|(check_indices|sample_tokens|sort_tiles|merge_tiles|gather_mask)_kernel"
-    r"|move_rows_kernelI[hjt]E|_rows_kernel.*Li1EE"
+    r"|_(rows|tokens)_kernel.*Li1EE"
     r"|reduce_kernelINS0_12ArithmeticOfIfL.*(Half|BFloat16)"  # the conversions of float
 )
 
@@ -51,8 +51,8 @@ class MachineCode(unittest.TestCase):
                 ["cuobjdump", "-sass", f"{self.folder}/{arch}.cubin"], capture_output=True, text=True, check=True
             )
             kernels = [code for code in dump.stdout.split("Function :")[1:] if not NARROW.search(code.splitlines()[0])]
-            self.assertEqual(sum("_tokens_kernel" in code for code in kernels), 3)
-            self.assertEqual(sum("_rows_kernel" in code for code in kernels), 5)
+            self.assertEqual(sum("_tokens_kernel" in code for code in kernels), 2)
+            self.assertEqual(sum("_rows_kernel" in code for code in kernels), 6)
             self.assertEqual(sum("copy_kernel" in code for code in kernels), 2)
             for code in kernels:
                 with self.subTest(arch=arch, kernel=code.split()[0]):

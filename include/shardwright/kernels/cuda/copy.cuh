@@ -8,6 +8,18 @@ namespace shardwright::detail::cuda {
 
 inline constexpr int most_threads = 256;
 
+/// Calls `visit` with an unsigned value of so many bytes: 1, 2, 4, 8 or 16.
+template <class Visit>
+__device__ __forceinline__ void with_unit(Index bytes, const Visit& visit) {
+  switch (bytes) {
+    case 1: return visit(std::uint8_t{});
+    case 2: return visit(std::uint16_t{});
+    case 4: return visit(std::uint32_t{});
+    case 8: return visit(std::uint64_t{});
+    default: return visit(uint4{});
+  }
+}
+
 /// All of a thread's loads are issued before its first store.
 template <class Unit>
 __device__ __forceinline__ void copy_tile(const Tile& tile) {
@@ -19,7 +31,7 @@ __device__ __forceinline__ void copy_tile(const Tile& tile) {
       if (tile.has(i)) units[i] = source.at<Unit>(tile.column(i), tile.row(i));
   }
 #pragma unroll 1
-  for (int operand = tile.get(Record::sources); operand < tile.operands(); ++operand) {
+  for (int operand = tile.get(&Record::sources); operand < tile.operands(); ++operand) {
     const Window target = tile.window(operand);
 #pragma unroll
     for (int i = 0; i < copy_items; ++i)
@@ -50,24 +62,17 @@ __device__ __forceinline__ void transpose_tile(const Tile& tile, void* shared) {
   }
 }
 
-template <class Unit>
-__device__ __forceinline__ void move_tile(const Tile& tile, void* shared) {
-  if (tile.get(Record::turned) != 0) return transpose_tile<Unit>(tile, shared);
-  if (tile.has(0)) copy_tile<Unit>(tile);
-}
-
 template <int Words>
 __global__ void __launch_bounds__(most_threads, 2) copy_kernel(const __grid_constant__ Table<Words> table) {
   __shared__ std::uint64_t shared[turned_side * (turned_side + 1)];
   for (Index number = blockIdx.x; number < table.tiles; number += gridDim.x) {
     const Tile tile(table.word, number);
-    switch (tile.get(Record::unit_bytes)) {
-      case 1: move_tile<std::uint8_t>(tile, shared); break;
-      case 2: move_tile<std::uint16_t>(tile, shared); break;
-      case 4: move_tile<std::uint32_t>(tile, shared); break;
-      case 8: move_tile<std::uint64_t>(tile, shared); break;
-      default: copy_tile<uint4>(tile);
-    }
+    with_unit(tile.get(&Record::unit_bytes), [&](auto unit) {
+      using Unit = decltype(unit);
+      if constexpr (sizeof(Unit) <= sizeof(shared[0]))
+        if (tile.get(&Record::turned) != 0) return transpose_tile<Unit>(tile, shared);
+      if (tile.has(0)) copy_tile<Unit>(tile);
+    });
   }
 }
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-// The tasks of core/row_tasks.hpp on a GPU. Rows move 16 bytes at a time where their alignment allows.
+// The kernel that copies rows which a table picks, and the tasks of core/row_tasks.hpp on a GPU. Neighbouring
+// threads get neighbouring units of a row, and each has that unit of several rows in flight.
 #pragma once
 
 #include "shardwright/core/row_tasks.hpp"
@@ -8,8 +9,7 @@
 
 namespace shardwright::detail::cuda {
 
-inline constexpr int row_threads = 256;
-inline constexpr int row_units_in_flight = 4;
+inline constexpr int rows_in_flight = 4;
 
 /// The widest access, up to 16 bytes, that suits rows of `bytes` in all the arrays.
 inline Index widest_access(Index bytes, std::initializer_list<RowArray> arrays) {
@@ -24,43 +24,86 @@ __device__ __forceinline__ Unit* units_at(std::byte* row) {
   return &global<Unit>(reinterpret_cast<Index>(row));
 }
 
-/// A team of `1 << shift` threads copies one of a row's `stretches`.
-template <class Unit>
-__global__ void __launch_bounds__(row_threads)
-    move_rows_kernel(const __grid_constant__ MoveRows task, int shift, Index stretches) {
-  const Index team = first_thread() >> shift;
-  const Index item = team / stretches;
-  if (item >= task.items) return;
-  std::byte* const to = task.to(item);
-  std::byte* const from = task.from(item);
-  if (to == nullptr || (from == nullptr && !task.zeroes)) return;
-  const Index first =
-      ((team - item * stretches) * row_units_in_flight << shift) + threadIdx.x % (1U << shift);
-  const Index count = task.bytes / Index{sizeof(Unit)};
-  Unit units[row_units_in_flight] = {};
+/// Nothing is written if `to` is null, and zeros are if `from` is.
+struct RowEnds {
+  std::byte* from = nullptr;
+  std::byte* to = nullptr;
+};
+
+/// `lists` lists of `items` rows, each of one or more pieces of whole units. `Rows` has
+/// `find(list, item, piece)`, a `check(fault)` that every thread calls first, and `clears_source`.
+template <class Rows>
+struct RowColumns {
+  Rows rows;
+  Index lists, items;
+  Index unit_bytes, piece_units, row_units;
+  Index span = rows_in_flight;  ///< how many rows a thread moves, in ascending order
+  Index spans = ceil_div(items, span);
+
+  SHARDWRIGHT_HOST_DEVICE Index threads() const { return lists * spans * row_units; }
+};
+
+/// Calls `move(ends, unit)` for a thread's pieces, `rows_in_flight` at a time, with its unit's number in
+/// them.
+template <class Rows, class Move>
+__device__ __forceinline__ void for_own_units(const RowColumns<Rows>& columns, const Move& move) {
+  for (Index number = first_thread(); number < columns.threads(); number += all_threads()) {
+    const Index column = number % columns.row_units;
+    const Index band = number / columns.row_units;
+    const Index list = band / columns.spans;
+    const Index piece = column / columns.piece_units;
+    Index first = (band - list * columns.spans) * columns.span;
+    for (const Index end = lesser(first + columns.span, columns.items); first < end;
+         first += rows_in_flight) {
+      RowEnds ends[rows_in_flight];
 #pragma unroll
-  for (int i = 0; i < row_units_in_flight; ++i)
-    if (!task.zeroes && first + (i << shift) < count) units[i] = units_at<Unit>(from)[first + (i << shift)];
-#pragma unroll
-  for (int i = 0; i < row_units_in_flight; ++i)
-    if (first + (i << shift) < count) units_at<Unit>(to)[first + (i << shift)] = units[i];
+      for (int i = 0; i < rows_in_flight; ++i)
+        if (first + i < end) ends[i] = columns.rows.find(list, first + i, piece);
+      move(ends, column - piece * columns.piece_units);
+    }
+  }
 }
+
+template <class Rows>
+__global__ void __launch_bounds__(most_threads, 2)
+    copy_rows_kernel(const __grid_constant__ RowColumns<Rows> columns, Fault* fault) {
+  columns.rows.check(fault);
+  with_unit(columns.unit_bytes, [&](auto zero) {
+    using Unit = decltype(zero);
+    for_own_units(columns, [&](const RowEnds* ends, Index at) {
+      Unit units[rows_in_flight] = {};
+#pragma unroll
+      for (int i = 0; i < rows_in_flight; ++i)
+        if (ends[i].from != nullptr) units[i] = units_at<Unit>(ends[i].from)[at];
+#pragma unroll
+      for (int i = 0; i < rows_in_flight; ++i) {
+        if (ends[i].to == nullptr) continue;
+        units_at<Unit>(ends[i].to)[at] = units[i];
+        if (columns.rows.clears_source) units_at<Unit>(ends[i].from)[at] = zero;
+      }
+    });
+  });
+}
+
+template <class Task>
+struct PlacedRows {
+  Task task;
+  static constexpr bool clears_source = false;
+
+  __device__ __forceinline__ void check(Fault*) const {}
+  __device__ __forceinline__ RowEnds find(Index, Index item, Index) const {
+    const RowEnds ends{task.zeroes ? nullptr : task.from(item), task.to(item)};
+    return ends.to != nullptr && (task.zeroes || ends.from != nullptr) ? ends : RowEnds{};
+  }
+};
 
 template <std::same_as<MoveRows> Task>
 cudaError_t perform(Processor processor, const Task& task) {
-  const Index widest =
-      widest_access(task.bytes, {task.from.own, task.from.other, task.to.own, task.to.other});
-  const Index unit = widest == 8 ? 4 : widest;
-  const Index turns = ceil_div(task.bytes / unit, row_units_in_flight);
-  int shift = 0;
-  while (shift < 5 && Index{1} << shift < turns) ++shift;
-  const Index stretches = ceil_div(turns, Index{1} << shift);
-  const auto kernel = unit == 16  ? move_rows_kernel<uint4>
-                      : unit == 4 ? move_rows_kernel<std::uint32_t>
-                      : unit == 2 ? move_rows_kernel<std::uint16_t>
-                                  : move_rows_kernel<std::uint8_t>;
-  return launch(kernel, ceil_div(task.items * stretches << shift, row_threads), row_threads, processor.stream,
-                task, shift, stretches);
+  const Index unit = widest_access(task.bytes, {task.from.own, task.from.other, task.to.own, task.to.other});
+  const RowColumns<PlacedRows<Task>> columns{{task},           1, task.items, unit, task.bytes / unit,
+                                             task.bytes / unit};
+  return launch(copy_rows_kernel<PlacedRows<Task>>, ceil_div(columns.threads(), most_threads), most_threads,
+                processor, columns);
 }
 
 // These are never fused into one instruction, which would round differently from the host.
@@ -72,7 +115,8 @@ __device__ __forceinline__ double add_product(double sum, double a, double b) {
 }
 
 template <class T, int Lanes>
-__global__ void __launch_bounds__(row_threads) sum_rows_kernel(const __grid_constant__ SumRows<T> task) {
+__global__ void __launch_bounds__(most_threads)
+    sum_rows_kernel(const __grid_constant__ SumRows<T> task, Fault*) {
   using Total = Accumulator<T>;
   using Unit = Elements<T, Lanes>;
   const Index count = task.columns / Lanes;
@@ -101,9 +145,10 @@ cudaError_t perform(Processor processor, const SumRows<T>& task) {
   constexpr int lanes = 16 / sizeof(T);
   const bool wide =
       widest_access(task.columns * Index{sizeof(T)}, {task.from.own, task.from.other, task.to}) == 16;
-  return launch(wide ? sum_rows_kernel<T, lanes> : sum_rows_kernel<T, 1>,
-                ceil_div(task.rows * (task.columns / (wide ? lanes : 1)), row_threads), row_threads,
-                processor.stream, task);
+  const Index blocks = ceil_div(task.rows * (task.columns / (wide ? lanes : 1)), most_threads);
+  if (blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
+  return launch(wide ? sum_rows_kernel<T, lanes> : sum_rows_kernel<T, 1>, blocks, most_threads, processor,
+                task);
 }
 
 }  // namespace shardwright::detail::cuda

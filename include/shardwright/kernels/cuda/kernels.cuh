@@ -5,8 +5,6 @@
 
 #include <cuda_runtime.h>
 
-#include <cstring>
-
 #include "shardwright/kernels/cuda/reduce.cuh"
 
 namespace shardwright::detail::cuda {
@@ -15,60 +13,49 @@ template <class A>
 class Kernels {
  public:
   static cudaError_t run(const Batch& batch, cudaStream_t stream) {
-    const cudaError_t copied = run_kind<false>(batch, stream);
+    const cudaError_t copied =
+        run_kind(batch, stream, false, copy_kernel<small_table_words>, copy_kernel<large_table_words>);
     if constexpr (A::reduction != Op::none || A::splits || A::fills || A::converts) {
       static_assert(width <= 16 && !std::is_same_v<typename A::Element, long double>,
                     "a GPU cannot reduce long double.");
-      if (copied == cudaSuccess) return run_kind<true>(batch, stream);
+      if (copied == cudaSuccess)
+        return run_kind(batch, stream, true, reduce_kernel<A, small_table_words>,
+                        reduce_kernel<A, large_table_words>);
     }
     return copied;
   }
 
  private:
   static constexpr Index width = sizeof(typename A::Element);
+  using Small = void (*)(Table<small_table_words>);
+  using Large = void (*)(Table<large_table_words>);
 
-  static bool reduces(const Job& job) { return job.combine != Combine::copy && job.combine != Combine::zero; }
-
-  template <bool Reduces>
-  static cudaError_t run_kind(const Batch& batch, cudaStream_t stream) {
+  static cudaError_t run_kind(const Batch& batch, cudaStream_t stream, bool reduces, Small small,
+                              Large large) {
     Index most_elements = 0;
     for (const Job& job : batch.jobs) most_elements = greater(most_elements, job.extent[0] * job.extent[1]);
-    const int threads =
-        most_elements <= 32 * copy_items ? 32 : most_threads;  // one warp is enough for tiny planes
-    TableWriter writer(Reduces ? width : 0, threads);
+    const int threads = most_elements <= 32 * copy_items ? 32 : most_threads;  // tiny planes need one warp
+    TableWriter writer(reduces ? width : 0, threads);
+    const auto flush = [&] {
+      const auto blocks = static_cast<unsigned>(lesser(writer.table.tiles, INT32_MAX));
+      if (blocks == 0) return cudaSuccess;
+      const void* const kernel = writer.used <= small_table_words ? reinterpret_cast<const void*>(small)
+                                                                  : reinterpret_cast<const void*>(large);
+      void* arguments[] = {&writer.table};  // a small table is the start of a large one
+      return cudaLaunchKernel(kernel, blocks, static_cast<unsigned>(threads), arguments, 0, stream);
+    };
     for (const Job& job : batch.jobs) {
-      if (reduces(job) != Reduces) continue;
-      if (!writer.has_room_for(job))
-        if (const cudaError_t status = launch<Reduces>(writer, threads, stream); status != cudaSuccess)
-          return status;
+      if (reduces != (job.combine != Combine::copy && job.combine != Combine::zero)) continue;
+      if (!writer.has_room_for(job)) {
+        if (const cudaError_t status = flush(); status != cudaSuccess) return status;
+        writer.clear();
+      }
       if (!writer.has_room_for(job))
         fail<LimitError>({"a GPU kernel cannot reduce ", job.sources,
                           " terms at once. Reduce over one mesh axis at a time, with Stepwise."});
       writer.add(job, batch.operands + job.first_operand);
     }
-    return launch<Reduces>(writer, threads, stream);
-  }
-
-  template <bool Reduces>
-  static cudaError_t launch(TableWriter& writer, int threads, cudaStream_t stream) {
-    if (writer.table.tiles == 0) return cudaSuccess;
-    const dim3 grid(static_cast<unsigned>(lesser(writer.table.tiles, INT32_MAX)));
-    void* arguments[] = {&writer.table};  // a small table is the start of a large one
-    const cudaError_t status =
-        cudaLaunchKernel(writer.used <= small_table_words ? kernel<Reduces, small_table_words>()
-                                                          : kernel<Reduces, large_table_words>(),
-                         grid, dim3(static_cast<unsigned>(threads)), arguments, 0, stream);
-    writer.clear();
-    return status;
-  }
-
-  template <bool Reduces, int Words>
-  static const void* kernel() {
-    if constexpr (Reduces) {
-      return reinterpret_cast<const void*>(&reduce_kernel<A, Words>);
-    } else {
-      return reinterpret_cast<const void*>(&copy_kernel<Words>);
-    }
+    return flush();
   }
 };
 

@@ -16,17 +16,17 @@ struct Processor {
 
 /// This thread's number in its grid.
 __device__ __forceinline__ Index first_thread() { return Index{blockIdx.x} * blockDim.x + threadIdx.x; }
+__device__ __forceinline__ Index all_threads() { return Index{gridDim.x} * blockDim.x; }
 
-/// An empty grid launches nothing.
-template <class... Parameters>
-cudaError_t launch(void (*kernel)(Parameters...), Index blocks, Index threads, cudaStream_t stream,
-                   std::type_identity_t<Parameters>... values) {
-  if (blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
-  void* arguments[] = {&values...};
-  return blocks == 0
-             ? cudaSuccess
-             : cudaLaunchKernel(reinterpret_cast<const void*>(kernel), dim3(static_cast<unsigned>(blocks)),
-                                dim3(static_cast<unsigned>(threads)), arguments, 0, stream);
+/// An empty grid launches nothing. A kernel that may want 2^31 blocks or more loops over those that it gets.
+template <class Task>
+cudaError_t launch(void (*kernel)(Task, Fault*), Index blocks, Index threads, Processor processor,
+                   Task task) {
+  if (blocks == 0) return cudaSuccess;
+  void* arguments[] = {&task, &processor.fault};
+  return cudaLaunchKernel(reinterpret_cast<const void*>(kernel),
+                          static_cast<unsigned>(lesser(blocks, INT32_MAX)), static_cast<unsigned>(threads),
+                          arguments, 0, processor.stream);
 }
 
 template <class Task>

@@ -22,7 +22,7 @@ __device__ __forceinline__ void reduce_tile(const Tile& tile) {
   using Result = Elements<typename A::Target, Lanes>;
   constexpr Op op = A::reduction == Op::none ? Op::sum : A::reduction;  // the rest have no second term
   constexpr int together = Lanes > 8 ? 1 : reduce_items;
-  const int sources = tile.get(Record::sources);
+  const int sources = tile.get(&Record::sources);
 #pragma unroll 1
   for (int first = 0; first < reduce_items && tile.has(first); first += together) {
     Total total[together][Lanes];
@@ -44,7 +44,7 @@ __device__ __forceinline__ void reduce_tile(const Tile& tile) {
       }
     }
     if constexpr (A::averages || A::splits) {
-      if (const int divisor = tile.get(Record::divisor); divisor != 1 && sources > 0) {
+      if (const int divisor = tile.get(&Record::divisor); divisor != 1 && sources > 0) {
 #pragma unroll
         for (int i = 0; i < together * Lanes; ++i)
           total[i / Lanes][i % Lanes] = divide(total[i / Lanes][i % Lanes], divisor);
@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(most_threads, 2) reduce_kernel(const __grid_co
   constexpr int width = sizeof(typename A::Element);
   for (Index number = blockIdx.x; number < table.tiles; number += gridDim.x) {
     const Tile tile(table.word, number);
-    if (tile.get(Record::unit_bytes) == width) {
+    if (tile.get(&Record::unit_bytes) == width) {
       reduce_tile<A, 1>(tile);
     } else if constexpr (width < 16 && !A::converts) {
       reduce_tile<A, 16 / width>(tile);

@@ -3,6 +3,8 @@
 // device memory and can be captured in a graph.
 #pragma once
 
+#include <cstring>
+
 #include "shardwright/core/job.hpp"
 
 namespace shardwright::detail::cuda {
@@ -10,21 +12,12 @@ namespace shardwright::detail::cuda {
 /// A job's record is these words, then its extents, and then for each operand its address
 /// and its strides. Loop 0 counts units: the widest accesses that the operands' alignment allows.
 struct Record {
-  enum Word {
-    tile_end,
-    next,
-    combine,
-    divisor,
-    sources,
-    targets,
-    depth,
-    unit_bytes,
-    turned,
-    column_shift,
-    row_shift,
-    words
-  };
+  Index tile_end, next;  ///< the first tile and the first word of the next record
+  Index combine, divisor, sources, targets, depth;
+  Index unit_bytes, turned;
+  Index column_shift, row_shift;  ///< the sides of a tile, as powers of two
 };
+inline constexpr int record_words = sizeof(Record) / sizeof(Index);
 
 /// Kernel arguments cost by their size, so most launches use the small table.
 inline constexpr int small_table_words = 250;
@@ -81,7 +74,7 @@ class TableWriter {
 
   Index words_for(const Job& job) const {
     const Index depth = job.depth + (reduces_ ? 0 : 1);
-    return Record::words + depth + (job.sources + job.targets) * (1 + depth);
+    return record_words + depth + (job.sources + job.targets) * (1 + depth);
   }
   /// Into a head, a body and a tail.
   bool may_split(const Job& job) const { return 3 * words_for(job) <= large_table_words; }
@@ -135,14 +128,13 @@ class TableWriter {
     const int extra = part.splits_elements ? 1 : 0;
     const int depth = job.depth + extra;
     Index* const record = table.word + used;
-    Index* const extent = record + Record::words;
+    Index* const extent = record + record_words;
     extent[0] = width_ / part.unit;
     for (int loop = 0; loop < job.depth; ++loop)
       extent[loop + extra] = loop == 0 ? part.units : job.extent[loop];
     Index* next = extent + depth;
     for (const Operand& operand : operands) {
       *next++ = address(operand) + part.offset;
-
       if (part.splits_elements) *next++ = part.unit;
       for (int loop = 0; loop < job.depth; ++loop)
         *next++ = loop == 0 && part.dense ? part.unit : operand.stride[loop];
@@ -151,22 +143,15 @@ class TableWriter {
 
     const int tile_shift =
         log2_up(part.turned ? turned_side * turned_side : threads_ * (reduces_ ? reduce_items : copy_items));
-    const auto column_shift =
-        static_cast<int>(part.turned ? tile_shift / 2 : lesser(log2_up(extent[0]), tile_shift));
-    Index tiles = ceil_div(extent[0], Index{1} << column_shift) *
-                  ceil_div(extent[1], Index{1} << (tile_shift - column_shift));
+    const Index column_shift = part.turned ? tile_shift / 2 : lesser(log2_up(extent[0]), tile_shift);
+    const Index row_shift = tile_shift - column_shift;
+    Index tiles = ceil_div(extent[0], Index{1} << column_shift) * ceil_div(extent[1], Index{1} << row_shift);
     for (int loop = 2; loop < depth; ++loop) tiles *= extent[loop];
-    record[Record::tile_end] = table.tiles += tiles;
-    record[Record::next] = used;
-    record[Record::combine] = static_cast<Index>(job.combine);
-    record[Record::divisor] = job.divisor;
-    record[Record::sources] = job.sources;
-    record[Record::targets] = job.targets;
-    record[Record::depth] = depth;
-    record[Record::unit_bytes] = part.unit;
-    record[Record::turned] = part.turned ? 1 : 0;
-    record[Record::column_shift] = column_shift;
-    record[Record::row_shift] = tile_shift - column_shift;
+    table.tiles += tiles;
+    const auto combine = static_cast<Index>(job.combine);
+    const Record header{table.tiles, used,      combine,     job.divisor,  job.sources, job.targets,
+                        depth,       part.unit, part.turned, column_shift, row_shift};
+    std::memcpy(record, &header, sizeof(header));
   }
 
   Index width_;

@@ -29,13 +29,13 @@ class Tile {
  public:
   __device__ __forceinline__ Tile(const Index* words, Index number) : record_(words) {
     Index first = 0;
-    while (number >= record_[Record::tile_end]) {
-      first = record_[Record::tile_end];
-      record_ = words + record_[Record::next];
+    while (number >= header().tile_end) {
+      first = header().tile_end;
+      record_ = words + header().next;
     }
     number -= first;
-    shift_ = get(Record::column_shift);
-    const int row_shift = get(Record::row_shift);
+    shift_ = get(&Record::column_shift);
+    const int row_shift = get(&Record::row_shift);
     const Index across = ((extent(0) - 1) >> shift_) + 1;
     const Index down = ((extent(1) - 1) >> row_shift) + 1;
     const Index band = number / across;
@@ -46,11 +46,11 @@ class Tile {
     rows_ = static_cast<int>(lesser(extent(1) - first_row_, Index{1} << row_shift));
   }
 
-  __device__ __forceinline__ int get(Record::Word word) const { return static_cast<int>(record_[word]); }
+  __device__ __forceinline__ int get(Index Record::* word) const { return static_cast<int>(header().*word); }
   __device__ __forceinline__ bool is(Combine combine) const {
-    return get(Record::combine) == static_cast<int>(combine);
+    return get(&Record::combine) == static_cast<int>(combine);
   }
-  __device__ __forceinline__ int operands() const { return get(Record::sources) + get(Record::targets); }
+  __device__ __forceinline__ int operands() const { return get(&Record::sources) + get(&Record::targets); }
 
   /// Neighbouring threads get neighbouring columns, so that their accesses coalesce.
   __device__ __forceinline__ int column(int item) const { return position(item) & ((1 << shift_) - 1); }
@@ -61,8 +61,8 @@ class Tile {
   __device__ __forceinline__ bool has(int item) const { return has(column(item), row(item)); }
 
   __device__ __forceinline__ Window window(int operand) const {
-    const int depth = get(Record::depth);
-    const Index* const words = record_ + Record::words + depth + operand * (1 + depth);
+    const int depth = get(&Record::depth);
+    const Index* const words = record_ + record_words + depth + operand * (1 + depth);
     const Index* const stride = words + 1;
     Index corner = words[0] + first_column_ * stride[0] + first_row_ * stride[1];
     if (depth > 2) {
@@ -79,7 +79,10 @@ class Tile {
   }
 
  private:
-  __device__ __forceinline__ Index extent(int loop) const { return record_[Record::words + loop]; }
+  __device__ __forceinline__ const Record& header() const {
+    return *reinterpret_cast<const Record*>(record_);
+  }
+  __device__ __forceinline__ Index extent(int loop) const { return record_[record_words + loop]; }
   __device__ __forceinline__ static int position(int item) {
     return static_cast<int>(threadIdx.x + item * blockDim.x);
   }

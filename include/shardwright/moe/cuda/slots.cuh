@@ -21,72 +21,53 @@ __global__ void each_item_kernel(const __grid_constant__ EachItem<Step> task, Fa
 template <class Step>
 cudaError_t perform(Processor processor, const EachItem<Step>& task) {
   const Index threads = task.count <= 32 ? 32 : 256;
-  return launch(each_item_kernel<Step>, ceil_div(task.count, threads), threads, processor.stream, task,
-                processor.fault);
+  return launch(each_item_kernel<Step>, ceil_div(task.count, threads), threads, processor, task);
 }
 
 /// The arrays of a sort, and what is left of the scratch for CUB. Given no memory, it measures.
 template <class Key>
-class SlotSort {
- public:
-  Key* keys;
-  Key* sorted;
-  Count* numbers;
-  Count* order;
-  Count* bin_of;
-  Count* starts;
+struct SlotSort {
+  TaskScratch scratch;
+  int slots;
+  Count bins;
+  cudaStream_t stream;
 
-  SlotSort(const TaskScratch& scratch, Index slots, Count bins, cudaStream_t stream)
-      : slots_(static_cast<int>(slots)), bins_(bins), stream_(stream), measures_(scratch.data == nullptr) {
-    BumpAllocator allocator(scratch.data);
-    keys = allocator.take<Key>(slots);
-    sorted = allocator.take<Key>(slots);
-    numbers = allocator.take<Count>(slots);
-    order = allocator.take<Count>(slots);
-    bin_of = allocator.take<Count>(slots);
-    starts = allocator.take<Count>(bins);
-    rest_ = allocator.take<std::byte>(256);
-    own_bytes_ = allocator.bytes();
-    rest_bytes_ = static_cast<std::size_t>(greater(scratch.bytes - own_bytes_, 0) + 256);
-  }
-
-  Index bytes_needed() const { return own_bytes_ + static_cast<Index>(rest_bytes_); }
+  BumpAllocator memory{scratch.data};
+  Key* keys = memory.take<Key>(slots);
+  Key* sorted = memory.take<Key>(slots);
+  Count* numbers = memory.take<Count>(slots);
+  Count* order = memory.take<Count>(slots);
+  Count* bin_of = memory.take<Count>(slots);
+  Count* starts = memory.take<Count>(bins);
+  std::byte* rest = memory.take<std::byte>(256);
+  std::size_t rest_bytes = static_cast<std::size_t>(greater(scratch.bytes - memory.bytes(), 0) + 256);
 
   cudaError_t sort(const Key* from, Key* to, Count* to_order, int bits) {
     return call([&](std::size_t& bytes) {
-      return cub::DeviceRadixSort::SortPairs(rest_, bytes, from, to, numbers, to_order, slots_, 0, bits,
-                                             stream_);
+      return cub::DeviceRadixSort::SortPairs(rest, bytes, from, to, numbers, to_order, slots, 0, bits,
+                                             stream);
     });
   }
 
   /// Of `bin_of`, leaving out the bin past the last.
   cudaError_t count(Count* counts) {
     const cudaError_t status = call([&](std::size_t& bytes) {
-      return cub::DeviceHistogram::HistogramEven(rest_, bytes, bin_of, counts, bins_ + 1, 0, bins_, slots_,
-                                                 stream_);
+      return cub::DeviceHistogram::HistogramEven(rest, bytes, bin_of, counts, bins + 1, 0, bins, slots,
+                                                 stream);
     });
     if (status != cudaSuccess) return status;
     return call([&](std::size_t& bytes) {
-      return cub::DeviceScan::ExclusiveSum(rest_, bytes, counts, starts, bins_, stream_);
+      return cub::DeviceScan::ExclusiveSum(rest, bytes, counts, starts, bins, stream);
     });
   }
 
- private:
   template <class Call>
   cudaError_t call(const Call& cub_call) {
-    std::size_t bytes = rest_bytes_;
+    std::size_t bytes = rest_bytes;
     const cudaError_t status = cub_call(bytes);
-    if (measures_ && bytes > rest_bytes_) rest_bytes_ = bytes;
+    if (scratch.data == nullptr && bytes > rest_bytes) rest_bytes = bytes;
     return status;
   }
-
-  int slots_;
-  Count bins_;
-  cudaStream_t stream_;
-  bool measures_;
-  std::byte* rest_;
-  std::size_t rest_bytes_;
-  Index own_bytes_;
 };
 
 template <class Id>
@@ -130,10 +111,9 @@ struct TakeTurns {
 
 template <class Id>
 cudaError_t perform(Processor processor, const CountSlots<Id>& task) {
-  const ClearCounts<Id> clear{task};
-  cudaError_t status = perform(processor, EachItem<ClearCounts<Id>>{task.bins, clear});
+  cudaError_t status = perform(processor, EachItem<ClearCounts<Id>>{task.bins, {task}});
   if (status != cudaSuccess || task.slots == 0) return status;
-  SlotSort<std::uint64_t> sort(task.scratch, task.slots, task.bins, processor.stream);
+  SlotSort<std::uint64_t> sort{task.scratch, static_cast<int>(task.slots), task.bins, processor.stream};
   const BinSlots<Id> bin{task, sort.keys, sort.bin_of, sort.numbers};
   const TakeTurns turns{sort.sorted, sort.order, sort.starts, task.bins, task.turns};
   const auto bits = static_cast<int>(std::bit_width(static_cast<unsigned>(task.bins)));
@@ -159,9 +139,8 @@ struct TakeKeys {
 template <std::same_as<ArrangeKeys> Task>
 cudaError_t perform(Processor processor, const Task& task) {
   if (task.slots == 0) return cudaSuccess;
-  using Key =
-      std::remove_pointer_t<decltype(task.lines)>;  // so that only a program that needs it has the sort
-  SlotSort<Key> sort(task.scratch, task.slots, 0, processor.stream);
+  using Key = std::remove_pointer_t<decltype(task.lines)>;  // only a program that needs the sort has it
+  SlotSort<Key> sort{task.scratch, static_cast<int>(task.slots), 0, processor.stream};
   const TakeKeys<Key> take{task.line_of(task.own), sort.keys, sort.numbers};
   const cudaError_t status = perform(processor, EachItem<TakeKeys<Key>>{task.slots, take});
   return status == cudaSuccess ? sort.sort(sort.keys, task.line_of(task.own), task.order, 64) : status;
@@ -188,16 +167,16 @@ struct DropIfLight {
 
 template <std::same_as<DropLightSlots> Task>
 cudaError_t perform(Processor processor, const Task& task) {
-  return task.slots == 0 ? cudaSuccess : perform(processor, EachItem<DropIfLight<Task>>{task.slots, {task}});
+  return perform(processor, EachItem<DropIfLight<Task>>{task.slots, {task}});
 }
 
 /// Enough for fewer slots or bins too, and for an ArrangeKeys of as many.
 template <class Id>
 cudaError_t measure_scratch(Processor processor, const CountSlots<Id>& task, Index& bytes) {
-  SlotSort<std::uint64_t> sort({}, greater(task.slots, 1), task.bins, processor.stream);
+  SlotSort<std::uint64_t> sort{{}, static_cast<int>(greater(task.slots, 1)), task.bins, processor.stream};
   cudaError_t status = sort.count(nullptr);
   if (status == cudaSuccess) status = sort.sort(nullptr, nullptr, nullptr, 64);
-  bytes = sort.bytes_needed();
+  bytes = sort.memory.bytes() + static_cast<Index>(sort.rest_bytes);
   return status;
 }
 

@@ -9,7 +9,8 @@ namespace shardwright::detail::cuda {
 
 /// A warp takes a row, and each of its threads keeps eight neighbouring partial sums.
 template <class T, int Lanes>
-__global__ void __launch_bounds__(row_threads) weigh_rows_kernel(const __grid_constant__ WeighRows<T> task) {
+__global__ void __launch_bounds__(most_threads)
+    weigh_rows_kernel(const __grid_constant__ WeighRows<T> task, Fault*) {
   using Total = Accumulator<T>;
   using Unit = Elements<T, Lanes>;
   constexpr int own = WeighRows<T>::partial_sums / 32;
@@ -49,7 +50,7 @@ template <class T>
 cudaError_t perform(Processor processor, const WeighRows<T>& task) {
   const bool wide = widest_access(task.columns * Index{sizeof(T)}, {task.gradients, task.values}) == 16;
   return launch(wide ? weigh_rows_kernel<T, 16 / sizeof(T)> : weigh_rows_kernel<T, 1>,
-                ceil_div(task.most_rows * 32, row_threads), row_threads, processor.stream, task);
+                ceil_div(task.most_rows * 32, most_threads), most_threads, processor, task);
 }
 
 }  // namespace shardwright::detail::cuda

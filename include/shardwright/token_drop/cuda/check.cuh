@@ -9,15 +9,6 @@
 
 namespace shardwright::detail::cuda {
 
-/// For kernels of the form `kernel(task, fault)`, which loop over as many blocks as there are.
-template <class Task>
-cudaError_t launch_task(void (*kernel)(Task, Fault*), Index blocks, int threads, Processor processor,
-                        const Task& task) {
-  return launch(kernel, lesser(blocks, INT32_MAX), threads, processor.stream, task, processor.fault);
-}
-
-__device__ __forceinline__ Index all_threads() { return Index{gridDim.x} * blockDim.x; }
-
 /// Marks the row's tokens in shared memory, one window of them at a time.
 template <class I>
 __device__ __forceinline__ void report_repeats(const KeptIndices<I>& indices, Index number, Fault* fault) {
@@ -67,7 +58,7 @@ __global__ void __launch_bounds__(most_threads)
 
 template <class I>
 cudaError_t perform(Processor processor, const KeptIndices<I>& indices) {
-  return launch_task(check_indices_kernel<I>, indices.rows(), most_threads, processor, indices);
+  return launch(check_indices_kernel<I>, indices.rows(), most_threads, processor, indices);
 }
 
 }  // namespace shardwright::detail::cuda

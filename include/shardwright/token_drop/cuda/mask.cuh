@@ -43,8 +43,8 @@ __global__ void __launch_bounds__(most_threads, 2)
 
 template <class I, class Element>
 cudaError_t perform(Processor processor, const GatherMask<I, Element>& task) {
-  return launch_task(gather_mask_kernel<I, Element>, ceil_div(threads_for(task), most_threads), most_threads,
-                     processor, task);
+  return launch(gather_mask_kernel<I, Element>, ceil_div(threads_for(task), most_threads), most_threads,
+                processor, task);
 }
 
 }  // namespace shardwright::detail::cuda

@@ -68,8 +68,8 @@ template <class I>
 cudaError_t perform(Processor processor, const SampleTokens<I>& task) {
   const Index rows = task.indices.rows();
   return task.indices.length <= 32 * group_tokens
-             ? launch_task(sample_tokens_kernel<I, 32>, rows, 32, processor, task)
-             : launch_task(sample_tokens_kernel<I, most_threads>, rows, most_threads, processor, task);
+             ? launch(sample_tokens_kernel<I, 32>, rows, 32, processor, task)
+             : launch(sample_tokens_kernel<I, most_threads>, rows, most_threads, processor, task);
 }
 
 }  // namespace shardwright::detail::cuda

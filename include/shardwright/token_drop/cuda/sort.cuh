@@ -86,15 +86,14 @@ cudaError_t sort_rows(Processor processor, const KeptIndices<I>& indices) {
     if (indices.count > Policy::tile) return sort_rows<I, Larger...>(processor, indices);
   SortPass<I> pass{indices};
   const auto sort_tiles = [&] {
-    return launch_task(sort_tiles_kernel<I, Policy>, indices.rows() * ceil_div(indices.count, Policy::tile),
-                       Policy::threads, processor, pass);
+    return launch(sort_tiles_kernel<I, Policy>, indices.rows() * ceil_div(indices.count, Policy::tile),
+                  Policy::threads, processor, pass);
   };
   cudaError_t status = sort_tiles();
   for (Index sorted = Policy::tile; sorted < indices.count && status == cudaSuccess; sorted *= 2) {
     for (pass.distance = sorted; pass.distance >= Policy::tile && status == cudaSuccess; pass.distance /= 2) {
       pass.mirrored = pass.distance == sorted;
-      status =
-          launch_task(merge_tiles_kernel<I>, ceil_div(indices.rows() * pairs_per_row(pass), most_threads),
+      status = launch(merge_tiles_kernel<I>, ceil_div(indices.rows() * pairs_per_row(pass), most_threads),
                       most_threads, processor, pass);
     }
     if (status == cudaSuccess) status = sort_tiles();  // in place of the network's stages within a tile
