@@ -114,7 +114,7 @@ constexpr DLDataType checked_type() {
 
 /// The extents and strides have `dims` entries, even if that is 0.
 inline Buffer checked_buffer(const DLTensor& tensor, DLDataType type, int dims, DLDevice device,
-                             std::size_t alignment) {
+                             Index alignment) {
   if (tensor.dtype.code != type.code || tensor.dtype.bits != type.bits || tensor.dtype.lanes != type.lanes)
     fail<UsageError>({"from_dlpack: the tensor holds ", to_text(tensor.dtype), ", but ", to_text(type),
                       " was asked for. Nothing is converted: ask for the type that it has."});
@@ -138,7 +138,7 @@ inline Buffer checked_buffer(const DLTensor& tensor, DLDataType type, int dims, 
   if (tensor.data == nullptr)
     fail<UsageError>({"from_dlpack: the tensor has shape ", buffer.extents, ", but its data is null."});
   buffer.data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
-  if (reinterpret_cast<std::uintptr_t>(buffer.data) % alignment != 0)
+  if (address_of(buffer.data) % alignment != 0)
     fail<UsageError>({"from_dlpack: the tensor's data, at byte offset ", tensor.byte_offset,
                       ", is not aligned to ", alignment, " bytes, as its element type must be."});
   return buffer;
@@ -209,8 +209,7 @@ DLPackPtr<Form> to_dlpack(View<T, Dims> view, DLDevice device = {kDLCPU, 0}, Own
   return DLPackPtr<Form>(&managed);
 }
 
-/// Gives away this rank's part of `tensor`. The deleter destroys the tensor, so it counts as a use of the
-/// mesh.
+/// Gives away this rank's part of `tensor`. The deleter destroys the tensor, which is a use of the mesh.
 template <detail::dlpack::Managed Form = detail::dlpack::Newest, class T, class S, class ShapeType,
           class Device>
 DLPackPtr<Form> to_dlpack(Tensor<T, S, ShapeType, Device>&& tensor) {

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-// Moving whole models between meshes, on every back end. Layouts are plain values here, as a config gives
-// them.
+// Moving whole models between meshes, on every back end. Layouts are values, as a config gives them.
 #pragma once
 
 #include "shardwright/ops/reshard/prepare.hpp"

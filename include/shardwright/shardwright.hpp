@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-// Shardwright: moves sharded tensors between the ranks of a device mesh. This header needs only the standard
-// library.
+// Shardwright: moves sharded tensors between the ranks of a device mesh. It needs only the standard library.
 #pragma once
 
 #include "shardwright/backend/threads/launch.hpp"

@@ -101,7 +101,7 @@ Index lacking(const Move& move, const Dims& shape, int rank, Axes shared) {
     const Axes own = move.from.chain(dim).all & ~shared;
     Runs both;
     for (const IndexClass& index_class :
-         IndexClassFinder(move.from, dim, wanted.span(), nullptr).find(shape[dim])) {
+         IndexClassFinder(move.from, dim, wanted.span(), nullptr).find(shape[dim], -1)) {
       bool near = false;
       for (const Holder& holder : index_class.holders)
         near = near || move.grid().offset(holder.offset, own) == move.grid().offset(rank, own);

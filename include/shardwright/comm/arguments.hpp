@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-// What an executor is given for one call, and how a schedule's regions become addresses in it.
+// What an executor is given for one call, and how a schedule's transfers become jobs and tasks in it.
 #pragma once
 
 #include "shardwright/core/job.hpp"
@@ -25,11 +25,11 @@ struct Arguments {
   const RowRange* ranges = nullptr;
   const RowArguments* rows = nullptr;
   std::uint64_t version = 0;  ///< changes whenever anything here does, or the schedule or the signature
-  std::uintptr_t shift = 0;   ///< for another process's arguments: what to add to their addresses
+  Index shift = 0;            ///< for another process's arguments: what to add to their addresses
 
   template <class T>
   T* address(T* data) const {
-    return reinterpret_cast<T*>(reinterpret_cast<std::uintptr_t>(data) + shift);
+    return reinterpret_cast<T*>(address_of(data) + shift);
   }
   int repeats() const { return rows == nullptr ? 1 : rows->repeats; }
 };
@@ -72,6 +72,46 @@ inline Operand operand_in(const Schedule& schedule, const Region& region, const 
 [[gnu::noinline]] inline Job job_between(const Box& box, const ElementType& from, const ElementType& to,
                                          Combine combine = Combine::copy, int divisor = 1) {
   return job_of(box, to.bytes, combine == Combine::copy && from != to ? Combine::convert : combine, divisor);
+}
+
+inline RowArray rows_in(const Schedule& schedule, int buffer, const Arguments& arguments) {
+  const Buffer rows = buffer_in(schedule, buffer, arguments);
+  return {rows.data, rows.strides[0]};
+}
+
+/// The side whose table names other ranks.
+inline const IndexedRows& remote_side(const RowTransfer& transfer) {
+  return transfer.into.others != IndexedRows::none ? transfer.into : transfer.from;
+}
+
+/// `A` is a RowArithmetic. If `by_rank` is set, it says where the remote side has each rank's rows.
+template <class A, class Perform>
+void run_row_transfer(const Schedule& schedule, int number, const Arguments& arguments,
+                      const RowArray* by_rank, const Perform& perform) {
+  const RowTransfer& transfer = schedule.row_transfers[number];
+  const RowArguments& call = *arguments.rows;
+  const RowRange items = arguments.ranges[transfer.range];
+  if (items.count == 0 || call.row_bytes == 0) return;
+  const auto finder = [&](const IndexedRows& side) {
+    const RowArray own = rows_in(schedule, side.buffer, arguments);
+    if (side.table == IndexedRows::none)
+      return RowFinder{{own.row(items.first / call.group), own.pitch}, nullptr, call.group};
+    RowFinder found{own, call.tables[side.table] + items.first, 1, schedule.rank};
+    found.staged = side.others >= 0;
+    if (found.staged) found.other = rows_in(schedule, side.others, arguments);
+    if (side.others != IndexedRows::none) found.all = by_rank;
+    return found;
+  };
+  if (transfer.combine == Combine::copy) {
+    perform(MoveRows{items.count, call.row_bytes, finder(transfer.from), finder(transfer.into),
+                     call.written_bytes});
+  } else if constexpr (!std::is_void_v<typename A::Summed>) {
+    using T = typename A::Summed;
+    const auto* const weights = static_cast<const Accumulator<T>*>(call.weights);
+    perform(SumRows<T>{items.count / call.group, call.group, call.row_bytes / Index{sizeof(T)},
+                       finder(transfer.from), weights == nullptr ? nullptr : weights + items.first,
+                       finder(transfer.into).own, call.written_bytes});
+  }
 }
 
 }  // namespace shardwright::detail

@@ -23,8 +23,7 @@ concept Executor = requires(E execution, typename B::Stream stream, const Schedu
   { execution.workspace_bytes(later_elements) } -> std::same_as<Index>;
   execution.template start<Arithmetic<char>>(signature, arguments, stream);
   execution.template wait<Arithmetic<char>>();
-  // In place of `wait`: afterwards no peer touches the call's buffers. If unwinding, it does not wait for
-  // peers.
+  // In place of `wait`: afterwards no peer touches the call's buffers. If unwinding, it waits for no peer.
   { execution.template drop<Arithmetic<char>>(true) } noexcept;
 };
 

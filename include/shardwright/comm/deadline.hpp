@@ -35,8 +35,7 @@ class WaitTimer {
   /// As last measured. It compares milliseconds, so that the longest timeout does not overflow.
   bool is_past(Timeout timeout) const { return std::chrono::duration_cast<Timeout>(waited_) >= timeout; }
 
-  /// For a rank that nothing will wake: it yields at first, and then sleeps a small part of what it has
-  /// waited.
+  /// For a rank that nothing will wake: it yields at first, and then sleeps for a part of its wait so far.
   void rest(Index longest_microseconds = 1000) const {
     if (waited_ < yield_for) return std::this_thread::yield();
     std::this_thread::sleep_for(

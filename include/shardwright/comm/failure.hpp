@@ -49,18 +49,8 @@ class FailureLatch {
 };
 
 /// For destructors: false if `work()` raised an error, which the mesh's next call will raise again.
-template <class Work>
-bool goes_well(const Work& work) noexcept {
-#if defined(__cpp_exceptions)
-  try {
-    work();
-  } catch (const Error&) {
-    return false;
-  }
-#else
-  work();
-#endif
-  return true;
+bool goes_well(const auto& work) noexcept {
+  return catching<Error>([&] { return work(), true; }, [](Error&) { return false; });
 }
 
 }  // namespace shardwright::detail

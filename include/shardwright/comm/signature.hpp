@@ -24,6 +24,12 @@ class Signature {
   }
 
   const char* name() const { return name_; }
+  Signature of(const ElementType& element, const Dims& extents) const {
+    Signature call = *this;
+    call.type = element;
+    call.shape = extents;
+    return call;
+  }
 
   /// Two layouts on one mesh. All their values go into the digest, and as many as fit are kept for printing.
   [[gnu::noinline]] void add_layouts(const Layout& from, const Layout& to) {

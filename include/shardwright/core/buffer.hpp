@@ -28,8 +28,7 @@ Buffer buffer_of(const View<T, DimCount>& view) {
 /// The bytes that a buffer covers, as its lowest address plus any sum of steps.
 class Footprint {
  public:
-  [[gnu::noinline]] Footprint(const Buffer& buffer, Index element_bytes)
-      : lowest_(static_cast<Index>(reinterpret_cast<std::uintptr_t>(buffer.data))) {
+  [[gnu::noinline]] Footprint(const Buffer& buffer, Index element_bytes) : lowest_(address_of(buffer.data)) {
     if (buffer.extents.product() == 0) return;
     span_ = element_bytes;
     add({1, element_bytes - 1});

@@ -61,5 +61,21 @@ constexpr Index saturated_product(Index a, Index b) {
   return a != 0 && b > INT64_MAX / a ? INT64_MAX : a * b;
 }
 
+/// For a pointer's alignment, and its distance from any other.
+inline Index address_of(const void* data) { return reinterpret_cast<std::intptr_t>(data); }
+
+/// The first of [low, high) for which `is_past` holds, or `high`. @pre It holds for all that follow, too.
+#if defined(__NVCC__)
+#pragma nv_exec_check_disable  // `is_past` may be for the host alone
+#endif
+template <class IsPast>
+SHARDWRIGHT_HOST_DEVICE constexpr Index bisect(Index low, Index high, const IsPast& is_past) {
+  while (low < high) {
+    const Index middle = low + (high - low) / 2;
+    is_past(middle) ? high = middle : low = middle + 1;
+  }
+  return low;
+}
+
 }  // namespace detail
 }  // namespace shardwright

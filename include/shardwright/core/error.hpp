@@ -112,18 +112,23 @@ template <class E>
   fail<LimitError>({"out of memory: the host has too little left for this call."});
 }
 
-/// Returns `work()`. Memory that runs out within it, as in a standard container, is a LimitError.
-template <class Work>
-decltype(auto) with_memory_limit(Work&& work) {
+/// Returns `work()`, or if that throws an `E`, `handle(error)`.
+template <class E>
+decltype(auto) catching(const auto& work, [[maybe_unused]] const auto& handle) {
 #if defined(__cpp_exceptions)
   try {
     return work();
-  } catch (const std::bad_alloc&) {
-    fail_out_of_memory();
+  } catch (E& error) {
+    return handle(error);
   }
 #else
   return work();
 #endif
+}
+
+/// Returns `work()`. Memory that runs out within it, as in a standard container, is a LimitError.
+auto with_memory_limit(const auto& work) {
+  return catching<std::bad_alloc>(work, [](std::bad_alloc&) -> decltype(work()) { fail_out_of_memory(); });
 }
 
 }  // namespace detail

@@ -25,6 +25,12 @@ SHARDWRIGHT_HOST_DEVICE constexpr int existing_dim(int dim, int dims) {
   return wrap_dim(dim, dims);
 }
 
+/// The same for a call that is given a `shape` of `dims` dimensions.
+constexpr int dim_of(const char* call, const Dims& shape, int dim, int dims) {
+  if (!dim_exists(dim, dims)) fail<ShapeError>({call, ": shape ", shape, " has no dimension ", dim, "."});
+  return wrap_dim(dim, dims);
+}
+
 template <int Count>
 struct StoredExtents {
   Index at[Count] = {};

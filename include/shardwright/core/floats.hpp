@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-// Keeps the library's floating-point results the same in a program that is built with -ffast-math or a part
-// of it.
+// Keeps the library's floating-point results the same in a program built with -ffast-math or part of it.
 #pragma once
 
 #include <type_traits>

@@ -160,6 +160,12 @@ class JobList {
     operands_.shrink_to(job.first_operand);
     jobs_.shrink_to(jobs_.size() - 1);
   }
+  void add(const Job& job, const Operand& source, const Operand& target) {
+    open(job);
+    add_source(source);
+    add_target(target);
+    close();
+  }
 
  private:
   List<Job> jobs_;

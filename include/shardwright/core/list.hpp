@@ -112,6 +112,9 @@ class List : public ListBase {
   constexpr void reserve(Index capacity) {
     if (capacity > capacity_) grow(capacity);
   }
+  constexpr void grow_to(Index size) {
+    while (size_ < size) push_back({});
+  }
   constexpr void shrink_to(int size) {
     if constexpr (!std::is_trivially_destructible_v<T>)
       for (int i = size_ - 1; i >= size; --i) data_[i].~T();

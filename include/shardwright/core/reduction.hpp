@@ -83,8 +83,8 @@ struct Needs {
   constexpr bool any() const { return reduction != Op::none || splits || fills; }
 };
 
-template <std::size_t Width>
-struct Bytes {
+template <std::size_t Width, std::size_t Alignment = 1>
+struct alignas(Alignment) Bytes {
   std::byte at[Width];
 };
 

@@ -137,31 +137,23 @@ struct ScheduleHeader {
   Index scratch_bytes = 0;           ///< covers the schedules that a prepared call makes for smaller shapes
   bool local = false;                ///< no rank sends anything, whatever the shape
   bool only_relays_scratch = false;  ///< scratch only holds messages, so the direct executor needs none
-  bool outputs_may_overlap = false;  ///< those of different ranks
 };
 
 /// One rank's part in a call. Every rank has the same number of rounds. Planners count in elements, which
 /// have one byte until they are given a type.
 struct Schedule : ScheduleHeader {
   List<BufferSpec> buffers;
-  List<Round> all_rounds;
-  List<Send> all_sends;
-  List<Receive> all_receives;
-  List<Source> all_sources;
-  Runs runs;
-  List<int> members;
+  List<Round> all_rounds{buffers.arena()};
+  List<Send> all_sends{buffers.arena()};
+  List<Receive> all_receives{buffers.arena()};
+  List<Source> all_sources{buffers.arena()};
+  Runs runs{buffers.arena()};
+  List<int> members{buffers.arena()};
   List<RowTransfer> row_transfers;
 
   constexpr Schedule() = default;
   [[gnu::noinline]] constexpr Schedule(const ScheduleHeader& header, Arena* arena)
-      : ScheduleHeader(header),
-        buffers(arena),
-        all_rounds(arena),
-        all_sends(arena),
-        all_receives(arena),
-        all_sources(arena),
-        runs(arena),
-        members(arena) {}
+      : ScheduleHeader(header), buffers(arena) {}
   /// With one input and one output.
   [[gnu::noinline]] constexpr Schedule(int own_rank, const Dims& input, const Dims& output, Arena* arena)
       : Schedule({own_rank}, arena) {
@@ -195,9 +187,6 @@ struct Schedule : ScheduleHeader {
     return box;
   }
   constexpr const ElementType& type_of(const Region& region) const { return buffers[region.buffer].type; }
-  constexpr bool is_scratch(const Region& region) const {
-    return buffers[region.buffer].role == BufferRole::scratch;
-  }
   constexpr bool begins_with_barrier() const { return all_rounds[0].native.kind == NativeKind::barrier; }
 
   constexpr Index elements_sent() const {
@@ -245,10 +234,6 @@ struct Schedule : ScheduleHeader {
   [[gnu::noinline]] constexpr void add_source(int peer, const Region& from) {
     all_sources.push_back({peer, from});
     ++all_receives.back().source_count;
-  }
-  constexpr int add_row_transfer(const RowTransfer& transfer) {
-    row_transfers.push_back(transfer);
-    return row_transfers.size() - 1;
   }
   [[gnu::noinline]] constexpr Round& end_round(int most_peers) {
     Round& round = all_rounds.push_back({all_sends.size(), all_receives.size()});

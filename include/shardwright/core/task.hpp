@@ -13,22 +13,22 @@ namespace shardwright::detail {
 /// The first bad value that a kernel met. On a GPU it lies in memory that the host can read at any time.
 struct Fault {
   const char* message = nullptr;  ///< a literal of the host's, with `{}` for each value; null if all is well
+  const char* call = nullptr;     ///< another, if the message is to begin with the name of a call
   Index value[4] = {};
   unsigned claimed = 0;
 };
 
 /// The kernel goes on, but leaves out the access that the value would have led to.
 SHARDWRIGHT_HOST_DEVICE inline void report(Fault* fault, const char* message, Index a = 0, Index b = 0,
-                                           Index c = 0, Index d = 0) {
+                                           Index c = 0, Index d = 0, const char* call = nullptr) {
 #if defined(__CUDA_ARCH__)
   if (atomicExch(&fault->claimed, 1U) != 0) return;
 #else
   if (fault->message != nullptr) return;
 #endif
-  fault->value[0] = a;
-  fault->value[1] = b;
-  fault->value[2] = c;
-  fault->value[3] = d;
+  fault->call = call;
+  const Index values[] = {a, b, c, d};
+  for (int i = 0; i < 4; ++i) fault->value[i] = values[i];
 #if defined(__CUDA_ARCH__)
   __threadfence_system();
 #endif
@@ -36,7 +36,7 @@ SHARDWRIGHT_HOST_DEVICE inline void report(Fault* fault, const char* message, In
 }
 
 [[noreturn, gnu::cold, gnu::noinline]] inline void raise_fault(const Fault& fault, int rank) {
-  std::string words = fault.message;
+  std::string words = fault.call == nullptr ? fault.message : text({fault.call, ": ", fault.message});
   for (const Index value : fault.value)
     if (const std::size_t place = words.find("{}"); place != std::string::npos)
       words.replace(place, 2, text({value}));

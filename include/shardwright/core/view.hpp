@@ -69,10 +69,7 @@ class View {
 
   /// `length` indices along `dim`, from `start`, `step` apart.
   constexpr View slice(int dim, std::int64_t start, std::int64_t length, std::int64_t step = 1) const {
-    if (!detail::dim_exists(dim, Dims))
-      detail::fail<ShapeError>(
-          {"slice: a view of shape ", detail::dims_of(*this), " has no dimension ", dim, "."});
-    dim = detail::wrap_dim(dim, Dims);
+    dim = detail::dim_of("slice", detail::dims_of(*this), dim, Dims);
     const std::int64_t extent = extent_[dim];
     if (start < 0 || length < 0 || step < 1 || start > extent ||
         (length > 0 && detail::saturated_product(length - 1, step) >= extent - start))

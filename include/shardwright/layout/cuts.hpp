@@ -106,15 +106,14 @@ struct Chunks {
   constexpr detail::SegmentRule rule() const { return {}; }
 };
 
-/// Whole units of `Unit` indices, balanced: 12 heads on 5 ranks are 3, 3, 2, 2, 2. The last unit may be
-/// short.
+/// Whole units of `Unit` indices, balanced: 12 heads on 5 ranks are 3, 3, 2, 2, 2. The last may be short.
 template <std::int64_t Unit = dyn>
 struct Units : detail::UnitCut<detail::Rule::units, Unit> {
   using detail::UnitCut<detail::Rule::units, Unit>::UnitCut;
 };
 Units(std::int64_t) -> Units<dyn>;
 
-/// As `Units`, but with fewer units than ranks, neighbours hold the same one: 2 heads on 4 ranks are 0, 0,
+/// As `Units`, but neighbours share a unit if ranks outnumber them: 2 heads on 4 ranks are 0, 0,
 /// 1, 1.
 template <std::int64_t Unit = dyn>
 struct Repeated : detail::UnitCut<detail::Rule::repeated, Unit> {
@@ -129,8 +128,7 @@ struct BlockCyclic : detail::UnitCut<detail::Rule::cyclic, Block> {
 };
 BlockCyclic(std::int64_t) -> BlockCyclic<dyn>;
 
-/// `Pieces` chunks, each cut into chunks by itself: PyTorch's strided shard, and a fused gate and up
-/// projection.
+/// `Pieces` chunks, each cut into chunks by itself: PyTorch's strided shard, or a fused gate-up projection.
 template <std::int64_t Pieces = dyn>
 struct Strided : detail::UnitCut<detail::Rule::strided, Pieces> {
   using detail::UnitCut<detail::Rule::strided, Pieces>::UnitCut;
@@ -195,16 +193,15 @@ class Segments {
   constexpr Segments() = default;
   constexpr Segments(Each... each) : segments_(std::move(each)...) {}
 
-  constexpr detail::Cut rules() const { return rules(std::index_sequence_for<Each...>{}); }
-
- private:
-  template <std::size_t... I>
-  constexpr detail::Cut rules(std::index_sequence<I...>) const {
+  constexpr detail::Cut rules() const {
     detail::Cut cut;
-    (cut.push_back(segments_.template get<I>().segment()), ...);
+    [&]<std::size_t... I>(std::index_sequence<I...>) {
+      (cut.push_back(segments_.template get<I>().segment()), ...);
+    }(std::index_sequence_for<Each...>{});
     return cut;
   }
 
+ private:
   [[no_unique_address]] detail::Pack<Each...> segments_;
 };
 

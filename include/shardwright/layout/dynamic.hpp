@@ -160,9 +160,7 @@ class DynLayout {
   /// The indices along `dim` that it holds; none if it holds none.
   std::vector<HeldRun> local_runs(const std::vector<std::int64_t>& shape, int rank, int dim) const {
     const detail::Dims whole = detail::dims_from(shape, "a shape");
-    if (!detail::dim_exists(dim, static_cast<int>(shape.size())))
-      detail::fail<ShapeError>({"local_runs: shape ", whole, " has no dimension ", dim, "."});
-    dim = detail::wrap_dim(dim, whole.count);
+    dim = detail::dim_of("local_runs", whole, dim, static_cast<int>(shape.size()));
     const detail::GroupLayout fitted = inside_.fitted_to(whole);
     if (!has(rank)) return {};
     const auto holding = detail::holding_of(fitted.layout, dim, whole[dim], inside_.position_of(rank));

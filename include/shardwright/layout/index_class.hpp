@@ -35,27 +35,22 @@ class IndexClassFinder {
   constexpr IndexClassFinder(const Layout& layout, int dim, const Run& window, Arena* arena)
       : layout_(layout), cuts_(layout.chain(dim)), window_(window), arena_(arena) {}
 
-  /// At least the index classes that reach into the window.
-  constexpr List<IndexClass> find(Index extent) const {
+  /// At least the index classes that reach into the window. Unless `rank` is -1, only those that it holds.
+  [[gnu::noinline]] constexpr List<IndexClass> find(Index extent, int rank) const {
     List<IndexClass> found(arena_);
-    if (window_.length == 0) return found;
     Runs all(arena_);
     all.push_back(interval(0, extent));
-    descend(0, Holding::whole(extent, arena_), std::move(all), 0, found);
-    return found;
-  }
-
-  /// Those of them that `rank` holds.
-  constexpr List<IndexClass> find_held_by(Index extent, int rank) const {
+    if (window_.length > 0) descend(0, Holding::whole(extent, arena_), std::move(all), 0, found);
+    if (rank < 0) return found;
     List<IndexClass> held(arena_);
-    for (IndexClass& index_class : find(extent))
+    for (IndexClass& index_class : found)
       if (index_class.find(layout_.grid.offset(rank, cuts_.all)) != nullptr)
         held.push_back(std::move(index_class));
     return held;
   }
 
  private:
-  /// Appends the index classes of `within`, a part of `held`, which the ranks at `offset` hold after `level`
+  /// Appends the index classes of `within`, a part of `held`, which ranks at `offset` hold after `level`
   /// cuts.
   [[gnu::noinline]] constexpr void descend(int level, Holding held, Runs within, int offset,
                                            List<IndexClass>& out) const {
@@ -81,16 +76,11 @@ class IndexClassFinder {
 
   /// The first coordinate whose share may end after `low`.
   static constexpr int first_reaching(const SegmentRule& segment, Index length, int n, Index low) {
-    int first = 0;
-    for (int last = n; low > 0 && !segment.is_periodic() && first < last;) {
-      const int middle = (first + last) / 2;
-      if (share_of(segment, length, n, middle).main.end() > low) {
-        last = middle;
-      } else {
-        first = middle + 1;
-      }
-    }
-    return first;
+    if (low <= 0 || segment.is_periodic()) return 0;
+    const auto reaches = [&](Index c) {
+      return share_of(segment, length, n, static_cast<int>(c)).main.end() > low;
+    };
+    return static_cast<int>(bisect(0, n, reaches));
   }
 
   constexpr void visit(int level, const Holding& held, const Runs& within, int offset, const Share& share,
@@ -110,8 +100,7 @@ class IndexClassFinder {
     descend(level + 1, std::move(shared), std::move(part), offset, out);
   }
 
-  /// Later axes may cut each holder's copy differently, so an index class is what all their cuts keep
-  /// together.
+  /// Later axes may cut each holder's copy differently, so an index class is what they all keep together.
   [[gnu::cold, gnu::noinline]] constexpr void visit_holders(int level, const Holding& held, const Runs& part,
                                                             int offset, const Share& share,
                                                             List<IndexClass>& out) const {
@@ -138,12 +127,8 @@ class IndexClassFinder {
         for (const Run& a : index_class.runs)
           for (const Run& b : other.runs) intersect(a, b, shared);
         if (shared.empty()) continue;
-        IndexClass& both = finer.push_back({std::move(shared), {}});
-        if (&other == &others.back()) {
-          both.holders = std::move(index_class.holders);
-        } else {
-          both.holders = index_class.holders;
-        }
+        IndexClass& both = finer.push_back({std::move(shared), std::move(index_class.holders)});
+        if (&other != &others.back()) index_class.holders = both.holders;
         for (const Holder& holder : other.holders) both.holders.push_back(holder);
       }
     }

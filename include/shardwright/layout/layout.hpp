@@ -34,10 +34,6 @@ struct Placement : Role {
   static constexpr Placement only_at(int coordinate) { return {{Kind::root}, {}, coordinate}; }
 };
 
-constexpr bool same_placement(const Placement& a, const Placement& b) {
-  return a.kind == b.kind && a.dim == b.dim && a.op == b.op && a.root == b.root && a.cut == b.cut;
-}
-
 /// The axes that cut one dimension, from first cut to last.
 struct Chain {
   int levels = 0;
@@ -95,9 +91,10 @@ struct Layout {
     return grid.offset(rank, axes_of(Kind::root)) == root_offset();
   }
 
-  constexpr bool repeats(const Chain& cuts) const {
-    for (const int axis : cuts)
-      if (may_repeat(on[axis].cut)) return true;
+  /// Whether ranks along one of `some` axes may hold the same shard.
+  constexpr bool repeats(Axes some = ~0U) const {
+    for (int axis = 0; axis < grid.axes; ++axis)
+      if (has_axis(some, axis) && grid.extent[axis] > 1 && may_repeat(on[axis].cut)) return true;
     return false;
   }
 
@@ -116,13 +113,6 @@ struct Layout {
     return shape;
   }
 };
-
-/// The same placement on every axis.
-constexpr Layout uniform_layout(const Grid& grid, const Placement& placement = {}) {
-  Layout layout{grid};
-  for (int axis = 0; axis < grid.axes; ++axis) layout.on[axis] = placement;
-  return layout;
-}
 
 /// How many cuts of `dim`, from the first, two layouts have in common.
 [[gnu::noinline]] constexpr int common_cuts(const Layout& a, const Layout& b, int dim,

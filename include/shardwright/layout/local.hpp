@@ -25,9 +25,7 @@ constexpr std::vector<HeldRun> local_runs(const Mesh<M...>& mesh, const Shape<E.
                                           const S& sharding = detail::constant_sharding<S>()) {
   const detail::Layout layout = detail::checked_layout(sharding, mesh, shape);
   layout.grid.check_rank(rank);
-  if (!detail::dim_exists(dim, shape.dims))
-    detail::fail<ShapeError>({"local_runs: shape ", detail::dims_of(shape), " has no dimension ", dim, "."});
-  dim = detail::wrap_dim(dim, shape.dims);
+  dim = detail::dim_of("local_runs", detail::dims_of(shape), dim, shape.dims);
   const detail::Holding holding = detail::holding_of(layout, dim, shape.extent(dim), rank);
   if (holding.runs.empty()) return {HeldRun{detail::interval(shape.extent(dim), 0), detail::interval(0, 0)}};
   return {holding.runs.begin(), holding.runs.end()};

@@ -80,11 +80,8 @@ struct Grid {
     if (rank < 0 || rank >= size)
       fail<UsageError>({"mesh ", extents(), " has no rank ", rank, ": its ranks are 0 to ", size - 1, "."});
   }
-  constexpr void check_axis(int axis) const {
-    if (axis < 0 || axis >= axes) refuse_axis(axis);
-  }
-  [[noreturn, gnu::cold, gnu::noinline]] void refuse_axis(int axis) const {
-    fail<UsageError>({"mesh ", extents(), " has no axis ", axis, "."});
+  [[gnu::cold, gnu::noinline]] constexpr void check_axis(int axis) const {
+    if (axis < 0 || axis >= axes) fail<UsageError>({"mesh ", extents(), " has no axis ", axis, "."});
   }
 };
 
@@ -120,7 +117,7 @@ class Mesh {
 
   /// A negative `axis` counts from the end, here and in `coordinate`.
   constexpr int extent(int axis) const {
-    if (!detail::dim_exists(axis, axes)) grid().refuse_axis(axis);
+    if (!detail::dim_exists(axis, axes)) grid().check_axis(axis);
     return static_cast<int>(extents_[detail::wrap_dim(axis, axes)]);
   }
 

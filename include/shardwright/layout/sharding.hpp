@@ -53,15 +53,12 @@ inline constexpr Role role_of<Shard<Dim, C>> = {Kind::shard, Dim};
 template <class Entry>
 inline constexpr bool is_placement = std::same_as<Entry, Replicate> || role_of<Entry>.kind != Kind::replicate;
 
-template <class Entry>
-constexpr bool orders_axes(const Entry*, int) {
-  return false;
-}
-template <int... Axis>
-constexpr bool orders_axes(const CutOrder<Axis...>*, int axes) {
-  return sizeof...(Axis) == axes && ((Axis >= 0 && Axis < axes) && ...) &&
-         (0U | ... | (1U << (Axis & 31))) == (1U << axes) - 1;
-}
+template <class Entry, int Axes>
+inline constexpr bool orders_axes = false;
+template <int... Axis, int Axes>
+inline constexpr bool orders_axes<CutOrder<Axis...>, Axes> =
+    sizeof...(Axis) == Axes && ((Axis >= 0 && Axis < Axes) && ...) &&
+    (0U | ... | (1U << (Axis & 31))) == (1U << Axes) - 1;
 
 /// What the types of a sharding say, as a value.
 struct Roles {
@@ -72,7 +69,7 @@ struct Roles {
 template <class... Entry>
 constexpr bool entries_are_well_formed() {
   constexpr int axes = (0 + ... + (is_placement<Entry> ? 1 : 0));
-  const bool orders[] = {false, orders_axes(static_cast<const Entry*>(nullptr), axes)...};
+  const bool orders[] = {false, orders_axes<Entry, axes>...};
   return axes >= 1 && axes <= max_axes && axes + (orders[sizeof...(Entry)] ? 1 : 0) == sizeof...(Entry);
 }
 
@@ -145,8 +142,7 @@ constexpr bool dims_exist(const Roles& roles, int dims) {
   return true;
 }
 
-/// Whether `S` can place a tensor of `DimCount` dimensions on a mesh of `AxisCount` axes. If not, it says
-/// why.
+/// Whether `S` can place a tensor of `DimCount` dimensions on a mesh of `AxisCount` axes, or why not.
 template <class S, int AxisCount, int DimCount>
 constexpr bool sharding_fits() {
   static_assert(is_sharding<S>,
@@ -185,15 +181,12 @@ constexpr void apply_entry(Layout& layout, int, const CutOrder<Axis...>&, int) {
   ((layout.order[turn++] = Axis), ...);
 }
 
-template <class S, std::size_t... I>
-constexpr void apply_entries(Layout& layout, const S& sharding, int dims, std::index_sequence<I...>) {
-  (apply_entry(layout, static_cast<int>(I), sharding.template placement<I>(), dims), ...);
-}
-
 template <class... Entry>
 [[gnu::noinline]] constexpr Layout layout_of(const Sharding<Entry...>& sharding, const Grid& grid, int dims) {
   Layout layout{grid};
-  apply_entries(layout, sharding, dims, std::index_sequence_for<Entry...>{});
+  [&]<std::size_t... I>(std::index_sequence<I...>) {
+    (apply_entry(layout, static_cast<int>(I), sharding.template placement<I>(), dims), ...);
+  }(std::index_sequence_for<Entry...>{});
   return layout;
 }
 

@@ -5,8 +5,7 @@
 #include <vector>
 
 #include "shardwright/comm/signature.hpp"
-#include "shardwright/core/row_tasks.hpp"
-#include "shardwright/moe/slot_tasks.hpp"
+#include "shardwright/moe/tasks.hpp"
 
 namespace shardwright::moe {
 

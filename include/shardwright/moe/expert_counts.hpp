@@ -2,7 +2,7 @@
 // The first half of every routing: each rank counts its slots by expert, and all ranks learn all counts.
 #pragma once
 
-#include "shardwright/moe/slot_tasks.hpp"
+#include "shardwright/moe/tasks.hpp"
 #include "shardwright/ops/line_gather.hpp"
 
 namespace shardwright::detail::moe {

@@ -33,22 +33,23 @@ class GateCall : public Worker<typename Device::Backend> {
     this->check_flat({name, view});
   }
 
-  /// An output of ids may be the very same as the input.
-  template <class In, class Out, int DimCount>
-  void check_pair(const View<In, DimCount>& gate, const View<Out, DimCount>& new_gate) const {
+  template <class Id, int DimCount>
+  void check_gate(const View<Id, DimCount>& gate) const {
+    is_id<std::remove_const_t<Id>>();
     this->check_flat({"ids", gate});
-    check("new ids", new_gate, dims_of(gate));
-    if (gate.data() != new_gate.data()) check_apart(gate, new_gate);
   }
-  template <class In, int InDims, class Out, int OutDims>
-  void check_apart(const View<In, InDims>& in, const View<Out, OutDims>& out) const {
-    this->check_memory({{"input", in}}, {{"output", out}});
+  /// The new gate may be the very same as the old.
+  template <class Id, int DimCount>
+  void check_gate(const View<const Id, DimCount>& gate, const View<Id, DimCount>& new_gate) const {
+    check_gate(gate);
+    check("new ids", new_gate, dims_of(gate));
+    if (gate.data() != new_gate.data()) this->check_memory({{"ids", gate}}, {{"new ids", new_gate}});
   }
 
   void check_experts(Index experts, int ranks) const {
     if (experts < 1 || experts > most_experts || experts % ranks != 0)
       this->template refuse<ShapeError>({"there are counts for ", experts,
-                                         " experts. There must be from 1 to 2^20, and a multiple of ", ranks,
+                                         " experts. There must be 1 to 2^20, and a multiple of ", ranks,
                                          "."});
   }
 
@@ -61,9 +62,6 @@ class GateCall : public Worker<typename Device::Backend> {
         this->template refuse<UsageError>(
             {"one of the ", name, " is ", value, ", but none may be negative."});
     return values;
-  }
-  void write(CountsOut to, const std::vector<Index>& values) const {
-    upload_all(this->backend, to.data(), values);
   }
 
   /// Runs a step that needs `values` in the back end's memory, and waits for it.
@@ -131,7 +129,7 @@ class CountedGate {
         first_(name != nullptr ? 0 : me_),
         end_(name != nullptr ? call.mesh.size() : me_ + 1),
         counts_(call.mesh, name != nullptr ? *name : Signature(""), static_cast<Count>(experts), slots_) {
-    const Index bytes = call.backend.scratch_bytes(CountSlots<Count>{nullptr, slots_, table_.experts});
+    const Index bytes = call.backend.scratch_bytes(CountSlots<Count>{nullptr, slots_});
     const auto scratch = call.backend.allocate(bytes, 256, false);
     counts_.count(call, ids_, slots_, TaskScratch{scratch.data(), bytes}, 0, room);
     if (name != nullptr) counts_.share(call);
@@ -211,8 +209,8 @@ std::vector<Index> write_counts(const GateCall<Device>& call, const std::vector<
   std::vector<Index> global;
   for (auto from = all.begin(); from != all.end(); from += experts)
     global.insert(global.end(), from + me * own, from + (me + 1) * own);
-  call.write(local_count, local);
-  call.write(global_count, global);
+  upload_all(call.backend, local_count.data(), local);
+  upload_all(call.backend, global_count.data(), global);
   return local;
 }
 
@@ -220,14 +218,11 @@ std::vector<Index> write_counts(const GateCall<Device>& call, const std::vector<
 template <class Device, class Id, int DimCount>
 void check_counted(const GateCall<Device>& call, View<Id, DimCount> gate, CountsOut local_count,
                    CountsOut global_count) {
-  is_id<std::remove_const_t<Id>>();
-  call.check_flat({"ids", gate});
+  call.check_gate(gate);
   call.check_flat({"local counts", local_count});
   call.check("global counts", global_count, dims_of(local_count));
   call.check_experts(local_count.size(), call.mesh.size());
-  call.check_apart(local_count, global_count);
-  call.check_apart(gate, local_count);
-  call.check_apart(gate, global_count);
+  call.check_memory({{"ids", gate}}, {{"local counts", local_count}, {"global counts", global_count}});
 }
 
 template <class Device, class Id, int DimCount>
@@ -238,7 +233,7 @@ Index count_by_gate(const Device& mesh, View<Id, DimCount> gate, CountsOut local
   check_counted(call, gate, local_count, global_count);
   if (pos != nullptr) {
     call.check_flat({"positions", *pos});
-    call.check_apart(gate, *pos);
+    call.check_memory({{"ids", gate}}, {{"positions", *pos}});
   }
   refusal.dismiss();
   const Signature name("count_by_gate");
@@ -257,13 +252,12 @@ namespace shardwright::moe {
 template <class Device, class Id, int Dims>
 void number_count(const Device& mesh, View<Id, Dims> gate, View<std::int64_t, 1> count,
                   const detail::ResourcesOf<Device>& with = {}) {
-  detail::moe::is_id<std::remove_const_t<Id>>();
   const detail::moe::GateCall call(mesh, "number_count", with);
-  call.check_flat({"ids", gate});
+  call.check_gate(gate);
   call.check_flat({"counts", count});
   call.check_experts(count.size(), 1);
   const detail::moe::CountedGate counted(call, gate, count.size());
-  call.write(count, counted.own_counts());
+  upload_all(call.backend, count.data(), counted.own_counts());
 }
 
 /// The start of `pos` becomes the slots that are not dropped, by expert and then in ascending order.
@@ -271,24 +265,19 @@ void number_count(const Device& mesh, View<Id, Dims> gate, View<std::int64_t, 1>
 template <class Device, class Id, int Dims>
 std::int64_t assign_pos(const Device& mesh, View<Id, Dims> gate, View<const std::int64_t, 1> cum_count,
                         View<std::int64_t, 1> pos, const detail::ResourcesOf<Device>& with = {}) {
-  detail::moe::is_id<std::remove_const_t<Id>>();
   const detail::moe::GateCall call(mesh, "assign_pos", with);
-  call.check_flat({"ids", gate});
+  call.check_gate(gate);
   call.check_flat({"positions", pos});
-  call.check_apart(gate, pos);
+  call.check_memory({{"ids", gate}}, {{"positions", pos}});
   call.check_experts(cum_count.size(), 1);
   const std::vector<std::int64_t> stated = call.read_counts("running sums", cum_count);
   const detail::moe::CountedGate counted(call, gate, cum_count.size(), nullptr, pos.size());
   counted.check_ids_and_room();
-  std::int64_t sum = 0;
-  std::size_t expert = 0;
-  for (const std::int64_t count : counted.own_counts()) {
-    sum += count;
-    if (sum != stated[expert])
-      call.template refuse<UsageError>({"cum_count[", expert, "] is ", stated[expert], ", but ", sum,
-                                        " slots have an id up to ", expert, "."});
-    ++expert;
-  }
+  std::vector<std::int64_t> sums = counted.own_counts();
+  std::inclusive_scan(sums.begin(), sums.end(), sums.begin());
+  if (const auto [sum, given] = std::ranges::mismatch(sums, stated); sum != sums.end())
+    call.template refuse<UsageError>({"cum_count[", sum - sums.begin(), "] is ", *given, ", but ", *sum,
+                                      " slots have an id up to ", sum - sums.begin(), "."});
   return counted.write_positions(pos.data());
 }
 
@@ -324,8 +313,9 @@ void limit_by_capacity(const Device& mesh, View<const std::int64_t, 1> count,
   if (capacity.size() == 0 || count.size() % capacity.size() != 0)
     call.template refuse<ShapeError>(
         {count.size(), " counts are not whole lines for ", capacity.size(), " experts."});
-  call.write(granted, detail::moe::limit_in_turn(call.read_counts("counts", count),
-                                                 call.read_counts("capacities", capacity)));
+  upload_all(call.backend, granted.data(),
+             detail::moe::limit_in_turn(call.read_counts("counts", count),
+                                        call.read_counts("capacities", capacity)));
 }
 
 /// Each expert takes `capacity` slots over all ranks: the lowest ranks', and then the lowest slots. The
@@ -337,7 +327,7 @@ void limit_by_capacity(const Device& mesh, detail::Input<Id, Dims> gate, std::in
   detail::Refusal refusal(mesh.backend());
   const detail::moe::GateCall call(mesh, "limit_by_capacity", with);
   detail::moe::check_counted(call, gate, local_count, global_count);
-  call.check_pair(gate, new_gate);
+  call.check_gate(gate, new_gate);
   if (capacity < 0)
     call.template refuse<UsageError>({"the capacity is ", capacity, ", but must be 0 or more."});
   refusal.dismiss();
@@ -350,15 +340,13 @@ void limit_by_capacity(const Device& mesh, detail::Input<Id, Dims> gate, std::in
   counted.prune(detail::moe::write_counts(call, granted, local_count, global_count), new_gate.data());
 }
 
-/// Keeps the lowest `quota[G]` slots of each expert G, and drops the rest. `new_gate` may be `gate`. Not
-/// collective.
+/// Keeps only the lowest `quota[G]` slots of each expert G. `new_gate` may be `gate`. Not collective.
 template <class Device, class Id, int Dims>
 void prune_gate_by_capacity(const Device& mesh, detail::Input<Id, Dims> gate,
                             View<const std::int64_t, 1> quota, View<Id, Dims> new_gate,
                             const detail::ResourcesOf<Device>& with = {}) {
-  detail::moe::is_id<Id>();
   const detail::moe::GateCall call(mesh, "prune_gate_by_capacity", with);
-  call.check_pair(gate, new_gate);
+  call.check_gate(gate, new_gate);
   call.check_experts(quota.size(), 1);
   const detail::moe::CountedGate counted(call, gate, quota.size());
   counted.check_ids_and_room();
@@ -371,10 +359,9 @@ template <class Device, class Id, class Real>
 void random_routing(const Device& mesh, detail::Input<Id, 2> gate, View<Real, 2> value,
                     detail::Input<std::remove_const_t<Real>, 1> prob, View<Id, 2> new_gate,
                     const detail::ResourcesOf<Device>& with = {}) {
-  detail::moe::is_id<Id>();
   const detail::moe::GateCall call(mesh, "random_routing", with);
   call.check("ids", gate, detail::make_dims(gate.extent(0), 2));
-  call.check_pair(gate, new_gate);
+  call.check_gate(gate, new_gate);
   call.check("values", value, detail::dims_of(gate));
   call.check("probabilities", prob, detail::make_dims(gate.extent(0)));
   using Step = detail::moe::DropSecondChoices<Id, std::remove_const_t<Real>>;

@@ -103,9 +103,7 @@ void global_exchange(const Device& mesh, bool scatters, View<const T, DimCount> 
   if (dims_of(in).with(0, 0) != dims_of(out).with(0, 0))
     gate.template refuse<ShapeError>({"the input has shape ", dims_of(in), " and the output ", dims_of(out),
                                       ", but their rows must be alike."});
-  Signature signature(name);
-  signature.type = element_type<T>;
-  signature.shape = dims_of(in).with(0, 0);
+  const Signature signature = Signature(name).of(element_type<T>, dims_of(in).with(0, 0));
   Schedule schedule = counts.plan(scatters, mesh.rank(), dims_of(in), dims_of(out));
   schedule.set_type(signature.type);
   const auto call = std::make_shared<Call<typename Device::Backend>>(
@@ -123,8 +121,7 @@ namespace shardwright::moe {
 
 /// From rows ordered by global expert to rows ordered by local expert, then sender. Rows of `out` past those
 /// are left alone. Collective, and complete on return.
-/// @throws UsageError, ShapeError on every rank if any rank's counts disagree with another's or with its
-/// buffers.
+/// @throws UsageError, ShapeError on every rank if one's counts disagree with another's or with its buffers.
 template <class Device, class T, int Dims>
 void global_scatter(const Device& mesh, detail::Input<T, Dims> in, View<const std::int64_t, 1> local_count,
                     View<const std::int64_t, 1> global_count, View<T, Dims> out,

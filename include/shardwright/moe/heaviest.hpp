@@ -55,8 +55,7 @@ class HeaviestSlots {
     keys_.per_expert = workspace.take<Index>(Index{2} * keys_.experts);
   }
 
-  /// The ids, with -1 for the slots that are dropped. Bad ids stay, for the expert counts to report.
-  /// Collective.
+  /// The ids, with -1 for the slots that are dropped. Bad ids stay, to be reported later. Collective.
   template <class Id, class Weight>
   const Index* prune(const Worker<typename Device::Backend>& worker, const Id* ids, const Weight* weights,
                      Index slots, const TaskScratch& scratch) {

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "shardwright/moe/router_state.hpp"
-#include "shardwright/moe/weigh_rows.hpp"
 
 namespace shardwright::moe {
 
@@ -174,10 +173,9 @@ class Router {
   }
 
   const detail::moe::Summary& summary() const {
-    if (routed("Router::host_offsets").geometry.fixed)
-      checks("Router::host_offsets")
-          .template refuse<UsageError>(
-              {"the fixed form keeps its counts on the device. Use offsets() and counts()."});
+    const detail::ArgumentChecks call = checks("Router::host_offsets");
+    if (routed(call.name()).geometry.fixed)
+      call.refuse<UsageError>({"the fixed form keeps its counts on the device. Use offsets() and counts()."});
     return state_->on_host;
   }
 

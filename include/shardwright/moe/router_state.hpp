@@ -38,8 +38,7 @@ class RouterState {
     allocate_tables();
     if (geometry.keep == Keep::heaviest) heaviest_ = std::make_unique<HeaviestSlots<Device>>(mesh, geometry);
     scratch_.bytes = backend.scratch_bytes(
-        CountSlots<Count>{nullptr, greater(geometry.max_slots, row_calls_->most_keys()),
-                          static_cast<Count>(greater(geometry.experts, row_calls_->most_messages()))});
+        CountSlots<Count>{nullptr, greater(geometry.max_slots, row_calls_->most_keys())});
     workspace_bytes = lay_out_workspace(nullptr);
     if (mesh.options().own_workspace) workspace_ = backend.allocate(workspace_bytes, 256, false);
     if (!Backend::one_address_space || workspace_bytes == 0) return;
@@ -129,14 +128,12 @@ class RouterState {
 
  private:
   void agree(const Device& mesh) const {
-    const std::vector<std::uint64_t> own{geometry.digest};
-    int rank = 0;
-    for (const std::uint64_t theirs : gather_lines(mesh, "prepare_router", own)) {
-      if (theirs != own[0])
-        fail<MismatchError>({"ranks disagree on a router: rank ", geometry.me, " has ",
-                             geometry.description(), ", but rank ", rank, " has another moe::Config."});
-      ++rank;
-    }
+    const auto all = gather_lines(mesh, "prepare_router", std::vector{geometry.digest});
+    const auto other =
+        std::ranges::find_if(all, [&](std::uint64_t theirs) { return theirs != geometry.digest; });
+    if (other != all.end())
+      fail<MismatchError>({"ranks disagree on a router: rank ", geometry.me, " has ", geometry.description(),
+                           ", but rank ", other - all.begin(), " has another moe::Config."});
   }
 
   void allocate_tables() {

@@ -29,7 +29,6 @@ class RowCalls {
         most_chunks_(greater(ceil_div(geometry.max_tokens, chunk_tokens_), 1)) {
     links_.ranks = geometry.ranks;
     links_.chunk_slots = chunk_tokens_ * geometry.top_k;
-
     ranges_.resize(static_cast<std::size_t>(most_chunks_ * range_count()));
     if (has_messages_) measure_messages();
     options.own_workspace = on_host;  // a chunk is small
@@ -207,8 +206,9 @@ class RowCalls {
 
     const int rows = combines ? input_buffer : output_buffer;
     const auto add = [&](int items, IndexedRows by_token, IndexedRows by_row, bool sums) {
-      return schedule.add_row_transfer({sums ? Combine::reduce : Combine::copy, items,
+      schedule.row_transfers.push_back({sums ? Combine::reduce : Combine::copy, items,
                                         combines ? by_row : by_token, combines ? by_token : by_row});
+      return schedule.row_transfers.size() - 1;
     };
     const IndexedRows tokens{combines ? output_buffer : input_buffer};
     const int near_end = add(near_items(), tokens, {rows, near_places, near_scratch}, combines);

@@ -111,8 +111,7 @@ class ArgumentChecks {
   std::byte* choose_workspace(std::span<std::byte> given, std::byte* own, Index bytes) const {
     if (bytes == 0) return nullptr;
     if (given.data() == nullptr && own != nullptr) return own;
-    if (static_cast<Index>(given.size()) < bytes ||
-        reinterpret_cast<std::uintptr_t>(given.data()) % workspace_alignment != 0)
+    if (static_cast<Index>(given.size()) < bytes || address_of(given.data()) % workspace_alignment != 0)
       refuse<UsageError>({"the call needs ", bytes, " bytes of workspace, aligned to ", workspace_alignment,
                           ", and was given ", given.size(), ". Ask workspace_bytes()."});
     return given.data();

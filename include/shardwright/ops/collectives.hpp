@@ -68,7 +68,9 @@ Collective<T, DimCount, Device, Reduction> prepare_pattern(const Device& mesh, c
                                                            const Dims& shape,
                                                            const Options* options = nullptr) {
   const Grid line(make_dims(mesh.size()));
-  Move move{uniform_layout(line, pattern.from), uniform_layout(line, pattern.to)};
+  Move move{Layout(line), Layout(line)};
+  move.from.on[0] = pattern.from;
+  move.to.on[0] = pattern.to;
   return Collective<T, DimCount, Device, Reduction>(prepare_move<Direct>(
       mesh.backend(), options != nullptr ? *options : mesh.options(),
       {pattern.signature, std::move(move), shape, options == nullptr, pattern.in_place}, element_type<T>));

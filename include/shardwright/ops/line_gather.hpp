@@ -4,7 +4,6 @@
 
 #include <vector>
 
-#include "shardwright/core/digest.hpp"
 #include "shardwright/ops/collectives.hpp"
 
 namespace shardwright::detail {

@@ -33,7 +33,8 @@ class MoveCall : public Call<BackendType> {
   /// `first` is the schedule for the largest shape on `hosts`.
   MoveCall(const BackendType& group, const Options& options, Recipe&& recipe, const ElementType& type,
            Schedule&& first, List<int>&& hosts = {})
-      : Call<BackendType>(group, options, completed(recipe, type), (first.set_type(type), std::move(first)),
+      : Call<BackendType>(group, options, recipe.signature.of(type, recipe.largest),
+                          (first.set_type(type), std::move(first)),
                           recipe.resizable ? recipe.largest.product() : 0),
         recipe_(std::move(recipe)),
         hosts_(std::move(hosts)),
@@ -55,7 +56,6 @@ class MoveCall : public Call<BackendType> {
     Refusal refusal(this->backend);
     this->take(with);
     if constexpr (!std::is_void_v<Planner>) resize<Planner>(shape != nullptr ? *shape : recipe_.largest);
-
     if (!this->is_bound() || (reads_input_ && in != this->buffers[input_buffer]) ||
         out != this->buffers[output_buffer])
       check_and_bind(in, out);
@@ -63,12 +63,6 @@ class MoveCall : public Call<BackendType> {
   }
 
  private:
-  static const Signature& completed(Recipe& recipe, const ElementType& type) {
-    recipe.signature.type = type;
-    recipe.signature.shape = recipe.largest;
-    return recipe.signature;
-  }
-
   template <class Planner>
   [[gnu::noinline]] void plan_again(const Dims& shape) {
     for (int dim = 0; dim < shape.count; ++dim)
@@ -109,8 +103,7 @@ class MoveCall : public Call<BackendType> {
                out.strides[from.dim];
     for (int dim = 0; dim < in.extents.count; ++dim)
       if (in.extents[dim] > 1 && in.strides[dim] != out.strides[dim]) return false;
-    return reinterpret_cast<std::uintptr_t>(in.data) - reinterpret_cast<std::uintptr_t>(out.data) ==
-           static_cast<std::uintptr_t>(offset * this->signature.type.bytes);
+    return address_of(in.data) - address_of(out.data) == offset * this->signature.type.bytes;
   }
 
   Recipe recipe_;
@@ -189,15 +182,13 @@ constexpr bool is_reducible() {
   return is_element<T>() && can_reduce(family_of<T>, Reduction);
 }
 
-/// Plans `recipe` for this rank. A `Stored` ConstantPlan has the schedule for ranks whose links are all
-/// alike.
+/// Plans `recipe` for this rank. A `Stored` ConstantPlan has the schedule for links that are all alike.
 template <class Planner, class Stored = void, class BackendType>
 [[gnu::noinline]] std::shared_ptr<MoveCall<BackendType>> prepare_move(const BackendType& backend,
                                                                       const Options& options, Recipe&& recipe,
                                                                       const ElementType& type) {
   check_shape(recipe.largest, type.bytes);
   List<int> hosts;
-
   Schedule first;
   if constexpr (!std::is_void_v<Stored>) first = Stored::pick_up(backend.rank());
   if constexpr (std::is_void_v<Stored> || BackendType::spans_hosts) {

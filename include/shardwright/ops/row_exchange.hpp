@@ -15,9 +15,9 @@ template <class BackendType>
 class RowCall : public Call<BackendType> {
  public:
   /// Ranks may prepare for different numbers of rows, so the signature has 0 there.
-  RowCall(const BackendType& group, const Options& options, Signature name, const Dims& largest,
+  RowCall(const BackendType& group, const Options& options, const Signature& name, const Dims& largest,
           const ElementType& type)
-      : Call<BackendType>(group, options, (name.type = type, name.shape = largest.with(0, 0), name),
+      : Call<BackendType>(group, options, name.of(type, largest.with(0, 0)),
                           plan(largest, type, group.rank(), group.size())),
         ranges_(2 * static_cast<std::size_t>(group.size())) {
     this->arguments.ranges = ranges_.data();

@@ -7,8 +7,7 @@
 
 namespace shardwright {
 
-/// A row-major array in a back end's memory that belongs to one rank and is no part of a global tensor.
-/// Movable.
+/// One rank's own row-major array in a back end's memory, which is no part of a global tensor. Movable.
 template <class T, int Dims, class Device>
 class LocalTensor {
  public:
@@ -84,8 +83,7 @@ struct TensorPart {
 
 }  // namespace detail
 
-/// Movable; its views stay valid through a move, and until it is destroyed. It keeps its mesh's connection
-/// alive.
+/// Its views stay valid through a move, and until it is destroyed. It keeps its mesh's connection alive.
 template <class T, class S, class ShapeType, class Device>
 class Tensor {
  public:

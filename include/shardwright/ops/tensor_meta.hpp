@@ -40,8 +40,7 @@ inline void compare_metas(const std::vector<TensorMeta>& metas) {
 
 }  // namespace detail
 
-/// Compares element types across the mesh, and if asked shapes and strides. Collective, and it waits on the
-/// host.
+/// Compares element types across the mesh, and if asked shapes and strides. Collective; the host waits.
 /// @throws MismatchError on every rank, naming a rank that differs and how. The mesh stays usable.
 template <class Device, class T, int Dims>
 void check_tensor_meta(const Device& mesh, View<T, Dims> tensor, bool check_shape_stride = false,

@@ -7,8 +7,7 @@
 namespace shardwright {
 namespace detail {
 
-/// Of a Partial tensor, every term gets the whole gradient; so the placement becomes Replicate, unless
-/// `Keep`.
+/// Every term of a Partial tensor gets the whole gradient, so Partial becomes Replicate, unless `Keep`.
 template <bool Keep, class Entry>
 constexpr auto gradient_entry(const Entry& entry) {
   if constexpr (role_of<Entry>.kind == Kind::partial && !Keep) {
@@ -18,16 +17,13 @@ constexpr auto gradient_entry(const Entry& entry) {
   }
 }
 
-template <class Arriving, class S, std::size_t... I>
-constexpr auto gradient_entries(const S& sharding, std::index_sequence<I...>) {
-  return Sharding{gradient_entry < roles_of<Arriving>.on[I].kind ==
-                  Kind::partial > (sharding.template placement<I>())...};
-}
-
 /// The sharding of the gradient of a tensor that is sharded as given, if it arrives sharded as `Arriving`.
 template <class Arriving = void, class... Entry>
 constexpr auto gradient_sharding(const Sharding<Entry...>& sharding) {
-  return gradient_entries<Arriving>(sharding, std::index_sequence_for<Entry...>{});
+  return [&]<std::size_t... I>(std::index_sequence<I...>) {
+    return Sharding{gradient_entry<(roles_of<Arriving>.on[I].kind == Kind::partial)>(
+        sharding.template placement<I>())...};
+  }(std::index_sequence_for<Entry...>{});
 }
 
 }  // namespace detail

@@ -58,13 +58,6 @@ class ConstantPlan {
     (std::get<I>(lists_of(schedule)).append(std::get<I>(frozen<Rank>)), ...);
   }
 
-  template <int... Rank>
-  static Schedule pick_up(int rank, std::integer_sequence<int, Rank...>) {
-    Schedule schedule;
-    ((rank == Rank ? thaw<Rank>(schedule, ListIndices{}) : void()), ...);
-    return schedule;
-  }
-
   /// Crossing periodic cuts can make more pieces than a compiler will evaluate.
   static constexpr bool is_simple() {
     const Move move = move_between(From{}, To{}, grid_of(MeshType{}), ShapeType::dims);
@@ -92,7 +85,11 @@ class ConstantPlan {
 
   /// @pre is_stored()
   static Schedule pick_up(int rank) {
-    return pick_up(rank, std::make_integer_sequence<int, MeshType{}.size()>{});
+    Schedule schedule;
+    [&]<int... Rank>(std::integer_sequence<int, Rank...>) {
+      ((rank == Rank ? thaw<Rank>(schedule, ListIndices{}) : void()), ...);
+    }(std::make_integer_sequence<int, MeshType{}.size()>{});
+    return schedule;
   }
 };
 

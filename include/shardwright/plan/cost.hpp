@@ -96,9 +96,10 @@ constexpr double axis_by_axis_cost(const Move& move, Index bytes, const MeshTopo
     replicated = replicated && placement.kind == Kind::replicate;
   double total = 0;
   for (int axis = 0; !replicated && axis < topology.axes; ++axis) {
-    if (same_placement(move.from.on[axis], move.to.on[axis])) continue;
-    const Kind from = move.from.on[axis].kind;
-    const Kind to = move.to.on[axis].kind;
+    const Placement& source = move.from.on[axis];
+    const Placement& target = move.to.on[axis];
+    const Kind from = source.kind, to = target.kind;
+    if (from == to && source.dim == target.dim && source.cut == target.cut) continue;
     if (from == Kind::shard && to == Kind::partial) return std::numeric_limits<double>::infinity();
     if (from == Kind::shard) {
       if (to == Kind::replicate) gib *= topology.devices[axis];
@@ -113,41 +114,29 @@ constexpr double axis_by_axis_cost(const Move& move, Index bytes, const MeshTopo
   return total;
 }
 
-/// One direction of one rank's traffic in a round: a hop's latency for each peer, and the bytes on their
-/// links.
-class TrafficClock {
- public:
-  constexpr TrafficClock(const MeshTopoInfo& topology, const Grid& grid, int rank, Index element_bytes)
-      : topology_(topology),
-        grid_(grid),
-        rank_(rank),
-        gib_each_(static_cast<double>(element_bytes) / bytes_per_gib) {
-    for (int i = 0; i < grid.size; ++i) met_.push_back(false);
-  }
+/// One direction of one rank's traffic in a round: a hop's latency for each peer, and the bytes' time.
+struct TrafficClock {
+  const MeshTopoInfo& topology;
+  const Grid& grid;
+  int rank;
+  double gib_each;
+  double time = 0;
+  List<bool> met = {};
 
   constexpr void add(int peer, Index elements) {
-    if (peer == rank_) return;
-    double bandwidth = std::numeric_limits<double>::infinity();
+    if (peer == rank) return;
+    double bandwidth = std::numeric_limits<double>::max();
     double latency = 0;
-    for (int axis = 0; axis < grid_.axes; ++axis) {
-      if (grid_.coordinate(peer, axis) == grid_.coordinate(rank_, axis)) continue;
-      bandwidth = topology_.bandwidth[axis] < bandwidth ? topology_.bandwidth[axis] : bandwidth;
-      latency = topology_.latency[axis] > latency ? topology_.latency[axis] : latency;
+    for (int axis = 0; axis < grid.axes; ++axis) {
+      if (grid.coordinate(peer, axis) == grid.coordinate(rank, axis)) continue;
+      bandwidth = topology.bandwidth[axis] < bandwidth ? topology.bandwidth[axis] : bandwidth;
+      latency = topology.latency[axis] > latency ? topology.latency[axis] : latency;
     }
-    if (time_ == 0) time_ = topology_.base_latency;
-    time_ += (met_[peer] ? 0 : latency) + static_cast<double>(elements) * gib_each_ / bandwidth * 1e6;
-    met_[peer] = true;
+    if (time == 0) time = topology.base_latency;
+    met.grow_to(peer + 1);
+    time += (std::exchange(met[peer], true) ? 0 : latency) +
+            static_cast<double>(elements) * gib_each / bandwidth * 1e6;
   }
-
-  constexpr double time() const { return time_; }
-
- private:
-  const MeshTopoInfo& topology_;
-  const Grid& grid_;
-  int rank_;
-  double gib_each_;
-  double time_ = 0;
-  List<bool> met_;
 };
 
 /// For each round, the slowest rank's time. It calls `schedule_for(rank)` once for each rank, in order.
@@ -159,13 +148,13 @@ constexpr List<double> round_costs(const Grid& grid, const MeshTopoInfo& topolog
   for (int rank = 0; rank < grid.size; ++rank) {
     const Schedule schedule = schedule_for(rank);
     for (int round = 0; round < schedule.rounds(); ++round) {
-      TrafficClock sending(topology, grid, rank, element_bytes);
+      TrafficClock sending{topology, grid, rank, static_cast<double>(element_bytes) / bytes_per_gib};
       TrafficClock receiving = sending;
       for (const Send& send : schedule.sends(round)) sending.add(send.peer, send.elements);
       for (const Receive& receive : schedule.receives(round))
         for (const Source& source : schedule.sources(receive)) receiving.add(source.peer, receive.elements);
       if (rank == 0) slowest.push_back(0);
-      for (const double time : {sending.time(), receiving.time()})
+      for (const double time : {sending.time, receiving.time})
         slowest[round] = time > slowest[round] ? time : slowest[round];
     }
   }

@@ -3,11 +3,45 @@
 // only at the overlaps of its own cells, and asks its routing who else takes part in each.
 #pragma once
 
-#include "shardwright/plan/bucket.hpp"
 #include "shardwright/plan/mesh_routing.hpp"
 #include "shardwright/plan/native.hpp"
 
 namespace shardwright::detail {
+
+/// The rounds that the planner is filling. Tensors that are planned into one bucket share them.
+struct Bucket {
+  enum Stage {
+    first_sums,  ///< into scratch; see SumScratch
+    exchange,    ///< from holders to receivers, or to the owners of slices
+    share,       ///< from those owners
+    forward,     ///< from the ranks that they shared with
+    stages
+  };
+
+  Several<List<Send>, stages> sends;
+  Several<List<Receive>, stages> receives;
+  bool used[stages] = {false, true};  ///< the same on every rank
+
+  [[gnu::noinline]] constexpr explicit Bucket(Arena* arena) {
+    for (int stage = 0; stage < stages; ++stage) {
+      sends[stage] = List<Send>(arena);
+      receives[stage] = List<Receive>(arena);
+    }
+  }
+  [[gnu::noinline]] constexpr ~Bucket() = default;
+
+  /// Appends a stage to the schedule as a round. @pre used[stage]
+  [[gnu::noinline]] constexpr Round& end_round(int stage, Schedule& schedule, int most_peers) {
+    const auto move_to = [](auto& all, auto& more) {
+      all.empty() ? void(all = std::move(more)) : all.append(more.all());
+    };
+    move_to(schedule.all_sends, sends[stage]);
+    move_to(schedule.all_receives, receives[stage]);
+    Round& round = schedule.end_round(most_peers);
+    if (stage == share) round.dependence = Dependence::relays;
+    return round;
+  }
+};
 
 /// It works in positions. Only sends and sources name ranks.
 template <class RoutingType>
@@ -46,7 +80,7 @@ class DirectPlanner {
         routing.open(overlap, boxes_);
         if constexpr (!knows_hosts) {
           if (by_holders) {
-            sending ? reduce_terms() : take_sums();
+            hand_over(sending);
             continue;
           }
         }
@@ -279,56 +313,39 @@ class DirectPlanner {
   // When holders own a sum, each holder of a term reduces a slice and hands it to one receiver, who shares it
   // in a third round. Slices rotate with the first receiver, so that no holder always gets the longer ones.
 
-  struct Handover {
-    Box slice;
-    int owner;
-    int receiver;
-  };
-  [[gnu::noinline]] constexpr Handover handover(const Box& box, int supplier, int term) const {
-    return {box.slice((term + peers_[0]) % routing.terms, routing.terms),
-            routing.term_holder(supplier, term, 0), peers_[term % peers_.size()]};
-  }
-
-  [[gnu::noinline]] constexpr void take_sums() {
+  [[gnu::noinline]] constexpr void hand_over(bool sending) {
     routing.list_receivers(*overlap_, peers_);
+    if (sending && !routing.supplies(overlap_->source, peers_[0])) return;
     const int supplier = routing.supplier(overlap_->source, peers_[0]);
     for (const Box& box : boxes_) {
       for (int term = 0; term < routing.terms; ++term) {
-        const auto [slice, owner, receiver] = handover(box, supplier, term);
-        if (slice.size() == 0) continue;
-        const Region own = output_of(me(), slice);
-        if (receiver != me()) {
-          take_from(Bucket::forward, receiver, slice, own);
-          continue;
-        }
-        if (owner != me())
-          add_copy(Bucket::share, slice.size(), own, owner,
-                   schedule_.add_region(first_scratch_buffer, slice.packed()));
-        pass_on(Bucket::forward, slice, own);
+        const Box slice = box.slice((term + peers_[0]) % routing.terms, routing.terms);
+        const int owner = routing.term_holder(supplier, term, 0);
+        const int receiver = peers_[term % peers_.size()];
+        if (slice.size() > 0)
+          sending ? reduce_terms(slice, supplier, owner, receiver) : take_sum(slice, owner, receiver);
       }
     }
   }
 
-  [[gnu::noinline]] constexpr void reduce_terms() {
-    routing.list_receivers(*overlap_, peers_);
-    if (!routing.supplies(overlap_->source, peers_[0])) return;
-    const int supplier = routing.supplier(overlap_->source, peers_[0]);
-    for (const Box& box : boxes_) {
-      for (int term = 0; term < routing.terms; ++term) {
-        const auto [slice, owner, receiver] = handover(box, supplier, term);
-        if (slice.size() == 0) continue;
-        const Region output = output_of(receiver, slice);
-        const Region total = owner == receiver ? output
-                             : owner == me()   ? schedule_.add_packed(schedule_.scratch_bytes, slice)
-                                               : schedule_.add_region(first_scratch_buffer, slice.packed());
-        if (owner != me()) {
-          add_send(Bucket::exchange, owner, slice.size(), input_of(me(), slice), total, true);
-          continue;
-        }
-        gather(slice, supplier, true, total);
-        if (receiver != me()) add_send(Bucket::share, receiver, slice.size(), total, output);
-      }
-    }
+  constexpr void take_sum(const Box& slice, int owner, int receiver) {
+    const Region own = output_of(me(), slice);
+    if (receiver != me()) return take_from(Bucket::forward, receiver, slice, own);
+    if (owner != me())
+      add_copy(Bucket::share, slice.size(), own, owner,
+               schedule_.add_region(first_scratch_buffer, slice.packed()));
+    pass_on(Bucket::forward, slice, own);
+  }
+
+  constexpr void reduce_terms(const Box& slice, int supplier, int owner, int receiver) {
+    const Region output = output_of(receiver, slice);
+    const Region total = owner == receiver ? output
+                         : owner == me()   ? schedule_.add_packed(schedule_.scratch_bytes, slice)
+                                           : schedule_.add_region(first_scratch_buffer, slice.packed());
+    if (owner != me())
+      return add_send(Bucket::exchange, owner, slice.size(), input_of(me(), slice), total, true);
+    gather(slice, supplier, true, total);
+    if (receiver != me()) add_send(Bucket::share, receiver, slice.size(), total, output);
   }
 
   Schedule& schedule_;

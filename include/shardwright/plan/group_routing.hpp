@@ -20,7 +20,7 @@ class GroupRouting : public Routing {
 
   GroupRouting(const Move& move, const Dims& shape, const MoveSite& site, Arena* arena)
       : Routing(move, shape, site), holders_(arena) {
-    spreads = (copies != 0 || repeats_anywhere(move.to)) && (terms > 1 || lopsided_ || !site.hosts.empty());
+    spreads = (copies != 0 || move.to.repeats()) && (terms > 1 || lopsided_ || !site.hosts.empty());
     forwards = spreads && terms > 1 && !site.hosts.empty();
   }
 

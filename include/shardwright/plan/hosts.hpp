@@ -25,7 +25,7 @@ inline std::span<const int> unequal_links(std::span<const int> hosts) {
 /// Whether the nearest holders of a sum's terms may differ between cells that one rank holds. The terms could
 /// then not travel at equal offsets in their streams.
 inline bool has_irregular_terms(const Layout& from) {
-  return repeats_anywhere(from) && from.axes_of(Kind::partial) != 0;
+  return from.repeats() && from.axes_of(Kind::partial) != 0;
 }
 
 /// Whether a route that knows the hosts can send less between them: a holder may be nearer than another, a
@@ -37,7 +37,7 @@ inline bool hosts_matter(std::span<const int> hosts, const Move& move, const Dim
   const auto crosses = [&](Axes axes) {
     return count_hosts(hosts, &grid, axes) > grid.size / grid.count(axes);
   };
-  return repeats_anywhere(move.from) || repeats_anywhere(move.to) || crosses(routing.replicas) ||
+  return move.from.repeats() || move.to.repeats() || crosses(routing.replicas) ||
          (routing.terms > 1 ? crosses(routing.copies)
                             : count_hosts(hosts, &grid, routing.copies) < grid.size);
 }

@@ -18,12 +18,10 @@ class MeshRouting : public Routing {
       if (has_axis(replicas, axis)) (move.to.on[axis].kind == Kind::shard ? pooled_ : aligned_) |= 1U << axis;
     local = reduced == 0 && roots == 0;
 
-    bool target_repeats = false;
     Index largest_cell = 1;
     Index largest_target = 1;
     for (int dim = 0; dim < dims_; ++dim) {
       classify_dim(move, dim);
-      target_repeats = target_repeats || move.to.repeats(to_cuts[dim]);
       largest_cell *= move.from.longest_extent(from_cuts[dim], shape[dim]);
       largest_target *= move.to.longest_extent(to_cuts[dim], shape[dim]);
     }
@@ -40,7 +38,7 @@ class MeshRouting : public Routing {
                          grid_.count(move.from.axes_of(Kind::replicate) & ~copies);
     const bool uneven =
         copied - copied / 8 > largest_target && full_cells * grid_.count(copies) <= most_slices;
-    spreads = terms > 1 ? copies != 0 || target_repeats
+    spreads = terms > 1 ? copies != 0 || move.to.repeats()
                         : !local && (lopsided || uneven) && grid_.count(copies) >= 3 &&
                               largest_cell >= least_slice * grid_.count(copies);
 
@@ -65,7 +63,9 @@ class MeshRouting : public Routing {
   /// The rank that gives `receiver` the first term of `source`; the other terms lie along the reduced axes.
   [[gnu::noinline]] constexpr int supplier(const Cell& source, int receiver) const {
     if (holds(receiver, source)) return receiver - grid_.offset(receiver, reduced);
-    Index turn = pooled_ == 0 && source.holder_count() == 1 ? 0 : turn_of(receiver) + supplier_turn();
+    // The terms of all sums that a rank receives in one round must come from the same suppliers.
+    Index turn =
+        pooled_ == 0 && source.holder_count() == 1 ? 0 : turn_of(receiver) + (terms > 1 ? 0 : site_.turn);
     int rank = root_offset_ + grid_.offset(receiver, kept | aligned_) + grid_.nth_offset(turn, pooled_);
     turn /= grid_.count(pooled_);
     for (int dim = 0; dim < dims_; ++dim) {
@@ -129,7 +129,7 @@ class MeshRouting : public Routing {
       recut_[dim] = entering;
       targets_per_source_[dim] = static_cast<int>(greater(1, grid_.count(entering) / grid_.count(leaving)));
     }
-    if (entering == 0 && !move.from.repeats(from)) pinned_ |= leaving & copies;
+    if (entering == 0 && !move.from.repeats(from.all)) pinned_ |= leaving & copies;
   }
 
   /// Numbers the ranks that want parts of one source cell, so that its holders can take turns.

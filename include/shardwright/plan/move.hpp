@@ -132,7 +132,7 @@ constexpr Needs needs_between(const auto& from, const auto& to, bool splits_sums
     received *= at_most(from.parts * runs, greater(largest[dim], 1));
     sent *= at_most(to.parts * runs, greater(largest[dim], 1));
     classes += (from.parts + to.parts) * at_most(runs, greater(largest[dim], 1));
-    if (!move.to.repeats(move.to.chain(dim))) copies /= to.parts;
+    if (!move.to.repeats(move.to.chain(dim).all)) copies /= to.parts;
   }
   const double terms = move.grid().count(move.from.axes_of(Kind::partial));
   double line_ranks = 0;

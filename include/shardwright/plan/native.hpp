@@ -2,7 +2,6 @@
 // Recognises the moves that are exactly one standard collective.
 #pragma once
 
-#include "shardwright/core/schedule.hpp"
 #include "shardwright/plan/routing.hpp"
 
 namespace shardwright::detail {

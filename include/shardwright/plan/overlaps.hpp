@@ -55,9 +55,10 @@ class Overlaps {
                             position, arena)
                      .span();
       if (!own_is_source) span.start -= offset;
-      sources_[dim] = find_classes(move.from, dim, span, shape[dim], own_is_source ? position : -1, arena);
+      sources_[dim] =
+          IndexClassFinder(move.from, dim, span, arena).find(shape[dim], own_is_source ? position : -1);
       span.start += offset;
-      targets_[dim] = find_classes(move.to, dim, span, extent, own_is_source ? -1 : position, arena);
+      targets_[dim] = IndexClassFinder(move.to, dim, span, arena).find(extent, own_is_source ? -1 : position);
       for (IndexClass& held : sources_[dim]) {
         if (site.window != nullptr) keep_within(held, site.window->at[dim]);
         for (Run& run : held.runs) run.start += offset;
@@ -107,15 +108,6 @@ class Overlaps {
   };
 
   constexpr const Link& current(int dim) const { return links_[dim][static_cast<int>(link_[dim])]; }
-
-  /// Those that reach into `span`; and of them, unless it is -1, those that the rank at `position` holds.
-  [[gnu::noinline]] static constexpr List<IndexClass> find_classes(const Layout& layout, int dim,
-                                                                   const Run& span, Index extent,
-                                                                   int position, Arena* arena) {
-    const IndexClassFinder finder(layout, dim, span, arena);
-    if (position < 0) return finder.find(extent);  // g++ 12 cannot evaluate a ?: of Lists at compile time
-    return finder.find_held_by(extent, position);
-  }
 
   /// `window` is in the indices in which its first holder stores it.
   static constexpr void keep_within(IndexClass& held, const Run& window) {

@@ -17,12 +17,6 @@
 
 namespace shardwright::detail {
 
-constexpr bool repeats_anywhere(const Layout& layout) {
-  for (int dim = 0; dim < max_dims; ++dim)
-    if (layout.repeats(layout.chain(dim))) return true;
-  return false;
-}
-
 class Routing {
  public:
   // Axes of the source's mesh.
@@ -79,8 +73,6 @@ class Routing {
       if (has_axis(axes, axis)) number = number * grid.extent[axis] + grid.coordinate(position, axis);
     return number;
   }
-  /// The terms of all sums that a rank receives in one round must come from the same suppliers.
-  constexpr Index supplier_turn() const { return terms > 1 ? 0 : site_.turn; }
 
   const Move& move_;
   const MoveSite& site_;

@@ -3,7 +3,6 @@
 // It shares only the cuts' rules with the Direct planner, so each is a check on the other.
 #pragma once
 
-#include "shardwright/core/schedule.hpp"
 #include "shardwright/plan/native.hpp"
 #include "shardwright/plan/steps.hpp"
 
@@ -35,14 +34,7 @@ class StepwisePlanner {
     }
   };
 
-  /// Indices `whole` of a dimension are indices `part` of a coordinate's share of it.
-  struct Piece {
-    Run whole;
-    Run part;
-  };
-
-  // The workspace holds the tensor before and after a step, and the slots that a collective sends and
-  // receives.
+  // The workspace holds the tensor before and after a step, and a collective's slots, out and in.
   enum Zone { even_tensor, odd_tensor, outgoing, incoming, zones };
 
   constexpr StepwisePlanner(const Move& move, const Dims& shape, int rank, Arena* arena)
@@ -130,8 +122,8 @@ class StepwisePlanner {
   constexpr const Cut& old_cut() const { return move_.from.on[step_.axis].cut; }
   constexpr const Cut& new_cut() const { return move_.to.on[step_.axis].cut; }
 
-  /// `once`: leave out what an earlier coordinate holds too.
-  constexpr const List<Piece>& pieces(const Cut& cut, Index extent, int position, bool once) {
+  /// A coordinate's share of `extent`. `once`: leave out what an earlier coordinate holds too.
+  constexpr const List<HeldRun>& pieces(const Cut& cut, Index extent, int position, bool once) {
     pieces_.clear();
     Index base = 0;
     Index stored = 0;
@@ -166,8 +158,8 @@ class StepwisePlanner {
   constexpr void cut() {
     const int dim = step_.to_dim;
     const Box all = Box::whole(before_);
-    for (const Piece& piece : pieces(new_cut(), before_[dim], position_, false))
-      copy(from_, all.with(dim, piece.whole), to_, all.with(dim, piece.part));
+    for (const HeldRun& piece : pieces(new_cut(), before_[dim], position_, false))
+      copy(from_, all.with(dim, piece.global), to_, all.with(dim, piece.local));
     schedule_.end_round(0);
   }
 
@@ -197,7 +189,6 @@ class StepwisePlanner {
     }
     const Region terms = schedule_.add_region(from_, mine);
     const Region total = schedule_.add_region(to_, mine);
-
     if (mine.size() > 0) {
       schedule_.add_receive(mine.size(), total, Combine::reduce);
       for (int other = 0; other < n_; ++other) schedule_.add_source(peer(other), terms);
@@ -258,8 +249,8 @@ class StepwisePlanner {
       if (dim < 0) {
         copy(from_, all, out, all);
       } else {
-        for (const Piece& piece : pieces(new_cut(), before_[dim], slot, false))
-          copy(from_, all.with(dim, piece.whole), out, in_slot(slot, all.with(dim, piece.part)));
+        for (const HeldRun& piece : pieces(new_cut(), before_[dim], slot, false))
+          copy(from_, all.with(dim, piece.global), out, in_slot(slot, all.with(dim, piece.local)));
         filled[dim] = share_size(new_cut(), before_[dim], n_, slot);
       }
       Box rest = Box::whole(slot_);
@@ -297,8 +288,8 @@ class StepwisePlanner {
     const Box all = Box::whole(after_);
     if (dim < 0) copy(in, all, to_, all);
     for (int slot = 0; dim >= 0 && slot < n_; ++slot)
-      for (const Piece& piece : pieces(old_cut(), after_[dim], slot, true))
-        copy(in, in_slot(slot, all.with(dim, piece.part)), to_, all.with(dim, piece.whole));
+      for (const HeldRun& piece : pieces(old_cut(), after_[dim], slot, true))
+        copy(in, in_slot(slot, all.with(dim, piece.local)), to_, all.with(dim, piece.global));
     schedule_.end_round(0);
   }
 
@@ -307,7 +298,7 @@ class StepwisePlanner {
   Dims shape_;
   int me_;
   Schedule schedule_;
-  List<Piece> pieces_;
+  List<HeldRun> pieces_;
   Cuts cuts_;
   Index zone_start_[zones] = {};
 

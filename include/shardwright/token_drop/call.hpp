@@ -1,39 +1,11 @@
 // SPDX-License-Identifier: MIT
-// What the calls of token dropping share: the checks of their arguments, which allocate nothing, and the
-// words of their errors.
+// What the calls of token dropping share: the checks of their arguments, which allocate nothing.
 #pragma once
 
 #include "shardwright/ops/call.hpp"
 #include "shardwright/token_drop/tasks.hpp"
 
 namespace shardwright::detail {
-
-/// A kernel's message, after the name of its call.
-struct CallMessage {
-  char text[192] = {};
-
-  constexpr CallMessage(const char* call, const char* words) { append(append(append(0, call), ": "), words); }
-
- private:
-  constexpr int append(int end, const char* part) {
-    while (*part != '\0') text[end++] = *part++;
-    return end;
-  }
-};
-
-/// Objects of this type are constants, so their messages outlive any kernel.
-struct TokenCallName {
-  const char* name;
-  CallMessage outside, repeated, unordered;
-
-  constexpr explicit TokenCallName(const char* call)
-      : name(call),
-        outside(call, "index {} at position {} of row {} is outside the sequence of {} tokens."),
-        repeated(call, "index {} occurs twice in row {}. A token can be kept only once."),
-        unordered(call,
-                  "index {} of row {} is not above the one before it. The indices must ascend; token_sort "
-                  "sorts them.") {}
-};
 
 /// That of a dimension of extent 1 may be anything, so it counts as 0. This also broadcasts it.
 template <class T, int DimCount>
@@ -44,8 +16,8 @@ Index stride_along(const View<T, DimCount>& view, int dim) {
 template <class Device>
 class TokenCall : public Worker<typename Device::Backend> {
  public:
-  TokenCall(const TokenCallName& call, const Device& mesh, const ResourcesOf<Device>& with)
-      : Worker<typename Device::Backend>(mesh.backend(), call.name, with), call_(&call) {}
+  TokenCall(const char* name, const Device& mesh, const ResourcesOf<Device>& with)
+      : Worker<typename Device::Backend>(mesh.backend(), name, with) {}
 
   /// Does nothing if there are no `elements` to work on.
   void perform(const auto& task, Index elements) const {
@@ -71,8 +43,7 @@ class TokenCall : public Worker<typename Device::Backend> {
             stride_along(view, last),
             length,
             rule,
-            call_->outside.text,
-            rule == IndexRule::ascending ? call_->unordered.text : call_->repeated.text};
+            this->name()};
   }
 
   void check_count(Index kept, Index length) const {
@@ -86,9 +57,6 @@ class TokenCall : public Worker<typename Device::Backend> {
       this->template refuse<LimitError>(
           {"a sequence of ", length, " tokens is too long: the limit is 2^31 - 1."});
   }
-
- private:
-  const TokenCallName* call_;
 };
 
 }  // namespace shardwright::detail

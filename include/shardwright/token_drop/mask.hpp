@@ -8,8 +8,6 @@
 namespace shardwright {
 namespace detail {
 
-inline constexpr TokenCallName gather_mask_call{"gather_kept_mask"};
-
 /// The length of the sequences that a mask is for.
 inline Index masked_length(const ArgumentChecks& checks, const Dims& mask, Index batch) {
   const Index length = mask[2] == 1 ? mask[3] : mask[2];
@@ -42,20 +40,18 @@ auto mask_task(const TokenCall<Device>& checks, View<const T, 4> mask, View<cons
   static_assert((IndexDims == 2 || IndexDims == 3) && OutDims == IndexDims + 2,
                 "indices of shape ([layers,] batch, kept) need a kept mask of shape ([layers,] batch, heads, "
                 "kept, kept).");
-  const Index length = masked_length(checks, dims_of(mask), indices.extent(IndexDims - 2));
-  checks.check_count(indices.extent(IndexDims - 1), length);
+  const Index length = masked_length(checks, dims_of(mask), indices.extent(-2));
+  checks.check_count(indices.extent(-1), length);
   check_kept_mask(checks, dims_of(mask), dims_of(indices), dims_of(out), length);
   checks.check_memory({{"mask", mask}, {"indices", indices}}, {{"kept mask", out}});
 
-  using Element = AlignedBytes<sizeof(T), alignof(T)>;
+  using Element = Bytes<sizeof(T), alignof(T)>;
   GatherMask<I, Element> task{checks.indices(indices, length, IndexRule::in_range),
                               reinterpret_cast<const Element*>(mask.data()),
-                              reinterpret_cast<Element*>(out.data()),
-                              out.extent(OutDims - 3),
-                              out.extent(OutDims - 2),
-                              out.extent(OutDims - 1),
-                              {},
-                              {}};
+                              reinterpret_cast<Element*>(out.data())};
+  task.heads = out.extent(-3);
+  task.queries = out.extent(-2);
+  task.keys = out.extent(-1);
   for (int dim = 0; dim < 4; ++dim) task.mask_stride[dim] = stride_along(mask, dim);
   for (int dim = 0; dim < 5; ++dim) task.out_stride[dim] = stride_along(out, dim + OutDims - 5);
   return task;
@@ -69,7 +65,7 @@ auto mask_task(const TokenCall<Device>& checks, View<const T, 4> mask, View<cons
 template <class Device, class T, class I, int IndexDims, int OutDims>
 void gather_kept_mask(const Device& mesh, detail::Input<T, 4> mask, View<I, IndexDims> indices,
                       View<T, OutDims> kept_mask, const detail::ResourcesOf<Device>& with = {}) {
-  const detail::TokenCall<Device> call(detail::gather_mask_call, mesh, with);
+  const detail::TokenCall call("gather_kept_mask", mesh, with);
   call.perform(detail::mask_task(call, mask, View<const I, IndexDims>(indices), kept_mask), kept_mask.size());
 }
 

@@ -13,17 +13,11 @@ enum class TokenOrder { batch_first, sequence_first };
 
 namespace detail {
 
-inline constexpr TokenCallName gather_call{"gather_kept_tokens"};
-inline constexpr TokenCallName scatter_call{"scatter_kept_tokens"};
-inline constexpr TokenCallName gather_backward_call{"gather_kept_tokens_backward"};
-inline constexpr TokenCallName scatter_backward_call{"scatter_kept_tokens_backward"};
-inline constexpr TokenCallName layer_call{"run_on_kept_tokens"};
-
 /// One call's tokens, with their shapes checked.
 template <TokenOrder Order, class Device, class T, class I>
 class TokenMove : public TokenCall<Device> {
  public:
-  TokenMove(const TokenCallName& name, const Device& mesh, View<const T, 3> all, View<const I, 2> indices,
+  TokenMove(const char* name, const Device& mesh, View<const T, 3> all, View<const I, 2> indices,
             View<const T, 3> kept, const ResourcesOf<Device>& with)
       : TokenCall<Device>(name, mesh, with), all_(all), indices_(indices), kept_(kept) {
     is_element<T>();
@@ -59,8 +53,8 @@ class TokenMove : public TokenCall<Device> {
           {"the output has shape ", dims_of(all_), ", but the input has ", dims_of(source), "."});
     if (is_same_view(source, all_) || all_.size() == 0) return;
     const NamedBuffer input("input", source);
-    this->check_memory({input}, {NamedBuffer("output", all_)});
-    if (writes_kept) this->check_memory({input}, {NamedBuffer("kept tokens", kept_)});
+    this->check_memory({input}, {{"output", all_}});
+    if (writes_kept) this->check_memory({input}, {{"kept tokens", kept_}});
     check_indices(IndexRule::distinct);
     launch_box<T>(*this, input.buffer, buffer_of(all_));
   }
@@ -68,8 +62,8 @@ class TokenMove : public TokenCall<Device> {
   template <TokenAction Action>
   void run(IndexRule rule) const {
     using Element = typename Arithmetic<T, Action == TokenAction::add ? Op::sum : Op::none>::Element;
-    const TokenPairs<I> pairs{kept_indices(rule), array_of(all_), array_of(kept_), all_.extent(2)};
-    this->perform(MoveTokens<I, Action, Element>{pairs}, kept_.size());
+    using Task = MoveTokens<std::remove_const_t<I>, Action, Element>;
+    this->perform(Task{{kept_indices(rule), array_of(all_), array_of(kept_), all_.extent(2)}}, kept_.size());
   }
 
  private:
@@ -98,9 +92,6 @@ class TokenMove : public TokenCall<Device> {
   View<const T, 3> kept_;
 };
 
-template <TokenOrder Order, class Device, class T, class I>
-using TokenMoveOf = TokenMove<Order, Device, T, std::remove_const_t<I>>;
-
 }  // namespace detail
 
 /// kept[b, i] = tokens[b, indices[b, i]]. Indices may repeat. In place, `kept` is the slice of each
@@ -109,9 +100,9 @@ template <TokenOrder Order = TokenOrder::batch_first, class Device, class T, cla
 void gather_kept_tokens(const Device& mesh, detail::Input<T, 3> tokens, View<I, 2> indices, View<T, 3> kept,
                         const detail::ResourcesOf<Device>& with = {}) {
   using namespace detail;
-  const TokenMoveOf<Order, Device, T, I> move(gather_call, mesh, tokens, indices, kept, with);
+  const TokenMove<Order, Device, T, I> move("gather_kept_tokens", mesh, tokens, indices, kept, with);
   if (move.kept_lead_all()) {
-    move.check_memory({NamedBuffer("indices", indices)}, {NamedBuffer("tokens", tokens)});
+    move.check_memory({{"indices", indices}}, {{"tokens", tokens}});
     return move.template run<TokenAction::compact>(IndexRule::ascending);
   }
   move.check_writes(false, true);
@@ -123,7 +114,7 @@ template <TokenOrder Order = TokenOrder::batch_first, class Device, class T, cla
 void scatter_kept_tokens(const Device& mesh, detail::Input<T, 3> kept, View<I, 2> indices, View<T, 3> tokens,
                          const detail::ResourcesOf<Device>& with = {}) {
   using namespace detail;
-  const TokenMoveOf<Order, Device, T, I> move(scatter_call, mesh, tokens, indices, kept, with);
+  const TokenMove<Order, Device, T, I> move("scatter_kept_tokens", mesh, tokens, indices, kept, with);
   move.check_writes(true, false);
   move.template run<TokenAction::scatter>(IndexRule::distinct);
 }
@@ -133,7 +124,7 @@ template <TokenOrder Order = TokenOrder::batch_first, class Device, class T, cla
 void scatter_kept_tokens(const Device& mesh, detail::Input<T, 3> tokens, detail::Input<T, 3> kept,
                          View<I, 2> indices, View<T, 3> out, const detail::ResourcesOf<Device>& with = {}) {
   using namespace detail;
-  const TokenMoveOf<Order, Device, T, I> move(scatter_call, mesh, out, indices, kept, with);
+  const TokenMove<Order, Device, T, I> move("scatter_kept_tokens", mesh, out, indices, kept, with);
   move.check_writes(true, false);
   move.start_from(tokens, false);
   move.template run<TokenAction::scatter>(IndexRule::distinct);
@@ -149,8 +140,8 @@ void gather_kept_tokens_backward(const Device& mesh, detail::Input<T, 3> other_g
   constexpr bool adds = can_reduce(family_of<T>, Op::sum);
   static_assert(adds, "gather_kept_tokens_backward adds gradients, so their type must be a number.");
   if constexpr (adds) {
-    const TokenMoveOf<Order, Device, T, I> move(gather_backward_call, mesh, gradient, indices, kept_gradient,
-                                                with);
+    const TokenMove<Order, Device, T, I> move("gather_kept_tokens_backward", mesh, gradient, indices,
+                                              kept_gradient, with);
     move.check_writes(true, false);
     move.start_from(other_gradient, false);
     move.template run<TokenAction::add>(IndexRule::distinct);
@@ -171,8 +162,8 @@ void scatter_kept_tokens_backward(const Device& mesh, detail::Input<T, 3> gradie
                                   View<T, 3> tokens_gradient, View<T, 3> kept_gradient,
                                   const detail::ResourcesOf<Device>& with = {}) {
   using namespace detail;
-  const TokenMoveOf<Order, Device, T, I> move(scatter_backward_call, mesh, tokens_gradient, indices,
-                                              kept_gradient, with);
+  const TokenMove<Order, Device, T, I> move("scatter_kept_tokens_backward", mesh, tokens_gradient, indices,
+                                            kept_gradient, with);
   move.check_writes(true, true);
   move.start_from(gradient, true);
   move.template run<TokenAction::take>(IndexRule::distinct);
@@ -188,7 +179,7 @@ template <TokenOrder Order = TokenOrder::batch_first, class Device, class T, cla
 void run_on_kept_tokens(const Device& mesh, View<I, 2> indices, View<T, 3> tokens, View<T, 3> kept,
                         Layer&& layer, const detail::ResourcesOf<Device>& with = {}) {
   using namespace detail;
-  const TokenMoveOf<Order, Device, T, I> move(layer_call, mesh, tokens, indices, kept, with);
+  const TokenMove<Order, Device, T, I> move("run_on_kept_tokens", mesh, tokens, indices, kept, with);
   move.check_writes(true, true);
   if (move.keeps_all()) {
     move.check_indices(IndexRule::ascending);

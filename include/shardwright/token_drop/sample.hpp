@@ -21,11 +21,6 @@ struct TokenDraw {
 
 namespace detail {
 
-inline constexpr TokenCallName sample_call{"sample_kept_tokens"};
-inline constexpr TokenCallName gpt_sample_call{"gpt_sample_tokens"};
-inline constexpr TokenCallName bert_sample_call{"bert_sample_tokens"};
-inline constexpr TokenCallName sort_call{"token_sort"};
-
 inline void check_drawn(const ArgumentChecks& checks, const char* name, Index first, Index count,
                         Index limit) {
   if (first < 0) checks.refuse<UsageError>({"the draw's ", name, " is ", first, ", but must be 0 or more."});
@@ -44,7 +39,7 @@ SampleTokens<I> sample_task(const TokenCall<Device>& checks, const TokenDraw& dr
   check_drawn(checks, "first_row", draw.first_row, indices.batch, most_drawn_rows);
   check_drawn(checks, "first_layer", draw.first_layer, indices.layers, most_drawn_layers);
   const View<const Index, 1> offset(draw.step_offset, DynShape<1>(draw.step_offset == nullptr ? 0 : 1));
-  checks.check_memory({NamedBuffer("step offset", offset)}, {NamedBuffer("indices", view)});
+  checks.check_memory({{"step offset", offset}}, {{"indices", view}});
   const char* const message = "TokenDraw: step {} plus its step_offset of {} must be from 0 to 2^32 - 1.";
   return {indices, draw.seed, draw.step, draw.first_row, draw.first_layer, draw.step_offset, message};
 }
@@ -54,9 +49,8 @@ template <class Device, class T, class I, int DimCount>
 SampleTokens<I> sample_task(const TokenCall<Device>& checks, const TokenDraw& draw, View<T, 4> mask,
                             View<I, DimCount> indices) {
   static_assert(DimCount == 2 || DimCount == 3, "with a mask, indices have shape ([layers,] batch, kept).");
-  checks.check_memory({NamedBuffer("mask", mask)}, {NamedBuffer("indices", indices)});
-  return sample_task(checks, draw, masked_length(checks, dims_of(mask), indices.extent(DimCount - 2)),
-                     indices);
+  checks.check_memory({{"mask", mask}}, {{"indices", indices}});
+  return sample_task(checks, draw, masked_length(checks, dims_of(mask), indices.extent(-2)), indices);
 }
 
 }  // namespace detail
@@ -66,7 +60,7 @@ SampleTokens<I> sample_task(const TokenCall<Device>& checks, const TokenDraw& dr
 template <class Device, class I, int Dims>
 void sample_kept_tokens(const Device& mesh, const TokenDraw& draw, std::int64_t length, View<I, Dims> indices,
                         const detail::ResourcesOf<Device>& with = {}) {
-  const detail::TokenCall<Device> call(detail::sample_call, mesh, with);
+  const detail::TokenCall call("sample_kept_tokens", mesh, with);
   call.perform(detail::sample_task(call, draw, length, indices), indices.size());
 }
 
@@ -75,7 +69,7 @@ void sample_kept_tokens(const Device& mesh, const TokenDraw& draw, std::int64_t 
 template <class Device, class T, class I, int Dims>
 View<T, 4> gpt_sample_tokens(const Device& mesh, const TokenDraw& draw, View<T, 4> mask,
                              View<I, Dims> indices, const detail::ResourcesOf<Device>& with = {}) {
-  const detail::TokenCall<Device> call(detail::gpt_sample_call, mesh, with);
+  const detail::TokenCall call("gpt_sample_tokens", mesh, with);
   const auto task = detail::sample_task(call, draw, mask, indices);
   call.perform(task, indices.size());
   for (const int dim : {2, 3})
@@ -88,7 +82,7 @@ template <class Device, class T, class I, int IndexDims, int OutDims>
 void bert_sample_tokens(const Device& mesh, const TokenDraw& draw, detail::Input<T, 4> mask,
                         View<I, IndexDims> indices, View<T, OutDims> kept_mask,
                         const detail::ResourcesOf<Device>& with = {}) {
-  const detail::TokenCall<Device> call(detail::bert_sample_call, mesh, with);
+  const detail::TokenCall call("bert_sample_tokens", mesh, with);
   const auto sample = detail::sample_task(call, draw, mask, indices);
   const auto gather = detail::mask_task(call, mask, View<const I, IndexDims>(indices), kept_mask);
   call.perform(sample, indices.size());
@@ -100,10 +94,10 @@ void bert_sample_tokens(const Device& mesh, const TokenDraw& draw, detail::Input
 template <class Device, class I, int Dims>
 void token_sort(const Device& mesh, std::int64_t length, View<I, Dims> indices,
                 const detail::ResourcesOf<Device>& with = {}) {
-  const detail::TokenCall<Device> call(detail::sort_call, mesh, with);
+  const detail::TokenCall call("token_sort", mesh, with);
   const detail::SortTokens<I> task{call.indices(indices, length, detail::IndexRule::in_range)};
   call.check_length(length);
-  call.check_memory({}, {detail::NamedBuffer("indices", indices)});
+  call.check_memory({}, {{"indices", indices}});
   call.perform(task, indices.size());
 }
 

@@ -49,15 +49,8 @@ struct TokenSchedule {
     const auto sum = [](Index a, Index b) { return a + lesser(b, INT64_MAX - a); };
     Index kept_tokens = 0;
     for (Index done = 0, value = kept(first_step); done < steps; value = kept(sum(done, first_step))) {
-      Index end = done + 1;  // of the steps that keep as many, found by bisection
-      for (Index beyond = steps; end < beyond;) {
-        const Index middle = end + (beyond - end) / 2;
-        if (kept(sum(middle, first_step)) == value) {
-          end = middle + 1;
-        } else {
-          beyond = middle;
-        }
-      }
+      const Index end =
+          bisect(done + 1, steps, [&](Index step) { return kept(sum(step, first_step)) != value; });
       kept_tokens = sum(kept_tokens, saturated_product(end - done, value));
       done = end;
     }

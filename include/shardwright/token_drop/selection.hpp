@@ -70,8 +70,7 @@ class Coins {
 };
 
 /// The counts and verdicts of one attempt at a row. An attempt that has too many undecided tokens when its
-/// verdicts fill their word is rejected, and the next starts afresh: breaking the tie by position would be a
-/// bias.
+/// verdicts fill their word is rejected, and the next starts afresh: breaking the tie by position is a bias.
 struct Selection {
   Index length;
   Index places;

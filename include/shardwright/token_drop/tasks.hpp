@@ -26,8 +26,13 @@ struct KeptIndices {
   Index layer_stride, batch_stride, stride;  ///< in elements
   Index length;
   IndexRule rule;
-  const char* outside_message;  ///< takes the index, its position, its row and the length
-  const char* rule_message;     ///< takes the index and its row
+  const char* call;
+  // A GPU's faults point to the host's literals.
+  const char* outside_message = "index {} at position {} of row {} is outside the sequence of {} tokens.";
+  const char* rule_message = rule == IndexRule::distinct
+                                 ? "index {} occurs twice in row {}. A token can be kept only once."
+                                 : "index {} of row {} is not above the one before it. The indices must "
+                                   "ascend; token_sort sorts them.";
 
   SHARDWRIGHT_HOST_DEVICE Index rows() const { return layers * batch; }
   SHARDWRIGHT_HOST_DEVICE IndexRow<I> row(Index layer, Index sequence) const {
@@ -36,6 +41,12 @@ struct KeptIndices {
   SHARDWRIGHT_HOST_DEVICE IndexRow<I> row(Index number) const { return row(number / batch, number % batch); }
   SHARDWRIGHT_HOST_DEVICE bool has(Index token) const {
     return static_cast<std::uint64_t>(token) < static_cast<std::uint64_t>(length);
+  }
+  SHARDWRIGHT_HOST_DEVICE void report_outside(Fault* fault, Index number, Index position) const {
+    report(fault, outside_message, row(number)[position], position, number, length, call);
+  }
+  SHARDWRIGHT_HOST_DEVICE void report_rule(Fault* fault, Index number, Index token) const {
+    report(fault, rule_message, token, number, 0, 0, call);
   }
 };
 
@@ -51,9 +62,7 @@ struct SampleTokens {
 };
 
 template <class I>
-struct SortTokens {
-  KeptIndices<I> indices;
-};
+struct SortTokens : KeptIndices<I> {};
 
 /// Tokens by row of the batch, position and channel. Strides are in bytes.
 struct TokenArray {
@@ -89,11 +98,6 @@ struct TokenPairs {
 template <class I, TokenAction Action, class Element>
 struct MoveTokens : TokenPairs<I> {};
 
-template <std::size_t Width, std::size_t Alignment>
-struct alignas(Alignment) AlignedBytes {
-  std::byte at[Width];
-};
-
 /// out[layer, row, head, i, j] = mask[row, head, indices[i], indices[j]]. Strides are in elements, and the
 /// mask's are 0 where it is broadcast.
 template <class I, class Element>
@@ -101,9 +105,9 @@ struct GatherMask {
   KeptIndices<const I> indices;
   const Element* mask;
   Element* out;
-  Index heads, queries, keys;  ///< of `out`
-  Index mask_stride[4];
-  Index out_stride[5];
+  Index heads = 0, queries = 0, keys = 0;  ///< of `out`
+  Index mask_stride[4] = {};
+  Index out_stride[5] = {};
 
   SHARDWRIGHT_HOST_DEVICE const Element* mask_row(Index sequence, Index head, Index token) const {
     return mask + sequence * mask_stride[0] + head * mask_stride[1] + token * mask_stride[2];

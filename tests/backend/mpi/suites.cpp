@@ -21,11 +21,10 @@ TEST_CASE("a reshard and a typed call find the hosts by themselves") {
     CHECK(sw::prepare_reshard(group, list).bytes_between_hosts() == 1600 * (hosts - 1));
 
     using namespace sw::detail;
-    const Grid line(make_dims(4));
-    const auto gather = prepare_move<sw::Direct>(
-        group.backend(), group.options(),
-        {"gather", {uniform_layout(line, Placement::shard(0)), Layout(line)}, make_dims(400)},
-        element_type<float>);
+    Move move{Layout(Grid(make_dims(4))), Layout(Grid(make_dims(4)))};
+    move.from.on[0] = Placement::shard(0);
+    const auto gather = prepare_move<sw::Direct>(group.backend(), group.options(),
+                                                 {"gather", move, make_dims(400)}, element_type<float>);
     Index sent = 0;
     for (const Send& send : gather->schedule.all_sends)
       if (hosts == 4 || all[static_cast<std::size_t>(send.peer)] != own[0]) sent += send.elements;

@@ -27,7 +27,7 @@ void instantiate_token_drop() {
                     MoveTokens<std::int32_t, TokenAction::gather, Bytes<4>>,
                     MoveTokens<std::int32_t, TokenAction::add, float>,
                     MoveTokens<std::int64_t, TokenAction::add, __nv_bfloat16>,
-                    GatherMask<std::int32_t, AlignedBytes<2, 2>>>();
+                    GatherMask<std::int32_t, Bytes<2, 2>>>();
 }
 
 void instantiate_rows() {

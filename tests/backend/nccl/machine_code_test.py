@@ -57,6 +57,7 @@ class MachineCode(unittest.TestCase):
             for code in kernels:
                 with self.subTest(arch=arch, kernel=code.split()[0]):
                     self.assertTrue(re.search(r"LDG\.E\.128", code) and re.search(r"STG\.E\.128", code))
+                    self.assertNotRegex(code, r" (LD|ST)\.E", "a generic access")
 
     def test_the_first_program_compiles_and_runs(self):
         nvcc("-x", "cu", ROOT / "examples/first_program.cpp", "-o", f"{self.folder}/first")

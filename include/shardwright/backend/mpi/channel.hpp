@@ -48,7 +48,7 @@ class Channel : Pinned {
     int size = 0;
     MPI_Comm_rank(borrowed, &rank_);
     MPI_Comm_size(borrowed, &size);
-    while (peers_.size() < size) peers_.push_back({});
+    peers_.grow_to(size);
     succeeds(MPI_Comm_idup(borrowed, &communicator_, &opening_), "MPI_Comm_idup");
   }
 
@@ -186,9 +186,8 @@ class Channel : Pinned {
 
   /// A transfer that MPI has not let go of, in borrowed memory that overlaps the given.
   const Transfer* holder_of(const std::byte* data, Index bytes) const {
-    const auto start = static_cast<Index>(reinterpret_cast<std::uintptr_t>(data));
     for (const Transfer& transfer : transfers_) {
-      const Index offset = static_cast<Index>(reinterpret_cast<std::uintptr_t>(transfer.data)) - start;
+      const Index offset = address_of(transfer.data) - address_of(data);
       if (transfer.borrows && transfer.request != MPI_REQUEST_NULL && offset < bytes &&
           -offset < transfer.bytes)
         return &transfer;
@@ -197,16 +196,13 @@ class Channel : Pinned {
   }
 
   bool succeeds(int code, const char* call) {
-    if (code != MPI_SUCCESS) report(code, call);
-    return code == MPI_SUCCESS;
-  }
-
-  [[gnu::cold, gnu::noinline]] void report(int code, const char* call) {
+    if (code == MPI_SUCCESS) return true;
     char words[MPI_MAX_ERROR_STRING + 1] = {};
     int length = 0;
     MPI_Error_string(code, words, &length);
     broken_ = true;
     if (!trouble_) trouble_ = {Failure::engine, text({"rank ", rank_, ": ", call, " failed: ", words}), code};
+    return false;
   }
 
   bool has_ended(Transfer& transfer) {

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-// The process's channels. One outlives its meshes until every peer has left too, and none outlives
-// MPI_Finalize.
+// The process's channels. Each outlives its meshes until every peer has left too, or until MPI_Finalize.
 #pragma once
 
 #include <exception>

@@ -6,7 +6,6 @@
 #include "shardwright/backend/nccl/types.cuh"
 #include "shardwright/exec/staged/executor.hpp"
 #include "shardwright/kernels/cuda/kernels.cuh"
-#include "shardwright/kernels/cuda/processor.cuh"
 
 namespace shardwright::detail::nccl {
 
@@ -92,7 +91,7 @@ class Backend : public BackendDefaults {
     const Staging staging = staging_of(options, connection_->config.ordered_reductions);
     List<Header> headers;
     for (const Traffic& between : traffic) headers.push_back({group_->calls, {between, staging, signature}});
-    while (headers.size() < 2 * size()) headers.push_back({});
+    headers.grow_to(2 * size());
     const bool arrived = exchange_headers(headers, signature, options, stream);
     const bool read = (arrived || connection_->has_timed_out()) &&
                       copy_headers(headers.begin(), group_->headers, cudaMemcpyDeviceToHost);
@@ -209,12 +208,9 @@ class Backend : public BackendDefaults {
 };
 
 /// Gives each axis its communicator now, so that preparing a call never has to.
-template <int Axis = 0, class Device>
-Device with_axes(const Device& mesh) {
-  if constexpr (Axis < Device::axes) {
-    mesh.template submesh<Axis>();
-    with_axes<Axis + 1>(mesh);
-  }
+template <class Device, int... Axis>
+Device with_axes(const Device& mesh, std::integer_sequence<int, Axis...>) {
+  (mesh.template submesh<Axis>(), ...);
   return mesh;
 }
 

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-// What all of one rank's meshes on one GPU share: their communicators, their failure, and waiting with a
-// deadline.
+// What all of one rank's meshes on one GPU share: their communicators, their failure and their deadlines.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -182,8 +181,7 @@ class Connection : Pinned {
     return succeeds(result, handle, call);
   }
 
-  /// `query()` is cudaStreamQuery's or cudaEventQuery's answer. `waiting()` says for what, should the
-  /// deadline pass.
+  /// `query()` is cudaStreamQuery's or cudaEventQuery's answer. After a timeout, `waiting()` says for what.
   template <class Query, class Describe>
   bool await(const Query& query, Timeout deadline, const Describe& waiting) {
     cudaError_t status = cudaErrorNotReady;
@@ -243,8 +241,7 @@ class Connection : Pinned {
     if (kind != Failure::mismatch)
       cause = text({"rank ", communicators_.front().rank, ", on device ", device, ": ", cause});
     if (!failure_.set({kind, std::move(cause), code})) return false;
-    // Every rank has seen a disagreement, and nothing is stuck; an abort could cut off a peer that is still
-    // reading.
+    // Every rank has seen a disagreement, and nothing is stuck; an abort could cut off a peer in mid-read.
     for (Communicator& own : communicators_)
       if (own.handle != nullptr && kind != Failure::mismatch)
         ncclCommAbort(std::exchange(own.handle, nullptr));

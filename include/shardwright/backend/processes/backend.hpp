@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-// The processes back end: a process a rank, through shared memory within a host and through a channel between
-// hosts.
+// The processes back end: a process a rank, with shared memory within a host and a channel between hosts.
 #pragma once
 
 #include <list>
@@ -55,7 +54,7 @@ class Backend : public HostBackend {
 
   template <class A>
   void launch(const Batch& batch, Stream) const {
-    Communicator<C>::template launch<A>(batch);
+    host::Kernels<A>::run(batch);
   }
   template <class Task>
   void perform(const Task& task, Stream) const {

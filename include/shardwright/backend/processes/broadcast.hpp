@@ -58,11 +58,8 @@ class Broadcast {
     const Operand own = operand_in(*schedule_, region, arguments);
     const Operand packed = packed_operand(loops, communicator_.broadcast_buffer, width_);
     jobs_.clear();
-    jobs_.open(loops);
-    jobs_.add_source(region.buffer == input_buffer ? own : packed);
-    jobs_.add_target(region.buffer == input_buffer ? packed : own);
-    jobs_.close();
-    Communicator<C>::template launch<A>(jobs_.batch(0, 1));
+    region.buffer == input_buffer ? jobs_.add(loops, own, packed) : jobs_.add(loops, packed, own);
+    host::Kernels<A>::run(jobs_.batch(0, 1));
   }
 
   Communicator<C>& communicator_;

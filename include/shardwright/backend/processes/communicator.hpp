@@ -92,8 +92,7 @@ class Communicator : public detail::Communicator {
   }
 
   /// Whether the two compare every call, even one that moves nothing between them. These pairs connect all
-  /// ranks, so no disagreement goes unseen: those of one host, and the first ranks of hosts that follow each
-  /// other.
+  /// ranks, so no disagreement goes unseen: those of one host, and the first ranks of successive hosts.
   bool always_compares_with(int peer) { return links_[peer].always_compares; }
 
   // Headers. One is null if it has not come, or if there is no room for it yet.
@@ -131,12 +130,8 @@ class Communicator : public detail::Communicator {
   Index piece_bytes() const { return piece_bytes_; }
   Index inline_bytes(int peer) { return links_[peer].ring ? slot_bytes_ : inline_bytes_; }
   template <class A>
-  static void launch(const Batch& batch) {
-    host::Kernels<A>::run(batch);
-  }
-  template <class A>
   void launch_packing(const Batch& batch) {
-    is_shared ? filler_.run<A>(batch) : launch<A>(batch);
+    is_shared ? filler_.run<A>(batch) : host::Kernels<A>::run(batch);
   }
 
   bool has_slots(int peer, Index width) { return links_[peer].ring && width <= slot_bytes_; }

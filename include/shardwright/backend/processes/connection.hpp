@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-// What all of one rank's meshes on one channel share: the ways to its peers, its calls in flight, and their
-// failure.
+// What all of one rank's meshes on one channel share: the ways to its peers, its requests and their failure.
 #pragma once
 
 #include "shardwright/backend/processes/channel.hpp"

@@ -16,21 +16,10 @@ class DirectTransport : public Backend<C> {
   using Backend<C>::communicator_;
 
  public:
-  class Access : Pinned {
-   public:
-    explicit Access(const DirectTransport& transport) : host_(transport.communicator_->connection.host) {
-      host_.set_busy(true);
-      transport.check();
-    }
-    ~Access() { host_.set_busy(false); }
-
-   private:
-    const Host& host_;
-  };
-
   DirectTransport(const Backend<C>& backend, Handshake<C>& handshake)
       : Backend<C>(backend), handshake_(&handshake) {}
 
+  std::atomic<bool>& busy() const { return communicator_->connection.host.busy(); }
   std::uint64_t new_version() const { return ++communicator_->connection.versions; }
   void post(RequestState& request, const PostedCall& call) {
     request.phase = 0;

@@ -19,7 +19,7 @@ class Handshake : public RequestState, Pinned {
   Handshake(Communicator<C>& ranks, const Options& options)
       : communicator(ranks), staging_(staging_of(options)) {
     timeout = options.timeout;
-    while (peers_.size() < ranks.size()) peers_.push_back({});
+    peers_.grow_to(ranks.size());
     partners.reserve(ranks.size());
   }
 
@@ -118,9 +118,8 @@ class Handshake : public RequestState, Pinned {
     if (header.front.access == 0) return;
     const Descriptors& where = header.descriptors;
     Arguments& arguments = theirs.arguments;
-    arguments.shift =
-        reinterpret_cast<std::uintptr_t>(communicator.connection.host.segment_of(communicator.member(peer))) -
-        reinterpret_cast<std::uintptr_t>(where.segment);
+    arguments.shift = address_of(communicator.connection.host.segment_of(communicator.member(peer))) -
+                      address_of(where.segment);
     arguments.buffers = arguments.address(where.buffers);
     arguments.ranges = arguments.address(where.ranges);
     arguments.workspace = where.workspace;

@@ -72,13 +72,9 @@ class Heap {
   explicit Heap(const Segment& segment) : segment_(&segment) { pages_.give(0, segment.name().bytes); }
 
   bool holds(const void* address) const {
-    return segment_ != nullptr && static_cast<std::uintptr_t>(offset_of(address)) <
-                                      static_cast<std::uintptr_t>(segment_->name().bytes);
+    return segment_ != nullptr && offset_of(address) >= 0 && offset_of(address) < segment_->name().bytes;
   }
-  Index offset_of(const void* address) const {
-    return static_cast<Index>(reinterpret_cast<std::uintptr_t>(address) -
-                              reinterpret_cast<std::uintptr_t>(segment_->data()));
-  }
+  Index offset_of(const void* address) const { return address_of(address) - address_of(segment_->data()); }
 
   Block take(Index bytes, Index alignment) {
     if (segment_ == nullptr || alignment > page_) return {};

@@ -64,11 +64,7 @@ class Host : Pinned {
     return rank != rank_ && is_near(rank) && !segment(rank).is_kept() && !control_block(rank).left.load();
   }
 
-  /// While it is set, this rank may be touching a peer's tensors. Check for a failure after setting it.
-  void set_busy(bool busy) const {
-    if (!neighbours_.empty())
-      control_block(rank_).busy.store(busy, busy ? std::memory_order_seq_cst : std::memory_order_release);
-  }
+  std::atomic<bool>& busy() { return neighbours_.empty() ? busy_alone_ : control_block(rank_).busy; }
 
   /// Shows whom this rank waits for, or with -1 that it no longer does.
   void set_awaited(int rank) {
@@ -127,6 +123,7 @@ class Host : Pinned {
   List<int> neighbours_;
   int rank_;
   int awaited_ = -1;
+  std::atomic<bool> busy_alone_{false};  // which no other rank reads
 };
 
 }  // namespace shardwright::detail::processes

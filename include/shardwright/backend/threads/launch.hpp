@@ -13,7 +13,7 @@ namespace shardwright::detail::threads {
 class Launcher {
  public:
   [[gnu::cold]] explicit Launcher(int ranks) : world_(std::make_shared<World>(ranks)) {
-    for (int rank = 0; rank < ranks; ++rank) thrown_.push_back(nullptr);
+    thrown_.grow_to(ranks);
   }
 
   const std::shared_ptr<World>& world() const { return world_; }

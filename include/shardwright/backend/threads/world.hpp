@@ -71,8 +71,7 @@ class World {
   Rank& rank(int rank) { return ranks_[static_cast<std::size_t>(rank)]; }
   std::atomic<int>& sleepers() { return sleepers_; }
 
-  /// One for each member. Meshes with the same members in the same order share them, and so one order of
-  /// calls.
+  /// One for each member. Meshes with equal lists of members share them, and so one order of calls.
   [[gnu::cold]] ControlBlock* control_blocks_of(const Communicator& group) {
     const std::lock_guard lock(mutex_);
     for (const auto& blocks : control_blocks_)

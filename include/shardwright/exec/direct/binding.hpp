@@ -2,7 +2,7 @@
 // Turns a schedule into this rank's share of the work, once every rank's buffers are known.
 #pragma once
 
-#include "shardwright/exec/row_transfer.hpp"
+#include "shardwright/comm/arguments.hpp"
 
 namespace shardwright::detail {
 
@@ -116,7 +116,8 @@ class DirectBinding {
           job_between(box_in(schedule, receive.into, *arguments_[me()]),
                       schedule.type_of(sources.empty() ? receive.into : sources[0].from),
                       schedule.type_of(receive.into), receive.combine, schedule.all_rounds[round].divisor);
-      const bool stores = !schedule.is_scratch(receive.into) || !schedule.only_relays_scratch;
+      const bool stores =
+          !schedule.only_relays_scratch || schedule.buffers[receive.into.buffer].role != BufferRole::scratch;
       const Operand into = stores ? operand(me(), receive.into) : Operand{};
       const bool plain_copy = receive.combine == Combine::copy && !must_pull(receive.pulled);
       const bool own_copy = plain_copy && sources[0].peer == me();

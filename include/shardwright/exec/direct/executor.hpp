@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-// The direct executor: ranks address one another's buffers, so every element is copied once and reductions
-// are fused.
+// The direct executor: ranks address one another's buffers, so an element is copied or reduced once.
 //
 // A call is a handshake and then its phases. Each rank posts its call; when all have, each checks that they
 // agree, does its share of phase 0, and signals. The call is complete when all have done the last phase: from
@@ -31,9 +30,8 @@ concept PeerMemory = requires(T transport, RequestState request, const PostedCal
   transport.post(request, call);  // gives the call its number, and shows it
   { transport.call_of(rank, request) } -> std::same_as<const PostedCall&>;
   { transport.version_of(rank, request) } -> std::same_as<std::uint64_t>;
-  { transport.peer_access() } -> std::same_as<PeerAccess>;  // it changes only along with a version
-  // Held while touching peers' memory. It raises if the group has failed.
-  requires std::constructible_from<typename T::Access, T>;
+  { transport.peer_access() } -> std::same_as<PeerAccess>;   // it changes only along with a version
+  { transport.busy() } -> std::same_as<std::atomic<bool>&>;  // set while the rank may touch a peer's memory
 
   // Tells of `request.phase`, after the work on the stream.
   transport.signal(request, stream);
@@ -53,10 +51,8 @@ class DirectExecution : RequestState, Pinned {
   DirectExecution(Transport transport, const Options& options) : transport_(std::move(transport)) {
     static_assert(PeerMemory<Transport>);
     timeout = options.timeout;
-    for (int rank = 0; rank < transport_.size(); ++rank) {
-      peers_.push_back(nullptr);
-      versions_.push_back(0);
-    }
+    peers_.grow_to(transport_.size());
+    versions_.grow_to(transport_.size());
   }
 
   void load(const Schedule& schedule) {
@@ -108,11 +104,7 @@ class DirectExecution : RequestState, Pinned {
         transport_.complete(*this);
         return true;
       }
-      {
-        const typename Transport::Access access(transport_);
-        if (phase == 0 && !is_bound()) agree_and_bind();
-        run_until<A>(phase + 1);
-      }
+      run_phase<A>();
       ++phase;
       transport_.signal(*this, stream_);
     }
@@ -120,6 +112,19 @@ class DirectExecution : RequestState, Pinned {
   }
 
  private:
+  template <class A>
+  void run_phase() {
+    struct Busy {
+      std::atomic<bool>& flag;
+      ~Busy() { flag.store(false, std::memory_order_release); }
+    } const busy{transport_.busy()};
+    busy.flag.store(
+        true);  // before the check, so that a rank that fails the group after it sees it, and waits
+    transport_.check();
+    if (phase == 0 && !is_bound()) agree_and_bind();
+    run_until<A>(phase + 1);
+  }
+
   template <class A>
   void run_until(int end_phase) {
     for (; next_part_ < binding_.parts().size() && binding_.parts()[next_part_].phase < end_phase;
@@ -180,7 +185,7 @@ class DirectExecution : RequestState, Pinned {
 
   /// Nothing, unless the call has one input and one output that ranks must keep apart.
   [[gnu::noinline]] Footprint footprint(int rank, int buffer) const {
-    const bool is_pair = !schedule_->outputs_may_overlap && !schedule_->begins_with_barrier();
+    const bool is_pair = !schedule_->begins_with_barrier();
     return {is_pair ? peers_[rank]->buffers[buffer] : Buffer{nullptr, {1}, {1}},
             is_pair ? schedule_->buffers[buffer].type.bytes : 1};
   }
@@ -193,9 +198,8 @@ class DirectExecution : RequestState, Pinned {
     for (int peer = 0; peer < transport_.size(); ++peer) {
       if (peer == me) continue;
       const Footprint their_output = footprint(peer, output_buffer);
-      const std::uintptr_t distance = reinterpret_cast<std::uintptr_t>(peers_[peer]->workspace) -
-                                      reinterpret_cast<std::uintptr_t>(own_.arguments.workspace);
-      if (distance < static_cast<std::uintptr_t>(workspace_bytes()) || their_output.overlaps(output) ||
+      const Index distance = address_of(peers_[peer]->workspace) - address_of(own_.arguments.workspace);
+      if ((distance >= 0 && distance < workspace_bytes()) || their_output.overlaps(output) ||
           their_output.overlaps(input) || output.overlaps(footprint(peer, input_buffer)))
         transport_.fail(Failure::usage,
                         text({to_text(*own_.signature), ": the buffers of rank ", transport_.member(me),

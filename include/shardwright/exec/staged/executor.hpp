@@ -150,8 +150,7 @@ class StagedExecution : StagedPieces {
     return transport_.template has_collective<A>(native->kind, members(*native)) ? native : nullptr;
   }
 
-  /// Peers cannot know this rank's strides, so it cannot ask them for pieces; it refuses before anything is
-  /// enqueued.
+  /// Peers cannot know this rank's strides, so it cannot ask for pieces. It refuses before it enqueues.
   template <class A>
   void check_native_rounds(const Signature& signature) const {
     for (int number = 0; number < schedule_->rounds(); ++number) {
@@ -204,33 +203,31 @@ class StagedExecution : StagedPieces {
     add_own_jobs(0, kept_, has_room);
     const Index end = greater(longest(outgoing_), longest(incoming_));
     for (Index begin = 0; begin < end; begin += piece) {
-      for (std::vector<Lane>* lanes : {&outgoing_, &incoming_})
+      for (List<Lane>* lanes : {&outgoing_, &incoming_})
         for (Lane& lane : *lanes) lane.message = staging(lane.slot);
       pack(begin, begin + piece, has_room);
       flush<A>(stream);
       unpack(begin, begin + piece, has_room);  // first, since it decides where messages land
       list_messages(outgoing_, begin, piece, sends_);
       list_messages(incoming_, begin, piece, receives_);
-      transport_.exchange(sends_, receives_, options_, stream);
+      transport_.exchange(sends_.all(), receives_.all(), options_, stream);
       flush<A>(stream);
     }
     flush<A>(stream);
   }
 
-  void list_messages(const std::vector<Lane>& lanes, Index begin, Index piece,
-                     std::vector<Message>& messages) const {
+  void list_messages(const List<Lane>& lanes, Index begin, Index piece, List<Message>& messages) const {
     messages.clear();
-    for (std::size_t peer = 0; peer < lanes.size(); ++peer)
+    for (int peer = 0; peer < lanes.size(); ++peer)
       if (lanes[peer].total > begin)
-        messages.push_back({static_cast<int>(peer), lanes[peer].message,
-                            lesser(piece, lanes[peer].total - begin) * width()});
+        messages.push_back({peer, lanes[peer].message, lesser(piece, lanes[peer].total - begin) * width()});
   }
 
   Transport transport_;
   Options options_;
   typename Transport::Completion completion_;
-  std::vector<Message> sends_;
-  std::vector<Message> receives_;
+  List<Message> sends_;
+  List<Message> receives_;
 };
 
 }  // namespace shardwright::detail

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-// Hands a round that is a standard collective to the engine's own, packing only the buffers that are not
-// dense.
+// Hands a round that is a standard collective to the engine's own, packing only what is not dense.
 #pragma once
 
 #include "shardwright/exec/staged/pieces.hpp"
@@ -118,10 +117,7 @@ class NativeRound : NativeShape {
         job_of(part(of_input, index), width_, divisor == 1 ? Combine::copy : Combine::reduce, divisor);
     for_each_stretch(loops, begin, begin + count, [&](const Stretch& stretch) {
       const Operand dense = packed_operand(stretch.loops, packed + (stretch.first - begin) * width_, width_);
-      jobs.open(stretch.loops);
-      jobs.add_source(of_input ? stretch.of(whole) : dense);
-      jobs.add_target(of_input ? dense : stretch.of(whole));
-      jobs.close();
+      jobs.add(stretch.loops, of_input ? stretch.of(whole) : dense, of_input ? dense : stretch.of(whole));
     });
   }
 

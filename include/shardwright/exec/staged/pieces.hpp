@@ -6,10 +6,8 @@
 // need not be packed.
 #pragma once
 
-#include <vector>
-
+#include "shardwright/comm/arguments.hpp"
 #include "shardwright/comm/signature.hpp"
-#include "shardwright/exec/row_transfer.hpp"
 
 namespace shardwright::detail {
 
@@ -72,13 +70,13 @@ class StagedPieces {
       turn_to(repeat);
       for (int round = 0; round < schedule_->rounds(); ++round) {
         measure(round, &arguments_);
-        for (std::size_t peer = 0; peer < ranks(); ++peer) {
+        for (int peer = 0; peer < ranks(); ++peer) {
           traffic_[peer].sent += outgoing_[peer].total;
           traffic_[peer].received += incoming_[peer].total;
         }
       }
     }
-    return traffic_;
+    return traffic_.all();
   }
 
  protected:
@@ -95,8 +93,7 @@ class StagedPieces {
     bool pinned = false;           ///< the piece must be there, even if it is dense in its buffer
   };
 
-  /// The elements of a transfer that lie in a step's piece; `begin` is negative if others come before it
-  /// there.
+  /// The elements of a transfer that lie in a step's piece; `begin` is negative if others precede it.
   struct Window {
     Index begin;
     Index end;
@@ -108,20 +105,20 @@ class StagedPieces {
     bool fills_piece() const { return begin >= 0 && end <= count; }
   };
 
-  StagedPieces(int ranks, const Options& options)
-      : outgoing_(static_cast<std::size_t>(ranks)),
-        incoming_(outgoing_.size()),
-        traffic_(outgoing_.size()),
-        budget_(options.staging_bytes) {}
+  StagedPieces(int ranks, const Options& options) : budget_(options.staging_bytes) {
+    outgoing_.grow_to(ranks);
+    incoming_.grow_to(ranks);
+    traffic_.grow_to(ranks);
+  }
 
-  std::size_t ranks() const { return traffic_.size(); }
+  int ranks() const { return traffic_.size(); }
   int me() const { return schedule_->rank; }
   const Round& round() const { return schedule_->all_rounds[round_]; }
   Index width() const { return round().message_type.bytes; }
   Index budget() const { return budget_; }
   std::byte* staging(Index slot) const { return arguments_.workspace + staging_start() + slot; }
-  Lane& out(int peer) { return outgoing_[static_cast<std::size_t>(peer)]; }
-  Lane& in(int peer) { return incoming_[static_cast<std::size_t>(peer)]; }
+  Lane& out(int peer) { return outgoing_[peer]; }
+  Lane& in(int peer) { return incoming_[peer]; }
 
   /// The elements of a piece that may take `bytes`; one at least.
   Index piece_within(Index bytes) const {
@@ -153,7 +150,7 @@ class StagedPieces {
   /// Sets the lanes' totals, and `kept_`. Without arguments, per-call rows count at their capacity.
   void measure(int round, const Arguments* arguments) {
     round_ = round;
-    for (std::size_t peer = 0; peer < ranks(); ++peer) outgoing_[peer] = incoming_[peer] = {};
+    for (int peer = 0; peer < ranks(); ++peer) outgoing_[peer] = incoming_[peer] = {};
     kept_ = 0;
     for (const Send& send : schedule_->sends(round))
       out(send.peer).total += elements(send.from, send.elements, arguments);
@@ -165,7 +162,7 @@ class StagedPieces {
     }
   }
 
-  static Index longest(const std::vector<Lane>& lanes) {
+  static Index longest(const List<Lane>& lanes) {
     Index most = 0;
     for (const Lane& lane : lanes) most = greater(most, lane.total);
     return most;
@@ -174,7 +171,7 @@ class StagedPieces {
   /// Gives each stream a slot of `bytes_of(peer, total)` bytes, and returns the bytes of them all.
   Index give_slots(const auto& bytes_of) {
     Index used = 0;
-    for (int peer = 0; peer < std::ssize(traffic_); ++peer)
+    for (int peer = 0; peer < ranks(); ++peer)
       for (Lane* lane : {&out(peer), &in(peer)})
         lane->slot = std::exchange(used, used + bytes_of(peer, lane->total));
     return used;
@@ -203,10 +200,7 @@ class StagedPieces {
       const Job loops = job_between(box(send.from), schedule_->type_of(send.from), round().message_type);
       for_each_stretch(loops, part.first(), part.last(), [&](const Stretch& stretch) {
         make_room();
-        jobs_.open(stretch.loops);
-        jobs_.add_source(stretch.of(from));
-        jobs_.add_target(packed(lane, part, stretch));
-        jobs_.close();
+        jobs_.add(stretch.loops, stretch.of(from), packed(lane, part, stretch));
       });
     }
   }
@@ -235,8 +229,8 @@ class StagedPieces {
   const Schedule* schedule_ = nullptr;
   Arguments arguments_;
   JobList jobs_;
-  std::vector<Lane> outgoing_;
-  std::vector<Lane> incoming_;
+  List<Lane> outgoing_;
+  List<Lane> incoming_;
   int round_ = 0;
   Index kept_ = 0;               ///< elements of the round that need no peer
   bool has_moved_lane_ = false;  ///< a lane's message has been moved into a buffer
@@ -293,7 +287,7 @@ class StagedPieces {
     });
   }
 
-  std::vector<Traffic> traffic_;
+  List<Traffic> traffic_;
   const RowRange* first_ranges_ = nullptr;
   Index budget_;
 };

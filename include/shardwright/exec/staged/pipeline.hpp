@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-// The staged executor's driver for engines that the host drives: `poll` does what can be done without
-// waiting.
+// The staged executor's driver for engines that the host polls: `poll` does what needs no waiting.
 //
 // A step is the next piece of every stream. Packing runs a few steps ahead of the peers' unpacking, so both
 // overlap the transfer, and the rank's own part is copied a step's share at a time in between.
@@ -8,6 +7,7 @@
 
 #include "shardwright/exec/staged/pieces.hpp"
 #include "shardwright/exec/staged/replay.hpp"
+#include "shardwright/kernels/host/kernels.hpp"
 
 namespace shardwright::detail {
 
@@ -16,14 +16,12 @@ template <class L>
 concept PolledLinks = requires(L links, int peer, Index step, std::byte* data, Index bytes, Batch batch) {
   { links.size() } -> std::same_as<int>;
   { L::depth } -> std::convertible_to<Index>;
-  { links.piece_bytes() } -> std::same_as<Index>;       // the same on every rank
-  { links.inline_bytes(peer) } -> std::same_as<Index>;  // the room for a piece in the header of a call
-  { L::prefetch_bytes } -> std::convertible_to<Index>;  // of such a piece, fetched while the rank copies
-  links.template launch<Arithmetic<char>>(batch);
-  links.template launch_packing<Arithmetic<char>>(batch);
+  { links.piece_bytes() } -> std::same_as<Index>;          // the same on every rank
+  { links.inline_bytes(peer) } -> std::same_as<Index>;     // the room for a piece in the header of a call
+  { L::prefetch_bytes } -> std::convertible_to<Index>;     // of such a piece, fetched while the rank copies
+  links.template launch_packing<Arithmetic<char>>(batch);  // a link may know how best to fill its slots
 
-  // Whether pieces with elements of so many bytes lie in the link's own slots. A slot is null until it is
-  // ready.
+  // Whether pieces with elements of so many bytes lie in the link's own slots, which are null until ready.
   { links.has_slots(peer, bytes) } -> std::same_as<bool>;
   { links.free_slot(peer) } -> std::same_as<std::byte*>;
   links.send_slot(peer);
@@ -55,7 +53,7 @@ class StagedPipeline : public StagedPieces {
   void load(const Schedule& schedule) {
     schedule_ = &schedule;
     first_round_ = schedule.begins_with_barrier() ? 1 : 0;
-    if (!schedule.row_transfers.empty()) by_rank_.resize(ranks());
+    if (!schedule.row_transfers.empty()) by_rank_.grow_to(ranks());
     if (replays_.has_room()) return;
     // Only steps with many short jobs gain, so there is no need to keep all the steps of a long stream.
     const Index transfers = Index{schedule.all_sends.size()} + schedule.all_receives.size();
@@ -69,7 +67,7 @@ class StagedPipeline : public StagedPieces {
     for (int number = first_round_; number < schedule_->rounds(); ++number) {
       const Index used = lay_out(number, nullptr);
       Index later = 0;
-      for (int peer = 0; peer < links_.size(); ++peer)
+      for (int peer = 0; peer < ranks(); ++peer)
         if (peer != me() && !has_slots(peer)) later += 2 * lane_bytes(longest_later_stream(later_elements));
       staging = greater(staging, greater(used, later));
     }
@@ -96,7 +94,7 @@ class StagedPipeline : public StagedPieces {
   template <class A, class Place>
   void pack_inline(const Place& place) {
     if (steps_out_ == 0 || has_before_) return;
-    for (int peer = 0; peer < links_.size(); ++peer) {
+    for (int peer = 0; peer < ranks(); ++peer) {
       const bool fits = bytes_in(out(peer), 0) <= links_.inline_bytes(peer);
       if (out(peer).total > 0) aim(out(peer), fits ? place(peer) : staged(out(peer), 0), fits);
     }
@@ -115,7 +113,7 @@ class StagedPipeline : public StagedPieces {
   /// True once the call is complete. It adds to `steps` whenever something has moved.
   template <class A, class Perform>
   bool poll(int& steps, const Perform& perform) {
-    for (int peer = 0; has_unsent_ && peer < links_.size(); ++peer)
+    for (int peer = 0; has_unsent_ && peer < ranks(); ++peer)
       if (out(peer).total > 0 && !out(peer).pinned)
         links_.send(peer, 0, out(peer).message, bytes_in(out(peer), 0));
     has_unsent_ = false;
@@ -189,24 +187,22 @@ class StagedPipeline : public StagedPieces {
   /// Runs a row transfer if it is still `pending`, and says whether it was. Given `lanes` that each hold a
   /// whole stream, it works on their messages in place of the scratch, which saves a copy.
   template <class A, class Perform>
-  bool run_rows(bool& pending, int transfer, const std::vector<Lane>* lanes, const Perform& perform) {
+  bool run_rows(bool& pending, int transfer, const List<Lane>* lanes, const Perform& perform) {
     if constexpr (A::has_row_transfers) {
       if (!std::exchange(pending, false)) return false;
       const auto place = [&](int peer, const Region& region) {
         const Index bytes = arguments_.rows->row_bytes;
-        const auto message =
-            reinterpret_cast<std::uintptr_t>((*lanes)[static_cast<std::size_t>(peer)].message);
-        const auto before = static_cast<std::uintptr_t>(arguments_.ranges[region.range].first * bytes);
-        by_rank_[static_cast<std::size_t>(peer)] = {reinterpret_cast<std::byte*>(message - before), bytes};
+        const Index before = arguments_.ranges[region.range].first * bytes;
+        by_rank_[peer] = {reinterpret_cast<std::byte*>(address_of((*lanes)[peer].message) - before), bytes};
       };
       if (lanes == &outgoing_)
         for (const Send& send : schedule_->sends(round_)) place(send.peer, send.from);
       if (lanes == &incoming_)
         for (const Receive& receive : schedule_->receives(round_))
           place(schedule_->sources(receive)[0].peer, receive.into);
-      by_rank_[static_cast<std::size_t>(me())] =
+      by_rank_[me()] =
           rows_in(*schedule_, remote_side(schedule_->row_transfers[transfer]).buffer, arguments_);
-      run_row_transfer<A>(*schedule_, transfer, arguments_, lanes != nullptr ? by_rank_.data() : nullptr,
+      run_row_transfer<A>(*schedule_, transfer, arguments_, lanes != nullptr ? by_rank_.begin() : nullptr,
                           perform);
       return true;
     }
@@ -217,18 +213,16 @@ class StagedPipeline : public StagedPieces {
   /// is written to the output counts as part of a larger whole.
   template <class A, Stage Which>
   void run(Index step) {
-    const std::vector<Lane>& lanes = Which == packing ? outgoing_ : incoming_;
+    const List<Lane>& lanes = Which == packing ? outgoing_ : incoming_;
     const Index number = steps_run_[Which]++ * stages + Which;
     const auto launch = [&](Batch batch) {
       batch.whole_bytes = Which == packing ? 0 : written_bytes_;
       A::with_kernel(round().kernel, [&]<class Kernel>(Kernel) {
-        Which == packing ? links_.template launch_packing<Kernel>(batch)
-                         : links_.template launch<Kernel>(batch);
+        Which == packing ? links_.template launch_packing<Kernel>(batch) : host::Kernels<Kernel>::run(batch);
       });
     };
     if (replays_.has(number))
-      return launch(
-          replays_.batch(number, [&](int peer) { return lanes[static_cast<std::size_t>(peer)].message; }));
+      return launch(replays_.batch(number, [&](int peer) { return lanes[peer].message; }));
 
     has_moved_lane_ = false;
     bool keeps = starts_ > 1 && replays_.open(number);
@@ -249,12 +243,10 @@ class StagedPipeline : public StagedPieces {
     if (keeps) replays_.close();
   }
 
-  Anchor anchor_in(const std::vector<Lane>& lanes, Index step, const std::byte* data) const {
-    for (std::size_t peer = 0; peer < lanes.size(); ++peer) {
-      const std::uintptr_t offset =
-          reinterpret_cast<std::uintptr_t>(data) - reinterpret_cast<std::uintptr_t>(lanes[peer].message);
-      if (offset < static_cast<std::uintptr_t>(bytes_in(lanes[peer], step)))
-        return {static_cast<int>(peer), static_cast<Index>(offset)};
+  Anchor anchor_in(const List<Lane>& lanes, Index step, const std::byte* data) const {
+    for (int peer = 0; peer < lanes.size(); ++peer) {
+      const Index offset = address_of(data) - address_of(lanes[peer].message);
+      if (offset >= 0 && offset < bytes_in(lanes[peer], step)) return {peer, offset};
     }
     return {};
   }
@@ -262,7 +254,7 @@ class StagedPipeline : public StagedPieces {
   template <class A, class Perform>
   bool try_to_send(const Perform& perform) {
     const Index step = packed_;
-    for (int peer = 0; peer < links_.size(); ++peer) {
+    for (int peer = 0; peer < ranks(); ++peer) {
       Lane& lane = out(peer);
       if (lane.total <= begin_of(step)) continue;
       const bool slots = has_slots(peer);
@@ -270,7 +262,7 @@ class StagedPipeline : public StagedPieces {
       if (slots ? lane.message == nullptr : !links_.may_send(peer, step)) return false;
     }
     if (!run_rows<A>(has_before_, round().before, &outgoing_, perform)) run<A, packing>(step);
-    for (int peer = 0; peer < links_.size(); ++peer) {
+    for (int peer = 0; peer < ranks(); ++peer) {
       const Lane& lane = out(peer);
       if (lane.total <= begin_of(step)) continue;
       lane.pinned ? links_.send_slot(peer) : links_.send(peer, step, lane.message, bytes_in(lane, step));
@@ -292,19 +284,19 @@ class StagedPipeline : public StagedPieces {
   }
 
   void expect(Index step) {
-    for (int peer = 0; peer < links_.size(); ++peer) {
+    for (int peer = 0; peer < ranks(); ++peer) {
       const bool expected = is_expected(peer, step);
       aim(in(peer), expected ? staged(in(peer), step) : nullptr, !expected);
     }
     place_incoming(begin_of(step), begin_of(step + 1), [](const Receive&, const Window&) {});
-    for (int peer = 0; peer < links_.size(); ++peer)
+    for (int peer = 0; peer < ranks(); ++peer)
       if (!in(peer).pinned) links_.expect(peer, step, in(peer).message, bytes_in(in(peer), step));
   }
 
   template <class A, class Perform>
   bool try_to_receive(const Perform& perform) {
     const Index step = unpacked_;
-    for (int peer = 0; peer < links_.size(); ++peer) {
+    for (int peer = 0; peer < ranks(); ++peer) {
       Lane& lane = in(peer);
       if (lane.total <= begin_of(step)) continue;
       if (is_expected(peer, step)) {
@@ -317,14 +309,14 @@ class StagedPipeline : public StagedPieces {
     }
     if (steps_in_ > 1 || is_staging_ || !run_rows<A>(has_after_, round().after, &incoming_, perform))
       run<A, unpacking>(step);
-    for (int peer = 0; peer < links_.size(); ++peer)
+    for (int peer = 0; peer < ranks(); ++peer)
       if (in(peer).total > begin_of(step) && in(peer).pinned) links_.release(peer);
     ++unpacked_;
     return true;
   }
 
   Links& links_;
-  std::vector<RowArray> by_rank_;
+  List<RowArray> by_rank_;
   Index most_jobs_;
   Index piece_bytes_;
   Index piece_ = 1;  // in elements of `piece_width_` bytes

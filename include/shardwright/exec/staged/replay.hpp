@@ -18,7 +18,7 @@ class Replays {
   Replays() = default;
   /// It never grows past this room.
   Replays(int steps, Index jobs, Index operands) : most_jobs_(jobs), most_operands_(operands) {
-    while (kept_.size() < steps) kept_.push_back({});
+    kept_.grow_to(steps);
     jobs_.reserve(jobs);
     operands_.reserve(operands);
     anchors_.reserve(operands);

@@ -4,8 +4,7 @@
 #pragma once
 
 #include "shardwright/core/row_tasks.hpp"
-#include "shardwright/kernels/cuda/processor.cuh"
-#include "shardwright/kernels/cuda/reduce.cuh"
+#include "shardwright/kernels/cuda/kernels.cuh"
 
 namespace shardwright::detail::cuda {
 
@@ -14,14 +13,15 @@ inline constexpr int rows_in_flight = 4;
 /// The widest access, up to 16 bytes, that suits rows of `bytes` in all the arrays.
 inline Index widest_access(Index bytes, std::initializer_list<RowArray> arrays) {
   Index bits = bytes | 16;
-  for (const RowArray& array : arrays)
-    bits |= static_cast<Index>(reinterpret_cast<std::uintptr_t>(array.data)) | array.pitch;
+  for (const RowArray& array : arrays) bits |= address_of(array.data) | array.pitch;
   return bits & -bits;
 }
 
+/// In global memory. nvcc 13.0 hangs if `Window`'s way of saying so meets an address that may have been null.
 template <class Unit>
 __device__ __forceinline__ Unit* units_at(std::byte* row) {
-  return &global<Unit>(reinterpret_cast<Index>(row));
+  __builtin_assume(__isGlobal(row));
+  return reinterpret_cast<Unit*>(row);
 }
 
 /// Nothing is written if `to` is null, and zeros are if `from` is.
@@ -43,8 +43,7 @@ struct RowColumns {
   SHARDWRIGHT_HOST_DEVICE Index threads() const { return lists * spans * row_units; }
 };
 
-/// Calls `move(ends, unit)` for a thread's pieces, `rows_in_flight` at a time, with its unit's number in
-/// them.
+/// Calls `move(ends, unit)` for `rows_in_flight` of a thread's pieces at a time, with its unit's number.
 template <class Rows, class Move>
 __device__ __forceinline__ void for_own_units(const RowColumns<Rows>& columns, const Move& move) {
   for (Index number = first_thread(); number < columns.threads(); number += all_threads()) {
@@ -100,8 +99,8 @@ struct PlacedRows {
 template <std::same_as<MoveRows> Task>
 cudaError_t perform(Processor processor, const Task& task) {
   const Index unit = widest_access(task.bytes, {task.from.own, task.from.other, task.to.own, task.to.other});
-  const RowColumns<PlacedRows<Task>> columns{{task},           1, task.items, unit, task.bytes / unit,
-                                             task.bytes / unit};
+  const Index units = task.bytes / unit;
+  const RowColumns<PlacedRows<Task>> columns{{task}, 1, task.items, unit, units, units};
   return launch(copy_rows_kernel<PlacedRows<Task>>, ceil_div(columns.threads(), most_threads), most_threads,
                 processor, columns);
 }

@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: MIT
-// Enqueues a batch of jobs: one launch for its copies and one for its arithmetic, unless they overflow a
-// table.
+// Enqueues work on a stream: a batch of jobs, or the kernels of a task (see core/task.hpp).
 #pragma once
 
 #include <cuda_runtime.h>
 
+#include "shardwright/core/task.hpp"
 #include "shardwright/kernels/cuda/reduce.cuh"
 
 namespace shardwright::detail::cuda {
 
+/// One launch for a batch's copies and one for its arithmetic, if each fits a table.
 template <class A>
 class Kernels {
  public:
@@ -58,5 +59,31 @@ class Kernels {
     return flush();
   }
 };
+
+/// `perform(processor, task)` enqueues on the stream and returns the first error.
+struct Processor {
+  cudaStream_t stream;
+  Fault* fault;
+};
+
+/// This thread's number in its grid.
+__device__ __forceinline__ Index first_thread() { return Index{blockIdx.x} * blockDim.x + threadIdx.x; }
+__device__ __forceinline__ Index all_threads() { return Index{gridDim.x} * blockDim.x; }
+
+/// An empty grid launches nothing. A kernel that may want 2^31 blocks or more loops over those that it gets.
+template <class Task>
+cudaError_t launch(void (*kernel)(Task, Fault*), Index blocks, Index threads, Processor processor,
+                   Task task) {
+  if (blocks == 0) return cudaSuccess;
+  void* arguments[] = {&task, &processor.fault};
+  return cudaLaunchKernel(reinterpret_cast<const void*>(kernel),
+                          static_cast<unsigned>(lesser(blocks, INT32_MAX)), static_cast<unsigned>(threads),
+                          arguments, 0, processor.stream);
+}
+
+template <class Task>
+cudaError_t enqueue(const Processor& processor, const Task& task) {
+  return perform(processor, task);
+}
 
 }  // namespace shardwright::detail::cuda

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-// The kernel that does arithmetic: it reduces sources in order, in registers, and converts once, as the
-// host's does.
+// The kernel that does arithmetic. Like the host's, it reduces in order, in registers, and converts once.
 #pragma once
 
 #include "shardwright/core/reduction.hpp"

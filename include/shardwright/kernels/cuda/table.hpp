@@ -5,6 +5,8 @@
 
 #include <cstring>
 
+#include <bit>
+
 #include "shardwright/core/job.hpp"
 
 namespace shardwright::detail::cuda {
@@ -78,22 +80,16 @@ class TableWriter {
   }
   /// Into a head, a body and a tail.
   bool may_split(const Job& job) const { return 3 * words_for(job) <= large_table_words; }
-  static Index address(const Operand& operand) {
-    return static_cast<Index>(reinterpret_cast<std::uintptr_t>(operand.data));
-  }
   static int log2_up(Index value) {
-    int shift = 0;
-    while (Index{1} << shift < value) ++shift;
-    return shift;
+    return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(value - 1)));
   }
 
-  /// The widest unit that divides `bytes`, the addresses after `offset`, and the strides from `first_loop`
-  /// on.
+  /// The widest unit that divides `bytes`, the addresses after `offset`, and the strides from `first_loop`.
   static Index alignment(const Job& job, std::span<const Operand> operands, Index offset, Index bytes,
                          int first_loop) {
     Index bits = bytes | 16;
     for (const Operand& operand : operands) {
-      bits |= address(operand) + offset;
+      bits |= address_of(operand.data) + offset;
       for (int loop = first_loop; loop < job.depth; ++loop) bits |= operand.stride[loop];
     }
     return bits & -bits;
@@ -109,7 +105,7 @@ class TableWriter {
   /// If all operands are off a 16-byte boundary alike, only the ends of the rows need narrow accesses.
   void add_dense(const Job& job, std::span<const Operand> operands) {
     const Index bytes = job.extent[0] * width_;
-    const Index head = -address(operands[0]) & 15;
+    const Index head = -address_of(operands[0].data) & 15;
     const Index body = bytes < head + 64 ? 0 : (bytes - head) / 16 * 16;
     const auto add_part = [&](Index offset, Index length) {
       Index unit = alignment(job, operands, offset, length, 1);
@@ -134,7 +130,7 @@ class TableWriter {
       extent[loop + extra] = loop == 0 ? part.units : job.extent[loop];
     Index* next = extent + depth;
     for (const Operand& operand : operands) {
-      *next++ = address(operand) + part.offset;
+      *next++ = address_of(operand.data) + part.offset;
       if (part.splits_elements) *next++ = part.unit;
       for (int loop = 0; loop < job.depth; ++loop)
         *next++ = loop == 0 && part.dense ? part.unit : operand.stride[loop];

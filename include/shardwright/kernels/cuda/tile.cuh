@@ -6,21 +6,16 @@
 
 namespace shardwright::detail::cuda {
 
-/// Says that the address is global memory, which spares the generic form of loads and stores.
-template <class Unit>
-__device__ __forceinline__ Unit& global(Index address) {
-  return *static_cast<Unit*>(__cvta_global_to_generic(static_cast<std::size_t>(address)));
-}
-
 /// One operand's part of a tile.
 struct Window {
   Index corner;
   Index column_stride;
   Index row_stride;
 
+  /// It says that the address is global memory, which spares the generic form of loads and stores.
   template <class Unit>
   __device__ __forceinline__ Unit& at(int column, int row) const {
-    return global<Unit>(corner + column * column_stride + row * row_stride);
+    return *static_cast<Unit*>(__cvta_global_to_generic(corner + column * column_stride + row * row_stride));
   }
 };
 

@@ -161,16 +161,14 @@ template <Index Width>
   }
 }
 
-template <Index Width>
-[[gnu::noinline]] void zero_plane(Operands targets, const Plane& plane) {
+/// `copy_plane` for a width that is known only at run time.
+inline void copy_any(const Operand& source, Operands targets, const Plane& plane, Index width) {
+  if (source.stride[0] == width && dense_along(targets, 0, width))
+    return copy_rows(source, targets, plane, plane.columns * width);
   for (const Operand& target : targets) {
     for (Index row = 0; row < plane.rows; ++row) {
-      if (target.stride[0] == Width) {
-        std::memset(row_of(target, row), 0, static_cast<std::size_t>(plane.columns * Width));
-      } else {
-        for (Index i = 0; i < plane.columns; ++i)
-          std::memset(row_of(target, row) + i * target.stride[0], 0, Width);
-      }
+      const Operand elements{row_of(target, row), {1, target.stride[0]}};
+      copy_rows({row_of(source, row), {1, source.stride[0]}}, {&elements, 1}, {width, plane.columns}, width);
     }
   }
 }
@@ -181,6 +179,14 @@ void fill_plane(const T& value, Operands targets, const Plane& plane) {
     for (Index row = 0; row < plane.rows; ++row)
       copy_pieces<sizeof(T)>(row_of(target, row), target.stride[0],
                              reinterpret_cast<const std::byte*>(&value), 0, plane.columns);
+}
+
+template <Index Width>
+[[gnu::noinline]] void zero_plane(Operands targets, const Plane& plane) {
+  if (!dense_along(targets, 0, Width)) return fill_plane(std::array<std::byte, Width>{}, targets, plane);
+  for (const Operand& target : targets)
+    for (Index row = 0; row < plane.rows; ++row)
+      std::memset(row_of(target, row), 0, static_cast<std::size_t>(plane.columns * Width));
 }
 
 }  // namespace shardwright::detail::host

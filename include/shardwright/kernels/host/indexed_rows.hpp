@@ -7,9 +7,14 @@
 
 namespace shardwright::detail::host {
 
+/// Whether rows of `bytes` go past the caches, in a call that writes `call_bytes`.
+inline bool streams_rows(Index bytes, Index call_bytes) {
+  return call_bytes >= Tuning::stream_from_bytes && bytes >= short_row_bytes;
+}
+
 template <std::same_as<MoveRows> Task>
 void perform(Processor, const Task& task) {
-  const bool stream = task.call_bytes >= Tuning::stream_from_bytes && task.bytes >= short_row_bytes;
+  const bool stream = streams_rows(task.bytes, task.call_bytes);
   Operand target;
   for (Index item = 0; item < task.items; ++item) {
     target.data = task.to(item);
@@ -84,8 +89,7 @@ void perform(Processor, const SumRows<T>& task) {
       found.weights[found.count++] = task.weights == nullptr ? 1 : task.weights[item];
     }
   };
-  const bool stream =
-      task.call_bytes >= Tuning::stream_from_bytes && task.columns * Index{sizeof(T)} >= short_row_bytes;
+  const bool stream = streams_rows(task.columns * Index{sizeof(T)}, task.call_bytes);
   Operand target;
   collect(0);
   for (Index row = 0; row < task.rows; ++row) {

@@ -2,7 +2,7 @@
 // Runs a batch of jobs on the calling thread.
 #pragma once
 
-#include "shardwright/kernels/host/convert.hpp"
+#include "shardwright/kernels/host/reduce.hpp"
 
 namespace shardwright::detail::host {
 
@@ -91,7 +91,9 @@ class Kernels {
     const auto sources = static_cast<std::size_t>(job.sources);
     if constexpr (A::any_width) {
       if (job.combine == Combine::copy) return copy_any(operands[0], operands.subspan(1), plane, job.width);
-      if constexpr (A::converts) convert_plane<A>(operands, sources, plane, job.divisor);
+      if constexpr (A::converts)  // a mere conversion is a sum of one term
+        reduce_plane<T, A::reduction == Op::none ? Op::sum : A::reduction, A::averages, typename A::Target>(
+            operands, sources, plane, job.divisor);
     } else {
       if (job.combine == Combine::copy) return copy_plane<width>(operands[0], operands.subspan(1), plane);
       if (job.combine == Combine::zero) return zero_plane<width>(operands, plane);

@@ -68,12 +68,50 @@ struct ReduceReader {
   }
 };
 
-template <class T, Op Reduction, bool Divides>
+/// Rounds the floats of another reader to `To`, a 16-bit float.
+template <class To, class Floats>
+struct ConvertReader {
+  Floats floats;
+
+  static bool is_usual() { return false; }
+  ConvertReader usual(Index) const { return *this; }
+
+  template <Index Size>
+  [[gnu::always_inline]] void prefetch(Index row, Index at) const {
+    floats.template prefetch<2 * Size>(row, 2 * at);
+  }
+  template <Index Size>
+  [[gnu::always_inline]] Block<Size> read(Index row, Index at) const {
+    const Block<2 * Size> wide = floats.template read<2 * Size>(row, 2 * at);
+    if constexpr (Size < 16) {
+      float values[Size / 2];
+      wide.store(reinterpret_cast<std::byte*>(values));
+      const To results[] = {To(values[0]), To(values[Size / 2 - 1])};
+      return Block<Size>::load(results);
+    } else {
+      using Running = Total<To, Op::sum, wide.part_bytes>;
+      using Halves = typename VectorOf<std::uint16_t, wide.part_bytes / 2>::Type;
+      Halves results[wide.parts];
+      SHARDWRIGHT_UNROLL
+      for (Index i = 0; i < wide.parts; ++i)
+        results[i] =
+            __builtin_convertvector(Running::narrow(bits_as<typename Running::Reals>(wide.part[i])), Halves);
+      return Block<Size>::load(results);
+    }
+  }
+};
+
+template <class T, Op Reduction, bool Divides, class To>
+using Reducing = std::conditional_t<std::same_as<T, To>, ReduceReader<T, Reduction, Divides>,
+                                    ConvertReader<To, ReduceReader<T, Reduction, Divides>>>;
+
+template <class T, Op Reduction, bool Divides, class To = T>
 [[gnu::noinline]] void reduce_rows(Operands sources, Operands targets, const Plane& plane, int divisor) {
-  constexpr Index width = sizeof(T);
-  write_rows<width>(ReduceReader<T, Reduction, Divides>{{sources, Lookahead(plane.columns * width)}, divisor},
-                    targets, plane.rows, plane.columns * width,
-                    plane.stream && plane.columns * width >= short_row_bytes);
+  const ReduceReader<T, Reduction, Divides> reader{{sources, Lookahead(plane.columns * Index{sizeof(T)})},
+                                                   divisor};
+  const Index bytes = plane.columns * Index{sizeof(To)};
+  write_rows<sizeof(To)>(Reducing<T, Reduction, Divides, To>{reader}, targets, plane.rows, bytes,
+                         plane.stream && bytes >= short_row_bytes);
 }
 
 /// Moves operands by some trips of a loop, for as long as it lives.
@@ -96,14 +134,15 @@ class Shifted : Pinned {
 };
 
 /// For operands that are not all dense along the columns: reduces a tile into a buffer, and copies it out.
-template <class T, Op Reduction, bool Divides>
+template <class T, Op Reduction, bool Divides, class To>
 [[gnu::noinline]] void reduce_tiles(std::span<Operand> operands, std::size_t source_count, const Plane& plane,
                                     int divisor) {
-  constexpr Index width = sizeof(T);
+  constexpr Index width = sizeof(To);
   constexpr Index side = tile_side(width);
   const Operands sources = operands.first(source_count);
   const KeepSubnormals subnormals(true);
-  const bool dense = dense_along(sources, 0, width);
+  const bool dense = dense_along(sources, 0, sizeof(T));
+  const Reducing<T, Reduction, Divides, To> reader{ReduceReader<T, Reduction, Divides>{{sources}, divisor}};
   alignas(line_bytes) std::byte tile[side * side * width];
   const Operand buffer{tile, {width, side * width}};
   for (Index row = 0; row < plane.rows; row += side) {
@@ -112,13 +151,12 @@ template <class T, Op Reduction, bool Divides>
       const Plane part{lesser(side, plane.columns - column), lesser(side, plane.rows - row)};
       const Shifted across(operands, 0, column);
       if (dense) {
-        reduce_rows<T, Reduction, Divides>(sources, {&buffer, 1}, part, divisor);
+        reduce_rows<T, Reduction, Divides, To>(sources, {&buffer, 1}, part, divisor);
       } else {
         for (Index i = 0; i < part.columns; ++i) {
           const Shifted one_column(operands.first(source_count), 0, i);
           for (Index j = 0; j < part.rows; ++j)
-            ReduceReader<T, Reduction, Divides>{{sources}, divisor}.template read<width>(j, 0).store(
-                row_of(buffer, j) + i * width);
+            reader.template read<width>(j, 0).store(row_of(buffer, j) + i * width);
         }
       }
       copy_plane<width>(buffer, operands.subspan(source_count), {part.columns, part.rows, plane.stream});
@@ -126,18 +164,19 @@ template <class T, Op Reduction, bool Divides>
   }
 }
 
-template <class T, Op Reduction, bool Divides>
+template <class T, Op Reduction, bool Divides, class To = T>
 void reduce_plane(std::span<Operand> operands, std::size_t source_count, const Plane& plane, int divisor) {
-  if (dense_along(operands, 0, sizeof(T)))
-    return reduce_rows<T, Reduction, Divides>(operands.first(source_count), operands.subspan(source_count),
-                                              plane, divisor);
-  const bool turned = dense_along(operands.first(source_count), 1, sizeof(T));
+  const Operands sources = operands.first(source_count);
+  const Operands targets = operands.subspan(source_count);
+  if (dense_along(sources, 0, sizeof(T)) && dense_along(targets, 0, sizeof(To)))
+    return reduce_rows<T, Reduction, Divides, To>(sources, targets, plane, divisor);
+  const bool turned = dense_along(sources, 1, sizeof(T));
   const auto turn = [&] {
     if (turned)
       for (Operand& operand : operands) std::swap(operand.stride[0], operand.stride[1]);
   };
   turn();
-  reduce_tiles<T, Reduction, Divides>(
+  reduce_tiles<T, Reduction, Divides, To>(
       operands, source_count, turned ? Plane{plane.rows, plane.columns, plane.stream} : plane, divisor);
   turn();
 }

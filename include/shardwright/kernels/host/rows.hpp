@@ -120,8 +120,7 @@ template <Index Unit, class Reader>
   for (Index row = 0; row < rows; ++row) {
     Index at = 0;
     // Long rows first bring the first target to the start of a cache line.
-    const auto to_line =
-        static_cast<Index>(-reinterpret_cast<std::uintptr_t>(row_of(targets[0], row)) % line_bytes);
+    const Index to_line = -address_of(row_of(targets[0], row)) & (line_bytes - 1);
     if (to_line != 0 && bytes >= short_row_bytes && to_line % Unit == 0) {
       write_tail<Unit>(reader, targets, row, at, to_line % small);
       while (at < to_line) write_block<small>(reader, targets, row, at);

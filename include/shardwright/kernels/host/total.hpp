@@ -115,7 +115,6 @@ struct Total<T, Reduction, Size> {
     std::memcpy(to, &pairs, Size);
   }
 
- private:
   static constexpr bool is_half = small_float<T> == Family::ieee;
   [[gnu::always_inline]] static Reals widen(Words bits) {
     return is_half ? half_to_float<Reals>(bits) : bfloat_to_float<Reals>(bits);

@@ -38,9 +38,7 @@ inline constexpr Index line_bytes = 64;
 #endif
 #endif
 
-inline bool is_aligned(const void* address, std::uintptr_t bytes) {
-  return reinterpret_cast<std::uintptr_t>(address) % bytes == 0;
-}
+inline bool is_aligned(const void* address, Index bytes) { return address_of(address) % bytes == 0; }
 
 template <class Lane, Index Size>
 struct VectorOf {
@@ -94,11 +92,9 @@ struct Block {
 /// once and soon, so they should evict nothing; `Keep` is for lines that would not all fit the first cache.
 template <Index Size, bool Keep = false>
 [[gnu::always_inline]] inline void prefetch(const std::byte* from, Index distance) {
-  const std::uintptr_t address =
-      reinterpret_cast<std::uintptr_t>(from) + static_cast<std::uintptr_t>(distance);
   SHARDWRIGHT_UNROLL
-  for (std::uintptr_t i = 0; i + line_bytes <= Size; i += line_bytes)
-    __builtin_prefetch(reinterpret_cast<const void*>(address + i), 0, Keep ? 2 : 0);
+  for (Index i = 0; i + line_bytes <= Size; i += line_bytes)
+    __builtin_prefetch(reinterpret_cast<const void*>(address_of(from) + distance + i), 0, Keep ? 2 : 0);
 }
 
 /// Makes streamed stores visible before any later store.

@@ -1,14 +1,12 @@
 // SPDX-License-Identifier: MIT
-// The tasks of moe/slot_tasks.hpp on a GPU, with CUB's histogram, scan and stable sort.
+// The tasks on slots, on a GPU, with CUB's stable sort.
 #pragma once
 
 #include <bit>
-#include <cub/device/device_histogram.cuh>
 #include <cub/device/device_radix_sort.cuh>
-#include <cub/device/device_scan.cuh>
 
-#include "shardwright/kernels/cuda/processor.cuh"
-#include "shardwright/moe/slot_tasks.hpp"
+#include "shardwright/kernels/cuda/kernels.cuh"
+#include "shardwright/moe/tasks.hpp"
 
 namespace shardwright::detail::cuda {
 
@@ -24,126 +22,90 @@ cudaError_t perform(Processor processor, const EachItem<Step>& task) {
   return launch(each_item_kernel<Step>, ceil_div(task.count, threads), threads, processor, task);
 }
 
-/// The arrays of a sort, and what is left of the scratch for CUB. Given no memory, it measures.
-template <class Key>
+/// The arrays of a sort of slots, and what is left of the scratch for CUB. Given no memory, it measures.
+template <class KeyOf>
 struct SlotSort {
+  KeyOf key_of;
+  Index slots;
   TaskScratch scratch;
-  int slots;
-  Count bins;
-  cudaStream_t stream;
 
   BumpAllocator memory{scratch.data};
-  Key* keys = memory.take<Key>(slots);
-  Key* sorted = memory.take<Key>(slots);
+  std::uint64_t* keys = memory.take<std::uint64_t>(slots);
   Count* numbers = memory.take<Count>(slots);
-  Count* order = memory.take<Count>(slots);
-  Count* bin_of = memory.take<Count>(slots);
-  Count* starts = memory.take<Count>(bins);
+  std::uint64_t* sorted = memory.take<std::uint64_t>(slots);
+  Count* order = memory.take<Count>(slots);  ///< the slot of each sorted key
   std::byte* rest = memory.take<std::byte>(256);
   std::size_t rest_bytes = static_cast<std::size_t>(greater(scratch.bytes - memory.bytes(), 0) + 256);
 
-  cudaError_t sort(const Key* from, Key* to, Count* to_order, int bits) {
-    return call([&](std::size_t& bytes) {
-      return cub::DeviceRadixSort::SortPairs(rest, bytes, from, to, numbers, to_order, slots, 0, bits,
-                                             stream);
-    });
-  }
-
-  /// Of `bin_of`, leaving out the bin past the last.
-  cudaError_t count(Count* counts) {
-    const cudaError_t status = call([&](std::size_t& bytes) {
-      return cub::DeviceHistogram::HistogramEven(rest, bytes, bin_of, counts, bins + 1, 0, bins, slots,
-                                                 stream);
-    });
-    if (status != cudaSuccess) return status;
-    return call([&](std::size_t& bytes) {
-      return cub::DeviceScan::ExclusiveSum(rest, bytes, counts, starts, bins, stream);
-    });
-  }
-
-  template <class Call>
-  cudaError_t call(const Call& cub_call) {
-    std::size_t bytes = rest_bytes;
-    const cudaError_t status = cub_call(bytes);
-    if (scratch.data == nullptr && bytes > rest_bytes) rest_bytes = bytes;
-    return status;
-  }
-};
-
-template <class Id>
-struct ClearCounts {
-  CountSlots<Id> task;
-  __device__ void operator()(Index bin, Fault*) const {
-    if (bin == 0) *task.first_bad = no_bad_slot;
-    task.counts[bin] = 0;
-  }
-};
-
-/// Dropped and bad slots go to a bin past the last: a signed sort would put -1 first.
-template <class Id>
-struct BinSlots {
-  CountSlots<Id> task;
-  std::uint64_t* keys;
-  Count* bin_of;
-  Count* numbers;
-
   __device__ void operator()(Index slot, Fault*) const {
-    const Id id = task.ids[slot];
-    const bool valid = id >= 0 && id < task.bins;
-    if (!valid && id != -1) atomicMin(task.first_bad, static_cast<Count>(slot));
-    keys[slot] = bin_of[slot] = valid ? static_cast<Count>(id) : task.bins;
+    keys[slot] = key_of(slot);
     numbers[slot] = static_cast<Count>(slot);
   }
+
+  /// By the keys' lowest `bits`.
+  cudaError_t run(Processor processor, int bits) {
+    const cudaError_t status = perform(processor, EachItem<SlotSort>{keys == nullptr ? 0 : slots, *this});
+    if (status != cudaSuccess || slots == 0) return status;
+    return cub::DeviceRadixSort::SortPairs(rest, rest_bytes, keys, sorted, numbers, order,
+                                           static_cast<int>(slots), 0, bits, processor.stream);
+  }
 };
 
+/// Bad slots go to the bin past the last, and dropped ones to the one after that.
+template <class Id>
+struct BinOf {
+  const Id* ids;
+  Count bins;
+
+  __device__ std::uint64_t operator()(Index slot) const {
+    return ids[slot] == -1 ? bins + 1 : ids[slot] >= 0 && ids[slot] < bins ? ids[slot] : bins;
+  }
+};
+
+/// For each bin, and each position among the sorted slots.
+template <class Id>
 struct TakeTurns {
+  CountSlots<Id> task;
   const std::uint64_t* sorted;
   const Count* order;
-  const Count* starts;
-  Count bins;
-  Count* turns;
 
-  __device__ void operator()(Index position, Fault*) const {
-    const auto bin = static_cast<Count>(sorted[position]);
-    turns[order[position]] = bin == bins ? -1 : static_cast<Count>(position) - starts[bin];
+  __device__ void operator()(Index item, Fault*) const {
+    const auto start_of = [&](std::uint64_t bin) {
+      return static_cast<Count>(count_below(sorted, task.slots, bin));
+    };
+    if (item < task.bins) task.counts[item] = start_of(item + 1) - start_of(item);
+    if (item == 0)
+      *task.first_bad =
+          start_of(task.bins) < start_of(task.bins + 1) ? order[start_of(task.bins)] : no_bad_slot;
+    if (item < task.slots)
+      task.turns[order[item]] = static_cast<Count>(sorted[item]) < task.bins
+                                    ? static_cast<Count>(item) - start_of(sorted[item])
+                                    : -1;
   }
 };
 
 template <class Id>
 cudaError_t perform(Processor processor, const CountSlots<Id>& task) {
-  cudaError_t status = perform(processor, EachItem<ClearCounts<Id>>{task.bins, {task}});
-  if (status != cudaSuccess || task.slots == 0) return status;
-  SlotSort<std::uint64_t> sort{task.scratch, static_cast<int>(task.slots), task.bins, processor.stream};
-  const BinSlots<Id> bin{task, sort.keys, sort.bin_of, sort.numbers};
-  const TakeTurns turns{sort.sorted, sort.order, sort.starts, task.bins, task.turns};
-  const auto bits = static_cast<int>(std::bit_width(static_cast<unsigned>(task.bins)));
-  status = perform(processor, EachItem<BinSlots<Id>>{task.slots, bin});
-  if (status == cudaSuccess) status = sort.count(task.counts);
-  if (status == cudaSuccess) status = sort.sort(sort.keys, sort.sorted, sort.order, bits);
-  return status == cudaSuccess ? perform(processor, EachItem<TakeTurns>{task.slots, turns}) : status;
+  SlotSort<BinOf<Id>> sort{{task.ids, task.bins}, task.slots, task.scratch};
+  const cudaError_t status =
+      sort.run(processor, static_cast<int>(std::bit_width(static_cast<unsigned>(task.bins) + 1)));
+  const EachItem<TakeTurns<Id>> turns{greater(task.slots, task.bins), {task, sort.sorted, sort.order}};
+  return status == cudaSuccess ? perform(processor, turns) : status;
 }
 
-template <class Key>
-struct TakeKeys {
-  const Key* from;
-  Key* to;
-  Count* numbers;
-
-  __device__ void operator()(Index slot, Fault*) const {
-    to[slot] = from[slot];
-    numbers[slot] = static_cast<Count>(slot);
-  }
+template <class Task>
+struct OwnKey {
+  Task task;
+  __device__ WeightKey operator()(Index slot) const { return task.line_of(task.own)[slot]; }
 };
 
 /// Sorts the line. `order` then has the slot of each position.
 template <std::same_as<ArrangeKeys> Task>
 cudaError_t perform(Processor processor, const Task& task) {
-  if (task.slots == 0) return cudaSuccess;
-  using Key = std::remove_pointer_t<decltype(task.lines)>;  // only a program that needs the sort has it
-  SlotSort<Key> sort{task.scratch, static_cast<int>(task.slots), 0, processor.stream};
-  const TakeKeys<Key> take{task.line_of(task.own), sort.keys, sort.numbers};
-  const cudaError_t status = perform(processor, EachItem<TakeKeys<Key>>{task.slots, take});
-  return status == cudaSuccess ? sort.sort(sort.keys, task.line_of(task.own), task.order, 64) : status;
+  SlotSort<OwnKey<Task>> sort{{task}, task.slots, task.scratch};
+  sort.sorted = task.line_of(task.own);
+  sort.order = task.order;
+  return sort.run(processor, 64);
 }
 
 /// Counts what the other ranks' sorted lines put ahead of a key. Its own line then takes one look.
@@ -170,12 +132,11 @@ cudaError_t perform(Processor processor, const Task& task) {
   return perform(processor, EachItem<DropIfLight<Task>>{task.slots, {task}});
 }
 
-/// Enough for fewer slots or bins too, and for an ArrangeKeys of as many.
+/// Enough for fewer slots too, and for an ArrangeKeys of as many.
 template <class Id>
 cudaError_t measure_scratch(Processor processor, const CountSlots<Id>& task, Index& bytes) {
-  SlotSort<std::uint64_t> sort{{}, static_cast<int>(greater(task.slots, 1)), task.bins, processor.stream};
-  cudaError_t status = sort.count(nullptr);
-  if (status == cudaSuccess) status = sort.sort(nullptr, nullptr, nullptr, 64);
+  SlotSort<BinOf<Id>> sort{{}, greater(task.slots, 1), {}};
+  const cudaError_t status = sort.run(processor, 64);
   bytes = sort.memory.bytes() + static_cast<Index>(sort.rest_bytes);
   return status;
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "shardwright/kernels/cuda/indexed_rows.cuh"
-#include "shardwright/moe/weigh_rows.hpp"
+#include "shardwright/moe/tasks.hpp"
 
 namespace shardwright::detail::cuda {
 

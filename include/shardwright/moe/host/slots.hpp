@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT
-// The tasks of moe/slot_tasks.hpp, on the calling thread.
+// The tasks on slots, on the calling thread.
 #pragma once
 
 #include <algorithm>
 #include <utility>
 
-#include "shardwright/moe/slot_tasks.hpp"
+#include "shardwright/moe/tasks.hpp"
 
 namespace shardwright::detail::host {
 

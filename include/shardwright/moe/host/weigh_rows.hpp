@@ -3,7 +3,7 @@
 #pragma once
 
 #include "shardwright/kernels/host/indexed_rows.hpp"
-#include "shardwright/moe/weigh_rows.hpp"
+#include "shardwright/moe/tasks.hpp"
 
 namespace shardwright::detail::host {
 

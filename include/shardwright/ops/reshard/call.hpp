@@ -24,7 +24,7 @@ inline Buffer buffer_for(const ArgumentChecks& call, const BufferSpec& spec, con
   }
   const Index alignment =
       type.family == Family::opaque ? 1 : type.bytes / (type.family == Family::complex ? 2 : 1);
-  if (reinterpret_cast<std::uintptr_t>(given.buffer.data) % static_cast<std::uintptr_t>(alignment) != 0)
+  if (address_of(given.buffer.data) % alignment != 0)
     call.refuse<UsageError>({"the ", name, " is not aligned for ", to_text(type), "."});
   if (spec.role == BufferRole::output && given.is_const)
     call.refuse<UsageError>({"the ", name, " is const."});

@@ -105,17 +105,12 @@ class ReshardList {
   void add_fused(const std::string& name, int dim, const DynElement& element,
                  const std::vector<Source>& sources, const DynLayout& to,
                  const std::optional<DynElement>& arrives_as = {}) {
-#if defined(__cpp_exceptions)
-    try {
-      inside_.push_back(moves(name, dim, sources, element, to, arrives_as.value_or(element)));
-    } catch (Error& error) {
-      static_cast<std::runtime_error&>(error) =
-          std::runtime_error(detail::text({"tensor \"", name, "\": ", error.what()}));
-      throw;
-    }
-#else
-    inside_.push_back(moves(name, dim, sources, element, to, arrives_as.value_or(element)));
-#endif
+    const auto add_name = [&](std::runtime_error& error) -> Moves {
+      error = std::runtime_error(detail::text({"tensor \"", name, "\": ", error.what()}));
+      std::rethrow_exception(std::current_exception());
+    };
+    inside_.push_back(detail::catching<Error>(
+        [&] { return moves(name, dim, sources, element, to, arrives_as.value_or(element)); }, add_name));
   }
 
  private:
@@ -133,8 +128,7 @@ class ReshardList {
       fail<UsageError>({to_text(source_type), " cannot arrive as ", to_text(target_type),
                         ". Only float is converted, to BFloat16 or Half."});
     Dims whole = dims_from(sources[0].shape, "its shape");
-    if (!dim_exists(dim, whole.count)) fail<ShapeError>({"shape ", whole, " has no dimension ", dim, "."});
-    dim = wrap_dim(dim, whole.count);
+    dim = dim_of("add_fused", whole, dim, whole.count);
     whole[dim] = 0;
     Moves parts;
     for (const Source& source : sources) {

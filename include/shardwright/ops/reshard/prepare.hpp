@@ -126,7 +126,6 @@ class Preparation {
     Options options = group_.options();
     options.own_workspace = false;
     options.staging_bytes = lesser(options.staging_bytes, config_.workspace_budget / 2);
-    schedule_.outputs_may_overlap = true;
     ListPlanner(schedule_, {group_.size(), hosts_.all(), config_.sum_within_hosts,
                             !Backend::one_address_space, config_.workspace_budget / 2 - workspace_alignment})
         .plan(entries_);
@@ -236,8 +235,7 @@ class Preparation {
 
 }  // namespace detail::reshard
 
-/// A prepared list of moves. Movable, and empty when default-constructed; it keeps its group's connection
-/// alive.
+/// A prepared list of moves. Movable, and empty by default. It keeps its group's connection alive.
 template <class Device, class... Reductions>
 class Reshard {
  public:

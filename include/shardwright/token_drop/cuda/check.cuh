@@ -3,8 +3,7 @@
 // other threads only pass over an index that is out of range.
 #pragma once
 
-#include "shardwright/kernels/cuda/copy.cuh"
-#include "shardwright/kernels/cuda/processor.cuh"
+#include "shardwright/kernels/cuda/kernels.cuh"
 #include "shardwright/token_drop/tasks.hpp"
 
 namespace shardwright::detail::cuda {
@@ -23,8 +22,7 @@ __device__ __forceinline__ void report_repeats(const KeptIndices<I>& indices, In
       const Index token = row[i];
       if (token < first || token >= first + tokens) continue;
       const unsigned bit = 1U << (token & 31);
-      if ((atomicOr(&seen[(token - first) >> 5], bit) & bit) != 0)
-        report(fault, indices.rule_message, token, number);
+      if ((atomicOr(&seen[(token - first) >> 5], bit) & bit) != 0) indices.report_rule(fault, number, token);
     }
     __syncthreads();
   }
@@ -39,10 +37,10 @@ __device__ __forceinline__ void check_rule(const KeptIndices<I>& indices, Fault*
     for (Index i = threadIdx.x; i < indices.count; i += blockDim.x) {
       const Index token = row[i];
       if (!indices.has(token)) {
-        report(fault, indices.outside_message, token, i, number, indices.length);
+        indices.report_outside(fault, number, i);
       } else if (i > 0 && indices.has(row[i - 1]) && token <= row[i - 1]) {
         descends = true;
-        if (indices.rule == IndexRule::ascending) report(fault, indices.rule_message, token, number);
+        if (indices.rule == IndexRule::ascending) indices.report_rule(fault, number, token);
       }
     }
     if (indices.rule == IndexRule::distinct && __syncthreads_or(descends) != 0)

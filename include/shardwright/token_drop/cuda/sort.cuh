@@ -45,8 +45,7 @@ __global__ void __launch_bounds__(Policy::threads)
       keys[item] = static_cast<unsigned>(row[i]);
       if (!indices.has(row[i])) outside = i;
     }
-    if (outside >= 0 && pass.distance == 0)
-      report(fault, indices.outside_message, row[outside], outside, tile / tiles, indices.length);
+    if (outside >= 0 && pass.distance == 0) indices.report_outside(fault, tile / tiles, outside);
     if (__syncthreads_or(outside >= 0) != 0) continue;
     Sort(shared).SortBlockedToStriped(keys, 0, bits);
 #pragma unroll
@@ -103,7 +102,7 @@ cudaError_t sort_rows(Processor processor, const KeptIndices<I>& indices) {
 
 template <class I>
 cudaError_t perform(Processor processor, const SortTokens<I>& task) {
-  return sort_rows<I, SortPolicy<32, 4>, SortPolicy<128, 8>, SortPolicy<512, 8>>(processor, task.indices);
+  return sort_rows<I, SortPolicy<32, 4>, SortPolicy<128, 8>, SortPolicy<512, 8>>(processor, task);
 }
 
 }  // namespace shardwright::detail::cuda

@@ -26,55 +26,42 @@ class TokenSet {
   std::uint64_t word[capacity / 64];
 };
 
-/// Finds repeated indices in rows of `length` tokens. Past a TokenSet's capacity it takes a bit a token from
-/// the heap, once for all rows, and touches only the words that their indices name.
-class RepeatFinder {
- public:
-  explicit RepeatFinder(Index length) : length_(length) {}
-
-  /// The first index that the row has for the second time, or -1.
-  template <class I>
-  Index find(IndexRow<I> row, Index count) {
-    if (length_ <= TokenSet::capacity) return find_with(TokenSet(length_).word, row, count);
-    if (!words_) words_.reset(std::calloc(static_cast<std::size_t>(ceil_div(length_, 64)), 8));
-    if (!words_) fail_out_of_memory();
-    auto* const words = static_cast<std::uint64_t*>(words_.get());
-    const Index repeated = find_with(words, row, count);
-    for (Index i = 0; i < count; ++i) words[row[i] >> 6] = 0;
-    return repeated;
-  }
-
- private:
-  template <class I>
-  static Index find_with(std::uint64_t* words, IndexRow<I> row, Index count) {
-    for (Index i = 0; i < count; ++i)
-      if (!set_bit(words, row[i])) return row[i];
-    return -1;
-  }
-
-  Index length_;
-  std::unique_ptr<void, Free> words_;
-};
+/// The first index that a row of a sequence of `length` has for the second time, or -1. Past a TokenSet's
+/// capacity it takes a bit a token from the `heap`, once for all rows, and touches only the words that their
+/// indices name.
+template <class I>
+Index find_repeat(IndexRow<I> row, Index count, Index length, std::unique_ptr<void, Free>& heap) {
+  const bool is_long = length > TokenSet::capacity;
+  if (is_long && !heap) heap.reset(std::calloc(static_cast<std::size_t>(ceil_div(length, 64)), 8));
+  if (is_long && !heap) fail_out_of_memory();
+  TokenSet tokens(is_long ? 0 : length);
+  std::uint64_t* const words = is_long ? static_cast<std::uint64_t*>(heap.get()) : tokens.word;
+  for (Index i = 0; i < count; ++i)
+    if (!set_bit(words, row[i])) return row[i];
+  for (Index i = 0; is_long && i < count; ++i) words[row[i] >> 6] = 0;
+  return -1;
+}
 
 /// Reports the first index that breaks the rule.
 template <class I>
 bool follows_rule(const KeptIndices<I>& indices, Fault* fault) {
-  RepeatFinder repeats(indices.length);
+  std::unique_ptr<void, Free> heap;
   for (Index number = 0; number < indices.rows(); ++number) {
     const IndexRow<I> row = indices.row(number);
     for (Index i = 0; i < indices.count; ++i) {
       if (indices.has(row[i])) continue;
-      report(fault, indices.outside_message, row[i], i, number, indices.length);
+      indices.report_outside(fault, number, i);
       return false;
     }
     if (indices.rule == IndexRule::in_range) continue;
     Index ascending = 1;
     while (ascending < indices.count && row[ascending - 1] < row[ascending]) ++ascending;
     if (ascending >= indices.count) continue;
-    const Index culprit =
-        indices.rule == IndexRule::ascending ? Index{row[ascending]} : repeats.find(row, indices.count);
+    const Index culprit = indices.rule == IndexRule::ascending
+                              ? Index{row[ascending]}
+                              : find_repeat(row, indices.count, indices.length, heap);
     if (culprit < 0) continue;
-    report(fault, indices.rule_message, culprit, number);
+    indices.report_rule(fault, number, culprit);
     return false;
   }
   return true;

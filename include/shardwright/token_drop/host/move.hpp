@@ -2,7 +2,7 @@
 // Moves tokens between a whole sequence and its kept part.
 #pragma once
 
-#include "shardwright/kernels/host/kernels.hpp"
+#include "shardwright/kernels/host/indexed_rows.hpp"
 #include "shardwright/token_drop/host/check.hpp"
 
 namespace shardwright::detail::host {
@@ -22,56 +22,25 @@ void for_each_pair(const TokenPairs<I>& pairs, const Visit& visit) {
   }
 }
 
-/// Copies rows past the caches. The processor cannot guess where the next row starts, so each copy is put off
-/// until two more are known: it prefetches on into the next, and touches the page of the one after.
+/// Copies dense tokens past the caches. The processor cannot guess where the next starts, so each copy is put
+/// off until that is known, and prefetches it.
 ///
-/// Rows go one at a time. Streaming four together took 1.3 to 3 times as long on Zen 3.
-class RowStreamer : Pinned {
- public:
-  /// @pre row_bytes >= short_row_bytes
-  explicit RowStreamer(Index row_bytes) : bytes_(row_bytes) {}
-  ~RowStreamer() {
-    add(nullptr, nullptr);
-    add(nullptr, nullptr);
-    finish_streaming();
-  }
-
-  void add(std::byte* to, const std::byte* from) {
-    prefetch<line_bytes, true>(from, 0);
-    if (first_.to != nullptr) copy(first_, second_.from);
-    first_ = second_;
-    second_ = {to, from};
-  }
-
- private:
-  static constexpr Index ahead_bytes = 512;
-
-  struct Row {
-    std::byte* to = nullptr;
-    const std::byte* from = nullptr;
+/// Tokens go one at a time. Streaming four together took 1.3 to 3 times as long on Zen 3.
+template <bool Scatters, class I>
+void stream_tokens(const TokenPairs<I>& pairs, Index bytes) {
+  Operand target;
+  const std::byte* from = nullptr;
+  const auto copy_before = [&](std::byte* next_to, const std::byte* next) {
+    if (from != nullptr) write_rows<1>(RowReader{from, 0, next - from}, {&target, 1}, 1, bytes, true);
+    target.data = next_to;
+    from = next;
   };
-
-  template <Index Size = line_bytes>
-  void copy(Row row, const std::byte* next) const {
-    const Index bytes = bytes_;
-    const Index ahead = lesser(ahead_bytes, bytes);
-    auto at = static_cast<Index>(-reinterpret_cast<std::uintptr_t>(row.to) % Size);
-    if (at > 0) std::memcpy(row.to, row.from, static_cast<std::size_t>(at));
-    const auto stream_until = [&](Index end, const std::byte* source, Index distance) {
-      for (; at + Size <= end; at += Size) {
-        prefetch<Size>(source, at + distance);
-        Block<Size>::load(row.from + at).stream_aligned(row.to + at);
-      }
-    };
-    stream_until(bytes - ahead, row.from, ahead);
-    stream_until(bytes, next, ahead - bytes);
-    if (at < bytes) std::memcpy(row.to + at, row.from + at, static_cast<std::size_t>(bytes - at));
-  }
-
-  Index bytes_;
-  Row first_;
-  Row second_;
-};
+  for_each_pair(pairs, [&](std::byte* all, std::byte* kept) {
+    Scatters ? copy_before(all, kept) : copy_before(kept, all);
+  });
+  copy_before(nullptr, from);
+  finish_streaming();
+}
 
 template <class T, class I>
 void add_tokens(const TokenPairs<I>& pairs) {
@@ -102,15 +71,9 @@ void copy_tokens(const TokenPairs<I>& pairs) {
         move(all + channel * pairs.all.channel_stride, kept + channel * pairs.kept.channel_stride, Width);
     });
   }
-  if constexpr (scatters || Action == TokenAction::gather) {
-    if (bytes >= short_row_bytes &&
-        pairs.indices.batch * pairs.indices.count * bytes >= Tuning::stream_from_bytes) {
-      RowStreamer streamer(bytes);
-      return for_each_pair(pairs, [&](std::byte* all, std::byte* kept) {
-        streamer.add(scatters ? all : kept, scatters ? kept : all);
-      });
-    }
-  }
+  if constexpr (scatters || Action == TokenAction::gather)
+    if (streams_rows(bytes, pairs.indices.batch * pairs.indices.count * bytes))
+      return stream_tokens<scatters>(pairs, bytes);
   for_each_pair(pairs, [&](std::byte* all, std::byte* kept) { move(all, kept, bytes); });
 }
 

@@ -53,8 +53,7 @@ void sort_by_digits(IndexRow<I> row, Index count, int bits) {
 }
 
 template <class I>
-void perform(Processor processor, const SortTokens<I>& task) {
-  const KeptIndices<I>& indices = task.indices;
+void perform(Processor processor, const SortTokens<I>& indices) {
   if (!follows_rule(indices, processor.fault)) return;
   const bool set_pays = indices.length <= TokenSet::capacity && indices.length / 512 <= indices.count;
   const auto bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(indices.length - 1)));

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
-// Tasks on the slots of a gate: count and order them, and do a small step for each.
+// The tasks of MoE: count and order the slots of a gate, and weigh the rows of a backward pass.
 #pragma once
 
-#include "shardwright/core/task.hpp"
+#include "shardwright/core/row_tasks.hpp"
 
 namespace shardwright::detail {
 
@@ -58,19 +58,25 @@ struct ArrangeKeys : WeightLines {};
 /// order of key, rank and slot.
 struct DropLightSlots : WeightLines {};
 
+/// For each row below `*used`: its dot product with the row of `values`, and then the row times its weight.
+/// Column c is added to partial sum `c % partial_sums`, and their upper half to the lower until one is left.
+template <class T>
+struct WeighRows {
+  static constexpr int partial_sums = 256;
+
+  Index most_rows = 0;
+  const std::int32_t* used = nullptr;
+  Index columns = 0;
+  RowArray gradients;
+  RowArray values;
+  const Accumulator<T>* weights = nullptr;
+  Accumulator<T>* dots = nullptr;
+};
+
 /// How many of the ascending `values` are below `limit`.
 template <class T>
 SHARDWRIGHT_HOST_DEVICE Index count_below(const T* values, Index count, T limit) {
-  Index low = 0;
-  while (low < count) {
-    const Index middle = low + (count - low) / 2;
-    if (values[middle] < limit) {
-      low = middle + 1;
-    } else {
-      count = middle;
-    }
-  }
-  return low;
+  return bisect(0, count, [&](Index i) { return values[i] >= limit; });
 }
 
 /// Cuts arrays from one block of memory. Without a block it only measures.
