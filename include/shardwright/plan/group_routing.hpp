@@ -27,22 +27,21 @@ class GroupRouting : public Routing {
   /// Cuts long `boxes` in parts for several holders, which evens their load where turns alone would not.
   void open(const Overlaps& overlap, List<Box>& boxes) {
     source_ = overlap.source;
-    find_holders();
     if (keepers != 0 || !std::ranges::equal(overlap.target.classes, target_.classes)) find_receivers(overlap);
+    find_holders();
     size_ = overlap.size();
     if (terms > 1) choose_owners_of_sum();
-    box_count_ = box_ = 0;
-    if (terms > 1 && !site_.hosts.empty()) return;  // each term has its own nearest holder
-    for (int i = 0, count = boxes.size(); i < count; ++i) {
-      const Box whole = boxes[i];
-      const auto parts =
-          static_cast<int>(lesser(lesser(holders_.size() / terms, most_parts), whole.size() / least_part));
-      for (int part = 0; parts > 1 && part < parts; ++part)
-        (part == 0 ? boxes[i] : boxes.push_back({})) = whole.slice(part, parts);
+    box_ = 0;
+    if (!boxes_take_turns_) return;
+    std::swap(boxes, whole_boxes_);
+    boxes.clear();
+    for (const Box& whole : whole_boxes_) {
+      const Index parts =
+          std::clamp(whole.size() / least_part, Index{1}, lesser(holders_.size() / terms, most_parts));
+      for (int part = 0; part < parts; ++part) boxes.push_back(whole.slice(part, static_cast<int>(parts)));
     }
-    box_count_ = boxes.size();
   }
-  void turn_to_box(int box) { box_ = box; }
+  void turn_to_box(int box) { box_ = boxes_take_turns_ ? box : 0; }
   /// The classes of another Overlaps may lie at the same addresses.
   void forget() { target_ = {}; }
   static bool keeps_while_sending() { return false; }
@@ -50,14 +49,14 @@ class GroupRouting : public Routing {
 
   int supplier(const Cell&, int receiver) const {
     const Member wanting = receiver_at(receiver);
-    if (const Member* self = holder_with_rank(wanting))
+    if (const Member* self = find(served_, wanting))
       return self->position - from_.offset(self->position, reduced);
-    if (terms > 1) return replica(with_box(turn_of(receiver)) % (holders_.size() / terms));
+    if (terms > 1) return replica((turn_of(receiver) + box_) % (holders_.size() / terms));
     const Members near = on_host(holders_.all(), wanting.host);
     const Members candidates = near.empty() ? holders_.all() : near;
     const Index turn = site_.turn + number_of(to_, to_cuts, target_.holder_offset(0)) * to_.count(copies) +
-                       (std::ranges::lower_bound(receivers_, wanting) - receivers_.begin());
-    return in_turn(candidates, with_box(turn)).position;
+                       count_before(receivers_, wanting) - count_before(served_, wanting);
+    return in_turn(candidates, turn + box_).position;
   }
   int term_holder(int supplier, int term, int receiver) const {
     const int in_line = supplier + from_.nth_offset(term, reduced);
@@ -152,6 +151,14 @@ class GroupRouting : public Routing {
   static Members on_host(Members members, int host) {
     return std::ranges::equal_range(members, host, {}, &Member::host);
   }
+  static int count_before(const List<Member>& members, const Member& member) {
+    return static_cast<int>(std::ranges::lower_bound(members, Member{member.host, 0, member.rank, 0}) -
+                            members.begin());
+  }
+  static const Member* find(const List<Member>& members, const Member& member) {
+    const int at = count_before(members, member);
+    return at < members.size() && members[at].rank == member.rank ? &members[at] : nullptr;
+  }
   Member receiver_at(int position) const {
     return {site_.host(site_.to_rank(position)), 0, site_.to_rank(position), position};
   }
@@ -174,21 +181,17 @@ class GroupRouting : public Routing {
 
   void find_holders() {
     holders_.clear();
-    by_rank_.clear();
+    served_.clear();
     for (int number = 0, count = source_.holder_count() * from_.count(replicas); number < count; ++number) {
       for (int term = 0; term < terms; ++term) {
         const int position = replica(number) + from_.nth_offset(term, reduced);
         const int rank = site_.from_rank(position);
-        by_rank_.push_back(
-            {0, 0, rank, holders_.push_back({site_.host(rank), term, rank, position}).position});
+        const Member& holder = holders_.push_back({site_.host(rank), term, rank, position});
+        if (find(receivers_, holder) != nullptr) served_.push_back({holder.host, 0, rank, position});
       }
     }
     std::ranges::sort(holders_);
-    std::ranges::sort(by_rank_);
-  }
-  const Member* holder_with_rank(const Member& member) const {
-    const Member* found = std::ranges::lower_bound(by_rank_, member.rank, {}, &Member::rank);
-    return found != by_rank_.end() && found->rank == member.rank ? found : nullptr;
+    std::ranges::sort(served_);
   }
 
   void find_receivers(const Overlaps& overlap) {
@@ -222,7 +225,6 @@ class GroupRouting : public Routing {
   Index turn_of(int receiver) const {
     return number_on(to_, receiver, copies, number_of(to_, to_cuts, receiver));
   }
-  Index with_box(Index turn) const { return box_count_ == 0 ? turn : turn * box_count_ + box_; }
   /// The owners of the overlaps of one target cell follow one another.
   Index first_owner(Index slices) const {
     return (site_.turn + number_of(from_, from_cuts, source_.holder_offset(0))) * slices;
@@ -238,17 +240,13 @@ class GroupRouting : public Routing {
 
   /// How many of one host's receivers do not hold the overlap.
   Index lacking(Members members) const {
-    Index count = std::ssize(members);
-    for (const Member& holder : on_host(holders_.all(), members[0].host))
-      count -= std::ranges::binary_search(members, holder.rank, {}, &Member::rank) ? 1 : 0;
-    return count;
+    return std::ssize(members) - std::ssize(on_host(served_.all(), members[0].host));
   }
   /// Appends up to `count` of them.
   void list_lacking(Members members, Index count, List<int>& out) const {
     const Index first = first_owner(count);
     for (Index i = 0; i < std::ssize(members) && out.size() < count; ++i)
-      if (const Member& member = in_turn(members, first + i);
-          terms > 1 || holder_with_rank(member) == nullptr)
+      if (const Member& member = in_turn(members, first + i); terms > 1 || find(served_, member) == nullptr)
         out.push_back(member.position);
   }
   /// A few ranks that fed many would carry all the load.
@@ -284,20 +282,21 @@ class GroupRouting : public Routing {
   const Grid& from_ = move_.from.grid;
   const Grid& to_ = move_.to.grid;
   bool lopsided_ = to_.size >= 3 * from_.size || roots != 0;
+  bool boxes_take_turns_ = terms == 1 || site_.hosts.empty();  // or else each term has its own nearest holder
 
   // The overlap at hand.
   Cell source_;
   Cell target_;
   int box_ = 0;
-  int box_count_ = 0;  // 0 if all boxes have the same suppliers
   Index size_ = 0;
   Index target_size_ = 0;
-  List<Member> holders_;  // sorted, as are the next two
-  List<Member> by_rank_{holders_.arena()};
+  List<Member> holders_;                   // sorted, as are the next two
+  List<Member> served_{holders_.arena()};  // the holders that are receivers too
   List<Member> receivers_{holders_.arena()};
   List<int> host_starts_{holders_.arena()};  // in `receivers_`, and its end
   List<int> positions_{holders_.arena()};
   List<int> owners_{holders_.arena()};  // of a sum
+  List<Box> whole_boxes_{holders_.arena()};
 };
 
 }  // namespace shardwright::detail

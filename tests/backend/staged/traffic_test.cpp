@@ -101,6 +101,15 @@ TEST_CASE("replicas take turns over the tensors of a list") {
           .check_at_most(1.0 / holders, 1);
 }
 
+TEST_CASE("replicas take turns among the receivers that are not replicas too") {
+  Load{{{2}, {whole}, {0, 2}}, line(0, 4, whole), two_hosts(4, 0, 0), 100}.check_at_most(1, 1);
+}
+
+TEST_CASE("replicas share the long box of a cell that has a short one too") {
+  const DynLayout cyclic({2, 2}, {whole, sw::Shard<0, sw::BlockCyclic<4>>{}});
+  Load{cyclic, line(4, 1, whole), two_hosts(4, 1, 0), 6146}.check_at_most(0.26, 1);
+}
+
 TEST_CASE("the ranks of a host share what they take in from another") {
   // The holder sends the tensor once, and each of r receivers passes an r-th of it to r - 1 others.
   for (const int receivers : {3, 4, 6}) {
