@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 // Random layer-wise token dropping, with everything in shardwright.hpp. For GPUs, include nccl.cuh too.
 //
-// No call here is collective: a mesh only says whose memory it is. None allocates or needs a workspace.
+// No call here is collective: a mesh only says whose memory it is. None needs a workspace.
 #pragma once
 
 #include "shardwright/shardwright.hpp"

@@ -44,33 +44,39 @@ struct Array {
   }
 };
 
-template <class T>
+/// From sources of `From`, which is float if it is not `T`.
+template <class T, class From = T>
 void check_job(const testing::Line& mesh, Dice& dice, const Dims& shape, int source_count) {
-  std::vector<Array<T>> sources;
+  constexpr bool converts = !std::is_same_v<T, From>;
+  std::vector<Array<From>> sources;
   std::vector<Array<T>> targets;
   for (int i = 0; i < source_count; ++i) sources.emplace_back(dice, shape);
   for (int i = dice.roll(1, 3); i > 0; --i) targets.emplace_back(dice, shape);
+  if constexpr (converts)
+    for (From& value : sources[0].memory) value /= 7;  // so that it must be rounded
   std::vector<Array<T>> expected = targets;
   Dims at{3};
   do {
     float total = 0;
-    for (Array<T>& source : sources) total += static_cast<float>(source.at(at));
+    for (Array<From>& source : sources) total += static_cast<float>(source.at(at));
     for (Array<T>& target : expected) target.at(at) = static_cast<T>(total);
   } while (next_position(at, shape));
 
+  std::vector<shardwright::LocalTensor<From, 1, testing::Line>> originals;
   std::vector<shardwright::LocalTensor<T, 1, testing::Line>> copies;
   JobList jobs;
   jobs.open(job_of(Box::whole(shape), sizeof(T),
                    source_count == 0   ? Combine::zero
-                   : source_count == 1 ? Combine::copy
+                   : source_count == 1 ? (converts ? Combine::convert : Combine::copy)
                                        : Combine::reduce));
-  for (Array<T>& source : sources) jobs.add_source(source.operand(mesh, shape, copies));
+  for (Array<From>& source : sources) jobs.add_source(source.operand(mesh, shape, originals));
   for (Array<T>& target : targets) jobs.add_target(target.operand(mesh, shape, copies));
   jobs.close();
-  mesh.backend().template launch<Arithmetic<T, Op::sum>>(jobs.batch(0, 1), mesh.backend().default_stream());
+  using A = std::conditional_t<converts, ArithmeticOf<From, Op::sum, false, false, false, T>,
+                               Arithmetic<T, Op::sum>>;
+  mesh.backend().template launch<A>(jobs.batch(0, 1), mesh.backend().default_stream());
   for (std::size_t i = 0; i < targets.size(); ++i)
-    REQUIRE_MESSAGE((testing::read(mesh, copies[sources.size() + i].local()) == expected[i].memory),
-                    text({shape}));
+    REQUIRE_MESSAGE((testing::read(mesh, copies[i].local()) == expected[i].memory), text({shape}));
 }
 
 TEST_CASE_TEMPLATE("copies, fills and sums write their targets and nothing else", T, std::uint8_t,
@@ -82,6 +88,21 @@ TEST_CASE_TEMPLATE("copies, fills and sums write their targets and nothing else"
       check_job<T>(mesh, dice, make_dims(dice.roll(1, 3), dice.roll(1, i % 8 == 0 ? 140 : 9), columns),
                    dice.roll(0, 3));
     }
+  });
+}
+
+TEST_CASE_TEMPLATE("conversions round each total once, and write their targets and nothing else", T,
+                   shardwright::Half, shardwright::BFloat16) {
+  harness::launch(shardwright::Mesh{1}, [](const testing::Line& mesh) {
+    Dice dice(9 + 10 * testing::sweep_turn(testing::sweep_thinning()));
+    for (int i = 0; i < 400 / testing::sweep_thinning(); ++i)
+      check_job<T, float>(mesh, dice,
+                          make_dims(dice.roll(1, 3), dice.roll(1, i % 8 == 0 ? 140 : 9), dice.roll(1, 300)),
+                          dice.roll(1, 3));
+    if (harness::thinning * testing::sweep_thinning() == 1)
+      for (const int terms : {1, 1, 2})
+        check_job<T, float>(mesh, dice, make_dims(1, host::Tuning::stream_from_bytes / 2 / 1000 + 1, 1000),
+                            terms);
   });
 }
 

@@ -124,7 +124,7 @@ TEST_CASE("Philox gives its published test vectors") {
 void sample_hastily(const Line& mesh, const sw::TokenDraw& draw, int length,
                     sw::View<std::int32_t, 3> indices, int most_tosses) {
   using namespace sw::detail;
-  auto task = sample_task(TokenCall<Line>(sample_call, mesh, {}), draw, length, indices);
+  auto task = sample_task(TokenCall<Line>("sample", mesh, {}), draw, length, indices);
   task.most_tosses = most_tosses;
   mesh.backend().perform(task, mesh.backend().default_stream());
 }

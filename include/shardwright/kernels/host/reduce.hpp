@@ -86,7 +86,8 @@ struct ConvertReader {
     if constexpr (Size < 16) {
       float values[Size / 2];
       wide.store(reinterpret_cast<std::byte*>(values));
-      const To results[] = {To(values[0]), To(values[Size / 2 - 1])};
+      To results[Size / 2];
+      for (Index i = 0; i < Size / 2; ++i) results[i] = To(values[i]);
       return Block<Size>::load(results);
     } else {
       using Running = Total<To, Op::sum, wide.part_bytes>;
