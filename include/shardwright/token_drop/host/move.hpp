@@ -23,7 +23,7 @@ void for_each_pair(const TokenPairs<I>& pairs, const Visit& visit) {
 }
 
 /// Copies dense tokens past the caches. The processor cannot guess where the next starts, so each copy is put
-/// off until that is known, and prefetches it.
+/// off until that is known, and prefetches its start.
 ///
 /// Tokens go one at a time. Streaming four together took 1.3 to 3 times as long on Zen 3.
 template <bool Scatters, class I>
@@ -31,7 +31,8 @@ void stream_tokens(const TokenPairs<I>& pairs, Index bytes) {
   Operand target;
   const std::byte* from = nullptr;
   const auto copy_before = [&](std::byte* next_to, const std::byte* next) {
-    if (from != nullptr) write_rows<1>(RowReader{from, 0, next - from}, {&target, 1}, 1, bytes, true);
+    prefetch<512, true>(next, 0);
+    if (from != nullptr) write_rows<1>(RowReader{from, 0, 256}, {&target, 1}, 1, bytes, true);
     target.data = next_to;
     from = next;
   };
