@@ -19,12 +19,15 @@ class ListBase {
   constexpr Arena* arena() const { return arena_; }
 
  protected:
-  constexpr Index doubled() const { return size_ == 0 ? 1 : Index{2} * size_; }
+  /// Long lists on the heap grow faster: each copy touches new pages, and pages that stay untouched are free.
+  constexpr Index grown() const {
+    return size_ == 0 ? 1 : Index{size_} * (arena_ == nullptr && size_ >= 64 && size_ < 1 << 20 ? 4 : 2);
+  }
 
-  /// Room for `capacity` elements of `width` bytes, or for twice the size if that is 0. If there are `old`
+  /// Room for `capacity` elements of `width` bytes, or for `grown()` if that is 0. If there are `old`
   /// elements, it takes over their bytes and frees them.
   [[gnu::noinline]] void* reallocate(void* old, std::size_t width, Index capacity) {
-    if (old != nullptr || capacity != 0) return enlarge(old, width, capacity == 0 ? doubled() : capacity);
+    if (old != nullptr || capacity != 0) return enlarge(old, width, capacity == 0 ? grown() : capacity);
     void* const first = take(width);
     capacity_ = 1;
     return first;
@@ -151,7 +154,7 @@ class List : public ListBase {
     data_ = static_cast<T*>(reallocate(data_, sizeof(T), capacity));
   }
   [[gnu::noinline]] constexpr void grow_each(Index capacity) {
-    if (capacity == 0) capacity = doubled();
+    if (capacity == 0) capacity = grown();
     List larger(arena_);
     larger.data_ = std::is_constant_evaluated()
                        ? std::allocator<T>().allocate(static_cast<std::size_t>(capacity))
