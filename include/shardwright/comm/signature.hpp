@@ -61,7 +61,7 @@ class Signature {
   static constexpr std::size_t most_chars = 39;
   static constexpr int most_words = 64;
 
-  void add(Index word) {
+  [[gnu::noinline]] void add(Index word) {
     digest = digest_of_number(word, digest);
     if (word_count_ < most_words) words_[word_count_] = word;
     word_count_ += word_count_ <= most_words ? 1 : 0;

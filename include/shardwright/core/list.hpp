@@ -68,7 +68,10 @@ class List : public ListBase {
   constexpr List(const List& other) : List(other.arena_) {
     if (other.size_ != 0) append(other.data_, other.size_);
   }
-  constexpr List(List&& other) noexcept : ListBase(other), data_(other.data_) { other.forget(); }
+  constexpr List(List&& other) noexcept : ListBase(other), data_(other.data_) {
+    other.data_ = nullptr;
+    other.size_ = other.capacity_ = 0;
+  }
   constexpr List& operator=(const List& other) {
     if (this != &other) *this = List(other);
     return *this;
@@ -78,7 +81,8 @@ class List : public ListBase {
     if (data_ != nullptr) release();
     static_cast<ListBase&>(*this) = other;
     data_ = other.data_;
-    other.forget();
+    other.data_ = nullptr;
+    other.size_ = other.capacity_ = 0;
     return *this;
   }
   constexpr ~List() {
@@ -115,7 +119,7 @@ class List : public ListBase {
   constexpr void reserve(Index capacity) {
     if (capacity > capacity_) grow(capacity);
   }
-  constexpr void grow_to(Index size) {
+  [[gnu::noinline]] constexpr void grow_to(Index size) {
     while (size_ < size) push_back({});
   }
   constexpr void shrink_to(int size) {
@@ -126,37 +130,33 @@ class List : public ListBase {
   constexpr void clear() { shrink_to(0); }
 
  private:
-  constexpr void forget() {
-    data_ = nullptr;
-    size_ = capacity_ = 0;
-  }
-
   [[gnu::noinline]] constexpr void append(const T* values, Index count) {
     reserve(size_ + count);
     for (Index i = 0; i < count; ++i, ++size_) std::construct_at(data_ + size_, values[i]);
   }
 
+  // With the builtin, unlike std::is_constant_evaluated, g++ never compiles the branch that it will drop.
   // NOLINTBEGIN(bugprone-sizeof-expression, bugprone-multi-level-*): T may be a pointer
   constexpr void release() {
-    if (std::is_constant_evaluated() || !std::is_trivially_copyable_v<T>) return release_each();
+    if (__builtin_is_constant_evaluated() || !std::is_trivially_copyable_v<T>) return release_each();
     deallocate(data_, sizeof(T));
   }
   [[gnu::noinline]] constexpr void release_each() {
     clear();
-    if (!std::is_constant_evaluated()) return deallocate(data_, sizeof(T));
+    if (!__builtin_is_constant_evaluated()) return deallocate(data_, sizeof(T));
     std::allocator<T>().deallocate(data_, static_cast<std::size_t>(capacity_));
   }
 
   constexpr void grow(Index capacity) {
     static_assert(alignof(T) <= Arena::alignment);
     constexpr bool as_bytes = std::is_trivially_copyable_v<T> || requires { typename T::MovesAsBytes; };
-    if (std::is_constant_evaluated() || !as_bytes) return grow_each(capacity);
+    if (__builtin_is_constant_evaluated() || !as_bytes) return grow_each(capacity);
     data_ = static_cast<T*>(reallocate(data_, sizeof(T), capacity));
   }
   [[gnu::noinline]] constexpr void grow_each(Index capacity) {
     if (capacity == 0) capacity = grown();
     List larger(arena_);
-    larger.data_ = std::is_constant_evaluated()
+    larger.data_ = __builtin_is_constant_evaluated()
                        ? std::allocator<T>().allocate(static_cast<std::size_t>(capacity))
                        : static_cast<T*>(larger.reallocate(nullptr, sizeof(T), capacity));
     larger.capacity_ = static_cast<int>(capacity);
@@ -182,7 +182,7 @@ class Several {
   }
   constexpr Several& operator=(const Several&) = default;
   constexpr ~Several() {
-    for (int i = 0; std::is_constant_evaluated() && i < Count; ++i) at_[i] = T();
+    for (int i = 0; __builtin_is_constant_evaluated() && i < Count; ++i) at_[i] = T();
   }
 
   constexpr T& operator[](int i) { return at_[i]; }

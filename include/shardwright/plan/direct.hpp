@@ -313,7 +313,7 @@ class DirectPlanner {
   // When holders own a sum, each holder of a term reduces a slice and hands it to one receiver, who shares it
   // in a third round. Slices rotate with the first receiver, so that no holder always gets the longer ones.
 
-  [[gnu::noinline]] constexpr void hand_over(bool sending) {
+  [[gnu::cold, gnu::noinline]] constexpr void hand_over(bool sending) {
     routing.list_receivers(*overlap_, peers_);
     if (sending && !routing.supplies(overlap_->source, peers_[0])) return;
     const int supplier = routing.supplier(overlap_->source, peers_[0]);

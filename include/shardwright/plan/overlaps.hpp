@@ -110,7 +110,7 @@ class Overlaps {
   constexpr const Link& current(int dim) const { return links_[dim][static_cast<int>(link_[dim])]; }
 
   /// `window` is in the indices in which its first holder stores it.
-  static constexpr void keep_within(IndexClass& held, const Run& window) {
+  [[gnu::cold, gnu::noinline]] static constexpr void keep_within(IndexClass& held, const Run& window) {
     const Holding& holding = held.holders[0].holding;
     const Index end = lesser(window.end(), holding.extent);
     Runs kept(held.runs.arena());

@@ -95,7 +95,7 @@ class World {
     wake_all();
   }
 
-  void leave(int who) {
+  [[gnu::cold, gnu::noinline]] void leave(int who) {
     rank(who).left.store(true);
     wake_all();
   }

@@ -41,6 +41,17 @@ inline std::span<Operand> operands_of(const Job& job, const Batch& batch) {
   return {stream, lesser(1 + lockstep_bytes / Tuning::lockstep_bytes, INT32_MAX)};
 }
 
+/// Those of a job's outermost loop, from the first to the end.
+using Trips = std::pair<Index, Index>;
+[[gnu::noinline]] inline Trips trips_in(const Job& job, const Batch& batch, bool stream, Index step,
+                                        Index steps) {
+  const Index trips = job.extent[job.depth - 1];
+  if (!takes_steps(job, batch, stream)) return {0, step == 0 ? trips : 0};
+  const Index each = round_up(ceil_div(trips, steps),
+                              job.depth == 2 && job.extent[0] * job.width < short_row_bytes ? 16 : 1);
+  return {step * each, lesser(trips, (step + 1) * each)};
+}
+
 /// `A` is an Arithmetic: only the kernels that it allows are instantiated.
 template <class A>
 class Kernels {
@@ -59,15 +70,8 @@ class Kernels {
     const auto [stream, steps] = pace_of(batch);
     for (Index step = 0; step < steps; ++step) {
       for (const Job& job : batch.jobs) {
-        const Index trips = job.extent[job.depth - 1];
-        Index first = 0;
-        Index end = step == 0 ? trips : 0;
-        if (steps > 1 && takes_steps(job, batch, stream)) {
-          const Index each = round_up(ceil_div(trips, steps),
-                                      job.depth == 2 && job.extent[0] * job.width < short_row_bytes ? 16 : 1);
-          first = step * each;
-          end = lesser(trips, first + each);
-        }
+        const auto [first, end] =
+            steps == 1 ? Trips{0, job.extent[job.depth - 1]} : trips_in(job, batch, stream, step, steps);
         if (first < end) run_loop(job, operands_of(job, batch), job.depth - 1, first, end, stream);
       }
     }

@@ -171,15 +171,15 @@ void reduce_plane(std::span<Operand> operands, std::size_t source_count, const P
   const Operands targets = operands.subspan(source_count);
   if (dense_along(sources, 0, sizeof(T)) && dense_along(targets, 0, sizeof(To)))
     return reduce_rows<T, Reduction, Divides, To>(sources, targets, plane, divisor);
-  const bool turned = dense_along(sources, 1, sizeof(T));
-  const auto turn = [&] {
-    if (turned)
-      for (Operand& operand : operands) std::swap(operand.stride[0], operand.stride[1]);
-  };
-  turn();
-  reduce_tiles<T, Reduction, Divides, To>(
-      operands, source_count, turned ? Plane{plane.rows, plane.columns, plane.stream} : plane, divisor);
-  turn();
+  // Sources that are dense along neither loop are read down the columns of a tile, so those should be near.
+  const bool turned = dense_along(sources, 1, sizeof(T)) ||
+                      (!dense_along(sources, 0, sizeof(T)) &&
+                       magnitude(sources[0].stride[0]) < magnitude(sources[0].stride[1]));
+  if (!turned) return reduce_tiles<T, Reduction, Divides, To>(operands, source_count, plane, divisor);
+  for (Operand& operand : operands) std::swap(operand.stride[0], operand.stride[1]);
+  reduce_tiles<T, Reduction, Divides, To>(operands, source_count, {plane.rows, plane.columns, plane.stream},
+                                          divisor);
+  for (Operand& operand : operands) std::swap(operand.stride[0], operand.stride[1]);
 }
 
 }  // namespace shardwright::detail::host
