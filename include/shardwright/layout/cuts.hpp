@@ -113,8 +113,7 @@ struct Units : detail::UnitCut<detail::Rule::units, Unit> {
 };
 Units(std::int64_t) -> Units<dyn>;
 
-/// As `Units`, but neighbours share a unit if ranks outnumber them: 2 heads on 4 ranks are 0, 0,
-/// 1, 1.
+/// As `Units`, but neighbours share a unit if ranks outnumber them: 2 heads on 4 ranks are 0, 0, 1, 1.
 template <std::int64_t Unit = dyn>
 struct Repeated : detail::UnitCut<detail::Rule::repeated, Unit> {
   using detail::UnitCut<detail::Rule::repeated, Unit>::UnitCut;

@@ -50,8 +50,7 @@ class IndexClassFinder {
   }
 
  private:
-  /// Appends the index classes of `within`, a part of `held`, which ranks at `offset` hold after `level`
-  /// cuts.
+  /// Appends the classes of `within`, a part of `held`, which ranks at `offset` hold after `level` cuts.
   [[gnu::noinline]] constexpr void descend(int level, Holding held, Runs within, int offset,
                                            List<IndexClass>& out) const {
     if (level == cuts_.levels) {

@@ -282,8 +282,7 @@ std::int64_t assign_pos(const Device& mesh, View<Id, Dims> gate, View<const std:
 }
 
 /// `local_count[w * E + e]` is what this rank sends to that expert, and `global_count[r * E + e]` what its
-/// expert e gets from rank r; `pos` is as from `assign_pos`. Returns the slots that are not dropped.
-/// Collective.
+/// expert e gets from rank r; `pos` and the result are as from `assign_pos`. Collective.
 /// @throws UsageError on every rank if any has a bad id.
 template <class Device, class Id, int Dims>
 std::int64_t count_by_gate(const Device& mesh, View<Id, Dims> gate, View<std::int64_t, 1> local_count,
@@ -353,8 +352,7 @@ void prune_gate_by_capacity(const Device& mesh, detail::Input<Id, Dims> gate,
   counted.prune(call.read_counts("quotas", quota), new_gate.data());
 }
 
-/// For `[T, 2]`: drops token t's second choice if `2 * value(t, 1) < prob(t)`. `new_gate` may be `gate`. Not
-/// collective.
+/// For `[T, 2]`: drops slot (t, 1) if `2 * value(t, 1) < prob(t)`. `new_gate` may be `gate`. Not collective.
 template <class Device, class Id, class Real>
 void random_routing(const Device& mesh, detail::Input<Id, 2> gate, View<Real, 2> value,
                     detail::Input<std::remove_const_t<Real>, 1> prob, View<Id, 2> new_gate,

@@ -27,8 +27,7 @@ class TokenSet {
 };
 
 /// The first index that a row of a sequence of `length` has for the second time, or -1. Past a TokenSet's
-/// capacity it takes a bit a token from the `heap`, once for all rows, and touches only the words that their
-/// indices name.
+/// capacity it takes a bit a token from the `heap`, once for all rows, and touches only their indices' words.
 template <class I>
 Index find_repeat(IndexRow<I> row, Index count, Index length, std::unique_ptr<void, Free>& heap) {
   const bool is_long = length > TokenSet::capacity;
