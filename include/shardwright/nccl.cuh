@@ -19,8 +19,7 @@ template <std::int64_t... E>
 DeviceMesh<Mesh<E...>> make_mesh(ncclComm_t communicator, const Mesh<E...>& grid, const Config& config = {},
                                  const Options& options = {}) {
   return detail::nccl::with_axes(
-      DeviceMesh<Mesh<E...>>(detail::nccl::Backend(communicator, config, options.timeout), grid, options),
-      std::make_integer_sequence<int, sizeof...(E)>{});
+      DeviceMesh<Mesh<E...>>(detail::nccl::Backend(communicator, config, options.timeout), grid, options));
 }
 
 /// Waits for `stream` as cudaStreamSynchronize does, but by the mesh's deadline, and watching NCCL for

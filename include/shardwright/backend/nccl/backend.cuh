@@ -208,9 +208,12 @@ class Backend : public BackendDefaults {
 };
 
 /// Gives each axis its communicator now, so that preparing a call never has to.
-template <class Device, int... Axis>
-Device with_axes(const Device& mesh, std::integer_sequence<int, Axis...>) {
-  (mesh.template submesh<Axis>(), ...);
+template <int Axis = 0, class Device>
+Device with_axes(const Device& mesh) {
+  if constexpr (Axis < Device::axes) {
+    mesh.template submesh<Axis>();
+    with_axes<Axis + 1>(mesh);
+  }
   return mesh;
 }
 
