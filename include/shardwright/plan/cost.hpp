@@ -125,7 +125,7 @@ struct TrafficClock {
 
   constexpr void add(int peer, Index elements) {
     if (peer == rank) return;
-    double bandwidth = std::numeric_limits<double>::max();
+    double bandwidth = (std::numeric_limits<double>::max)();
     double latency = 0;
     for (int axis = 0; axis < grid.axes; ++axis) {
       if (grid.coordinate(peer, axis) == grid.coordinate(rank, axis)) continue;
