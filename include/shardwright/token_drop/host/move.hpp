@@ -11,10 +11,8 @@ namespace shardwright::detail::host {
 template <class I, class Visit>
 void for_each_pair(const TokenPairs<I>& pairs, const Visit& visit) {
   const bool batch_first = magnitude(pairs.kept.batch_stride) >= magnitude(pairs.kept.token_stride);
-  const Index outer = batch_first ? pairs.indices.batch : pairs.indices.count;
-  const Index inner = batch_first ? pairs.indices.count : pairs.indices.batch;
-  for (Index a = 0; a < outer; ++a) {
-    for (Index b = 0; b < inner; ++b) {
+  for (Index a = 0; a < (batch_first ? pairs.indices.batch : pairs.indices.count); ++a) {
+    for (Index b = 0; b < (batch_first ? pairs.indices.count : pairs.indices.batch); ++b) {
       const Index sequence = batch_first ? a : b;
       const Index token = batch_first ? b : a;
       visit(pairs.all.at(sequence, pairs.indices.row(0, sequence)[token]), pairs.kept.at(sequence, token));
@@ -22,24 +20,26 @@ void for_each_pair(const TokenPairs<I>& pairs, const Visit& visit) {
   }
 }
 
-/// Copies dense tokens past the caches. The processor cannot guess where the next starts, so each copy is put
-/// off until that is known, and prefetches its start.
-///
-/// Tokens go one at a time. Streaming four together took 1.3 to 3 times as long on Zen 3.
+/// Copies dense tokens past the caches, one at a time: four together took 1.3 to 3 times as long on Zen 3.
+/// The processor cannot guess where the next starts, so each copy waits until its end can prefetch that.
 template <bool Scatters, class I>
-void stream_tokens(const TokenPairs<I>& pairs, Index bytes) {
+void stream_tokens(const TokenPairs<I>& pairs, Index bytes, Index ahead = 768) {
   Operand target;
   const std::byte* from = nullptr;
-  const auto copy_before = [&](std::byte* next_to, const std::byte* next) {
-    prefetch<512, true>(next, 0);
-    if (from != nullptr) write_rows<1>(RowReader{from, 0, 256}, {&target, 1}, 1, bytes, true);
+  const auto push = [&](std::byte* next_to, const std::byte* next) {
+    prefetch<line_bytes, true>(next, 0);
+    const Index bulk = greater(bytes - ahead - (address_of(target.data) + bytes) % line_bytes, 0);
+    if (from != nullptr) {
+      write_rows<1>(RowReader{from, 0, ahead}, {&target, 1}, 1, bulk, true);
+      target.data += bulk;
+      const RowReader rest{from + bulk, 0, address_of(next) - address_of(from + bulk)};
+      write_rows<1>(rest, {&target, 1}, 1, bytes - bulk, true);
+    }
     target.data = next_to;
     from = next;
   };
-  for_each_pair(pairs, [&](std::byte* all, std::byte* kept) {
-    Scatters ? copy_before(all, kept) : copy_before(kept, all);
-  });
-  copy_before(nullptr, from);
+  for_each_pair(pairs, [&](auto* all, auto* kept) { Scatters ? push(all, kept) : push(kept, all); });
+  push(nullptr, from);
   finish_streaming();
 }
 
