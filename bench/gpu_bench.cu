@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MIT
 // The GPU kernels beside cudaMemcpyAsync, and the collectives beside hand-written NCCL: `gpu_bench
-// [--rehearse]`. A rehearsal is small enough for the emulator. It checks results; its times mean nothing.
+// [--rehearse] [--tune]`. A rehearsal is small enough for the emulator. It checks results; its times mean
+// nothing. With --tune it times the kernels in each launch shape, and prints the best as a `Tuning`.
 #include <bit>
 #include <functional>
+#include <map>
 #include <random>
 #include <shardwright/moe.hpp>
 #include <shardwright/token_drop.hpp>
@@ -22,6 +24,27 @@ using View = sw::View<float, 2>;
 
 Index side = 8192;  // 256 MiB of floats, well past any GPU's cache
 int repetitions = 21;
+int calls = 10;  // between two events
+
+using sw::detail::cuda::LaunchShape, sw::detail::cuda::Tuning;
+std::vector<LaunchShape> shapes_to_try;
+
+/// A member of Tuning, the workloads that it decides, and for each shape the sum of their times' logarithms.
+struct Tuned {
+  using Member = LaunchShape Tuning::*;
+  const char* name;
+  Member shape;
+  std::vector<std::string> workloads;
+  std::map<std::size_t, double> log_seconds = {};
+};
+Tuned tuned[] = {{"copy",
+                  &Tuning::copy,
+                  {"kernel/dense", "kernel/columns", "kernel/misaligned", "kernel/narrow", "kernel/pad"}},
+                 {"transpose", &Tuning::transpose, {"kernel/transpose", "kernel/transpose_half"}},
+                 {"sum", &Tuning::sum, {"kernel/sum", "kernel/sum_misaligned", "kernel/sum_bfloat16"}},
+                 {"copy_rows", &Tuning::copy_rows, {"drop/gather", "drop/scatter", "moe/dispatch"}},
+                 {"sum_rows", &Tuning::sum_rows, {"drop/gather_backward", "moe/combine"}},
+                 {"mask", &Tuning::mask, {"drop/mask"}}};
 
 float value_at(Index row, Index column) { return static_cast<float>((row * 31 + column) % 4093); }
 using Expected = std::function<float(Index, Index)>;
@@ -41,10 +64,9 @@ struct Contender {
   bool checked = true;
 };
 
-/// Checks what each contender leaves in `out`, and then times them in turns, ten calls at a time, between
-/// events.
-void compare(const Device& mesh, const std::string& workload, View out, const Expected& expected,
-             const std::vector<Contender>& contenders) {
+/// Checks what each contender leaves in `out`, and then times them in turns, between events.
+std::vector<std::vector<double>> measure(const Device& mesh, const std::string& workload, View out,
+                                         const Expected& expected, const std::vector<Contender>& contenders) {
   cudaStream_t stream = mesh.backend().default_stream();
   std::vector<float> host(static_cast<std::size_t>(out.size()));
   for (const Contender& contender : contenders) {
@@ -64,28 +86,70 @@ void compare(const Device& mesh, const std::string& workload, View out, const Ex
     for (std::size_t i = 0; i < contenders.size(); ++i) {
       contenders[i].enqueue();  // brings the ranks together, off the clock
       ok(cudaEventRecord(events[0], stream));
-      for (int call = 0; call < 10; ++call) contenders[i].enqueue();
+      for (int call = 0; call < calls; ++call) contenders[i].enqueue();
       ok(cudaEventRecord(events[1], stream));
       sw::nccl::synchronize(mesh);
       float milliseconds = 0;
       ok(cudaEventElapsedTime(&milliseconds, events[0], events[1]));
-      seconds[i].push_back(milliseconds / 1e4);
+      seconds[i].push_back(milliseconds / 1e3 / calls);
     }
   }
   for (cudaEvent_t event : events) ok(cudaEventDestroy(event));
+  return seconds;
+}
+
+void tune(const Device& mesh, Tuned& member, const std::string& workload, View out, const Expected& expected,
+          const Contender& ours) {
+  LaunchShape& in_use = mesh.backend().connection()->processor.tuning.*member.shape;
+  std::vector<Contender> contenders;
+  for (const LaunchShape& shape : shapes_to_try)
+    contenders.push_back({ours.name, [&] {
+                            in_use = shape;
+                            ours.enqueue();
+                          }});
+  auto seconds = measure(mesh, workload, out, expected, contenders);
+  for (std::size_t i = 0; i < seconds.size(); ++i) {
+    const auto [threads, blocks] = shapes_to_try[i];
+    bench::report(workload, "shape", sw::detail::text({threads, " threads, ", blocks, " blocks"}),
+                  seconds[i]);
+    std::ranges::sort(seconds[i]);
+    member.log_seconds[i] += std::log(seconds[i][seconds[i].size() / 2]);
+  }
+}
+
+void print_best_shapes() {
+  std::puts("best shapes, for Tuning in include/shardwright/kernels/cuda/launch.cuh:");
+  for (const Tuned& member : tuned) {
+    const auto best =
+        std::ranges::min_element(member.log_seconds, {}, [](const auto& sum) { return sum.second; });
+    const auto [threads, blocks] = shapes_to_try[best->first];
+    std::printf("  LaunchShape %s = {%d, %d};\n", member.name, threads, blocks);
+  }
+}
+
+void compare(const Device& mesh, const std::string& workload, View out, const Expected& expected,
+             const std::vector<Contender>& contenders) {
+  if (!shapes_to_try.empty()) {
+    const auto ours = std::ranges::find_if(contenders, &Contender::checked);
+    for (Tuned& member : tuned)
+      if (std::ranges::count(member.workloads, workload) > 0)
+        tune(mesh, member, workload, out, expected, *ours);
+    return;
+  }
+  const auto seconds = measure(mesh, workload, out, expected, contenders);
   for (std::size_t i = 0; mesh.rank() == 0 && i < contenders.size(); ++i)
     bench::report(workload, contenders[i].name, "", seconds[i]);
 }
 
 /// One job, as an executor would launch it.
-template <class A>
-void launch(const Device& mesh, std::initializer_list<View> sources, View target) {
+template <class A, class T>
+void launch(const Device& mesh, std::initializer_list<sw::View<T, 2>> sources, sw::View<T, 2> target) {
   using namespace sw::detail;
   const Box box = Box::whole(dims_of(target));
   JobList jobs;
-  jobs.open(job_of(box, 4, sources.size() == 1 ? Combine::copy : Combine::reduce));
-  for (const View& source : sources) jobs.add_source(operand_of(buffer_of(source), box, 4));
-  jobs.add_target(operand_of(buffer_of(target), box, 4));
+  jobs.open(job_of(box, sizeof(T), sources.size() == 1 ? Combine::copy : Combine::reduce));
+  for (const auto& source : sources) jobs.add_source(operand_of(buffer_of(source), box, sizeof(T)));
+  jobs.add_target(operand_of(buffer_of(target), box, sizeof(T)));
   jobs.close();
   mesh.backend().launch<A>(jobs.batch(0, 1), mesh.backend().default_stream());
 }
@@ -131,6 +195,43 @@ void kernels(const Device& mesh) {
       [&] {
         launch<sw::detail::Arithmetic<float, sw::detail::Op::sum>>(
             mesh, {square.local(), wide.local().slice(1, 0, side)}, out);
+      },
+      2);
+  run(
+      "sum_misaligned", [](Index i, Index j) { return value_at(i, j) + value_at(i, j + 1); },
+      [&] {
+        launch<sw::detail::Arithmetic<float, sw::detail::Op::sum>>(
+            mesh, {square.local(), wide.local().slice(1, 1, side)}, out);
+      },
+      2);
+
+  // The same memory as 16-bit floats, two in each float.
+  using Halves = std::array<sw::BFloat16, 2>;
+  const auto halves = [](View floats, Index rows, Index pitch) {
+    return sw::make_view(reinterpret_cast<sw::BFloat16*>(floats.data()),
+                         sw::Shape{rows, 2 * side * side / rows}, {pitch, 1});
+  };
+  const auto half_at = [](Index i, Index j) { return std::bit_cast<Halves>(value_at(i, j / 2))[j % 2]; };
+  run(
+      "transpose_half",
+      [&](Index i, Index j) {
+        const Index row = 2 * i + 2 * j / side, column = 2 * j % side;
+        return std::bit_cast<float>(Halves{half_at(column, row), half_at(column + 1, row)});
+      },
+      [&] {
+        launch<Copy>(mesh, {halves(square.local(), side, 2 * side).permute({1, 0})},
+                     halves(out, 2 * side, side));
+      });
+  run(
+      "sum_bfloat16",
+      [&](Index i, Index j) {
+        return std::bit_cast<float>(
+            Halves{sw::BFloat16(2 * half_at(i, 2 * j)), sw::BFloat16(2 * half_at(i, 2 * j + 1))});
+      },
+      [&] {
+        launch<sw::detail::Arithmetic<sw::BFloat16, sw::detail::Op::sum>>(
+            mesh, {halves(square.local(), side, 2 * side), halves(wide.local(), side, 4 * side)},
+            halves(out, side, 2 * side));
       },
       2);
 }
@@ -312,9 +413,16 @@ void collectives(const Device& mesh, const GpuRank& own) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc > 1 && std::string(argv[1]) == "--rehearse") {
-    side = 96;
-    repetitions = 1;
+  for (const std::string flag : std::span(argv + 1, argv + argc)) {
+    if (flag == "--rehearse") {
+      side = 160;
+      repetitions = calls = 1;
+    } else if (flag == "--tune") {
+      for (const int threads : {256, 128, 64})
+        for (const int blocks : {0, 4, 8, 16, 32}) shapes_to_try.push_back({threads, blocks});
+    } else {
+      return std::puts("usage: gpu_bench [--rehearse] [--tune]"), 2;
+    }
   }
   testing::on_gpus(1, true, [](const GpuRank& own) {
     const Device mesh = sw::nccl::make_mesh(own.communicator, sw::Mesh{1}, {.stream = own.stream});
@@ -322,6 +430,7 @@ int main(int argc, char** argv) {
     token_dropping(mesh);
     experts(mesh);
   });
+  if (!shapes_to_try.empty()) return print_best_shapes(), 0;
   const int ranks = std::min(testing::device_count(), 8);
   if (ranks < 2) return std::puts("skipped the collectives: timing them takes two GPUs or more"), 0;
   testing::on_gpus(ranks, true, [&](const GpuRank& own) {

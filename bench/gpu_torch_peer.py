@@ -8,7 +8,7 @@ import torch
 import workloads
 
 REHEARSAL = "--rehearse" in sys.argv
-DEVICE, SIDE = ("cpu", 96) if REHEARSAL else ("cuda", 8192)
+DEVICE, SIDE = ("cpu", 160) if REHEARSAL else ("cuda", 8192)
 
 
 def seconds_per_call(call: workloads.Call) -> float:
@@ -67,6 +67,7 @@ def experts() -> dict[str, workloads.Call]:
 def main() -> None:
     wide, square = torch.rand(SIDE, 2 * SIDE, device=DEVICE), torch.rand(SIDE, SIDE, device=DEVICE)
     out = torch.empty_like(square)
+    halves, wide_halves, out_halves = (matrix.view(torch.bfloat16) for matrix in (square, wide, out))
     calls: dict[str, workloads.Call] = {
         "dense": lambda: out.copy_(square),
         "columns": lambda: out.copy_(wide[:, :SIDE]),
@@ -75,6 +76,9 @@ def main() -> None:
         "transpose": lambda: out.copy_(square.t()),
         "pad": lambda: torch.nn.functional.pad(square[:, : SIDE - 3], (0, 3)),
         "sum": lambda: torch.add(square, wide[:, :SIDE], out=out),
+        "sum_misaligned": lambda: torch.add(square, wide[:, 1 : SIDE + 1], out=out),
+        "transpose_half": lambda: out_halves.view(2 * SIDE, SIDE).copy_(halves.t()),
+        "sum_bfloat16": lambda: torch.add(halves, wide_halves[:, : 2 * SIDE], out=out_halves),
     }
     for family, members in (("kernel", calls), ("drop", token_dropping()), ("moe", experts())):
         for name, call in members.items():

@@ -9,6 +9,6 @@
 #include "shardwright/shardwright.hpp"
 
 #if defined(__CUDACC__)
-#include "shardwright/moe/cuda/slots.cuh"
+#include "shardwright/moe/cuda/heaviest.cuh"
 #include "shardwright/moe/cuda/weigh_rows.cuh"
 #endif

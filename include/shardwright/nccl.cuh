@@ -13,8 +13,8 @@ using DeviceMesh = shardwright::DeviceMesh<detail::nccl::Backend, MeshType>;
 
 /// The mesh whose ranks are those of `communicator`, each on that communicator's device. Collective.
 ///
-/// It splits communicators of its own from the caller's, one for the mesh and one for each axis; they block
-/// if the caller's does. The caller's is not used again, and stays the caller's to destroy.
+/// It splits communicators of its own from the caller's, one for the mesh and one for each axis. The
+/// caller's is not used again, and stays the caller's to destroy.
 template <std::int64_t... E>
 DeviceMesh<Mesh<E...>> make_mesh(ncclComm_t communicator, const Mesh<E...>& grid, const Config& config = {},
                                  const Options& options = {}) {
@@ -29,6 +29,8 @@ void synchronize(const DeviceMesh<MeshType>& mesh, cudaStream_t stream) {
   detail::nccl::Connection& connection = *mesh.backend().connection();
   const detail::nccl::OnDevice current(connection.device);
   connection.ensure(connection.await_stream(stream, mesh.options().timeout));
+  connection.free_retired_if_idle();
+  connection.check();
   connection.check_data();
 }
 template <class MeshType>

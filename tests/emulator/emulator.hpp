@@ -51,6 +51,34 @@ struct Counters {
 SHARDWRIGHT_EMULATOR_API Counters counters();
 SHARDWRIGHT_EMULATOR_API void reset_counters();
 
+/// What the kernels that have run on one device did. An *access* is one load or store of a whole warp.
+struct Profile {
+  std::size_t kernels = 0;
+  /// Of the PTX, over all threads. One whose predicate is false counts too.
+  std::size_t instructions = 0;
+
+  /// Of global memory. What several lanes of one access name counts once.
+  std::size_t bytes_loaded = 0;
+  std::size_t bytes_stored = 0;
+  /// Those of both that moved 16 at a time.
+  std::size_t vector_bytes = 0;
+  /// Accesses that touch more than 8 sectors of 32 bytes, and use less than half of what those hold.
+  std::size_t uncoalesced_loads = 0;
+  std::size_t uncoalesced_stores = 0;
+  /// The least over the kernels: the threads that its launch bounds keep on a multiprocessor, times the bytes
+  /// that a thread loads, on average, before it uses one. Bytes that a block loads twice count once.
+  std::size_t bytes_in_flight = 0;
+
+  std::size_t shared_accesses = 0;
+  /// The passes that those take because lanes want different words of one bank.
+  std::size_t bank_conflicts = 0;
+};
+
+/// From now on, kernels that run on the calling thread's device are profiled, which makes them slow.
+SHARDWRIGHT_EMULATOR_API void start_profile();
+/// Ends that. Work that has been enqueued but has not run is not in it.
+SHARDWRIGHT_EMULATOR_API Profile stop_profile();
+
 /// The device and pinned allocations of the whole process that have not been freed.
 SHARDWRIGHT_EMULATOR_API std::size_t live_allocations();
 
@@ -66,8 +94,14 @@ SHARDWRIGHT_EMULATOR_API void set_thread_order(ThreadOrder order);
 SHARDWRIGHT_EMULATOR_API std::chrono::milliseconds deadlock_time();
 SHARDWRIGHT_EMULATOR_API void set_deadlock_time(std::chrono::milliseconds time);
 
-/// What the devices report, as major * 10 + minor; 80 at the start. NCCL reduces fp8 from 90.
-SHARDWRIGHT_EMULATOR_API void set_compute_capability(int capability);
+/// What a device reports, as major * 10 + minor; 80 at the start. NCCL reduces fp8 from 90. Without a device,
+/// it is set for all.
+SHARDWRIGHT_EMULATOR_API void set_compute_capability(int capability, int device = -1);
+
+/// Whether a communicator's first collective, and its first send to or receive from each peer, keep the host
+/// until the peers have made theirs. Starts as SHARDWRIGHT_EMULATOR_CONNECT says.
+SHARDWRIGHT_EMULATOR_API bool connects_lazily();
+SHARDWRIGHT_EMULATOR_API void set_connects_lazily(bool lazily);
 
 /// Keeps the next failure off the standard error stream. It must still be taken.
 SHARDWRIGHT_EMULATOR_API void expect_failure();

@@ -48,6 +48,7 @@ emulator_library = shared_library(
     'ptx/memory_instructions.cpp',
     'ptx/module.cpp',
     'ptx/parser.cpp',
+    'ptx/profiler.cpp',
     'ptx/statement.cpp',
     'ptx/symbols.cpp',
     'ptx/synchronization_instructions.cpp',

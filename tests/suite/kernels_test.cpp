@@ -106,6 +106,23 @@ TEST_CASE_TEMPLATE("conversions round each total once, and write their targets a
   });
 }
 
+TEST_CASE_TEMPLATE("transposes of several tiles, aligned or not", T, std::uint8_t, shardwright::Half, float,
+                   double) {
+  harness::launch(shardwright::Mesh{1}, [](const testing::Line& mesh) {
+    for (const auto& [rows, columns] : {std::pair{272, 144}, {16, 304}, {131, 257}}) {
+      std::vector<T> values(static_cast<std::size_t>(rows) * static_cast<std::size_t>(columns));
+      std::vector<T> expected = values;
+      for (int i = 0; i < rows * columns; ++i)
+        expected.begin()[i % columns * rows + i / columns] = values.begin()[i] =
+            static_cast<T>(static_cast<float>(i % 251));
+      const auto in = testing::holding(mesh, shardwright::Shape{rows, columns}, values);
+      auto out = testing::filled(mesh, shardwright::Shape{columns, rows}, T());
+      shardwright::pad_tensor<0>(mesh, in.local().permute({1, 0}), out.local());
+      CHECK(testing::read(mesh, out.local()) == expected);
+    }
+  });
+}
+
 TEST_CASE("a reduction of hundreds of terms") {
   harness::launch(shardwright::Mesh{1}, [](const testing::Line& mesh) {
     Dice dice(11);

@@ -236,6 +236,36 @@ TEST_CASE("many tokens, in several chunks and several tiles of the sort") {
       sw::Options{});
 }
 
+/// Rank 0 has all the tokens that it may.
+void check_full_gate(Case test, unsigned seed) {
+  std::mt19937 random(seed);
+  test.config.max_row_bytes = test.columns * 8;
+  for (int expert = 0; expert < test.config.experts; ++expert)
+    test.config.owners.push_back(expert % test.ranks);
+  do test.draw_gate(random);
+  while (std::ssize(test.ids[0]) != test.config.top_k * test.config.max_tokens);
+  harness::launch(
+      Mesh{test.ranks},
+      [&](const Line& mesh) {
+        CAPTURE(seed);
+        auto router = moe::prepare_router(mesh, test.config);
+        check_layer<sw::Half, std::int32_t>(mesh, router, test, true);
+      },
+      sw::Options{});
+}
+
+TEST_CASE("one rank routes many slots, to few experts or to thousands, and moves long rows") {
+  check_full_gate({1, {3, 2, 4500, 0, Keep::heaviest, 700}, 1}, 1);
+  check_full_gate({1, {3000, 4, 600, 0, Keep::first, 1}, 1}, 2);
+  check_full_gate({1, {4, 3, 5, 0, Keep::all, 0, true, 4}, 1541, 2}, 3);
+  check_full_gate({1, {4, 3, 5}, 1544}, 4);
+}
+
+TEST_CASE("the heaviest of hundreds of slots stay, on whichever rank they are") {
+  for (const int capacity : {1, 257, 400})
+    check_full_gate({3, {2, 2, 200, 0, Keep::heaviest, capacity}, 1}, 5);
+}
+
 /// A router with one column of floats: token t of rank r holds `100 * r + t + 1`.
 struct Small {
   const Line& mesh;

@@ -257,7 +257,9 @@ struct MoveCase {
       : batch(dice.roll(0, 15) == 0 ? 0 : dice.roll(1, 3)),
         length(tokens),
         count(dice.roll(0, length)),
-        channels(dice.roll(0, 2) == 0 ? 8 * dice.roll(0, 9) : dice.roll(1, 7)),
+        channels(dice.roll(0, 3) == 0   ? dice.roll(64, 330)
+                 : dice.roll(0, 2) == 0 ? 8 * dice.roll(0, 9)
+                                        : dice.roll(1, 7)),
         indices(mesh, dice, make_dims(batch, count)),
         all(mesh, dice, shape(length)),
         kept(mesh, dice, shape(count)) {
@@ -295,7 +297,7 @@ void check_moves_in_place(const Line& mesh) {
   Dice dice(3);
   for (int i = 0; i < 100; ++i) {
     CAPTURE(i);
-    Case made(mesh, dice, dice.roll(0, 21), i % 5 == 4 || dice.roll(0, 1) == 0);
+    Case made(mesh, dice, dice.roll(0, i % 25 == 4 ? 200 : 21), i % 5 == 4 || dice.roll(0, 1) == 0);
     const auto all = made.all.view;
     const auto kept = made.kept.view;
     const auto indices = made.indices.view;
@@ -403,8 +405,10 @@ void check_masks(const Line& mesh) {
   Dice dice(6);
   for (int i = 0; i < 32; ++i) {
     CAPTURE(i);
-    const int layers = dice.roll(1, 2), batch = dice.roll(1, 3), heads = dice.roll(1, 3);
-    const int length = dice.roll(2, 20), count = dice.roll(0, length);
+    const int most = i < 29 ? 3 : 1;  // the last are single, but have rows of over 512 bytes
+    const int layers = dice.roll(1, 2), batch = dice.roll(1, most), heads = dice.roll(1, most);
+    const int least = i < 29 ? 0 : 512 / static_cast<int>(sizeof(T));
+    const int length = least + dice.roll(2, 40), count = dice.roll(least, length);
     const int narrow = dice.roll(0, 3);  // the queries' or the keys' dimension is broadcast, if 2 or 3
     Dims shape = make_dims(i % 2 == 0 ? batch : 1, i % 3 == 0 ? 1 : heads, length, length);
     Dims kept_shape = make_dims(layers, batch, heads, count, count);
@@ -432,6 +436,8 @@ void check_masks(const Line& mesh) {
 TEST_CASE("each layer gets the mask of its own tokens, with any heads and broadcasting") {
   on_one_rank([](const Line& mesh) {
     check_masks<float, std::int32_t>(mesh);
+    check_masks<sw::Half, std::int64_t>(mesh);
+    check_masks<char, std::int32_t>(mesh);
     check_masks<Pixel, std::int32_t>(mesh);
   });
 }

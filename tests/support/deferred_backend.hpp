@@ -242,6 +242,8 @@ class Backend::Completion {
   Completion(Backend backend, const sw::Options&) : backend_(std::move(backend)) {}
 
   void begin(const Signature&, const sw::Options&, Stream) {}
+  static Stream fork(Stream stream) { return stream; }
+  static void join(Stream) {}
   void record(Stream) { end_ = backend_.queue_->given; }
   void wait() {
     if (backend_.queue_->work.empty() && !done_when_empty()) backend_.check();

@@ -33,16 +33,21 @@ inline int device_count() {
   std::_Exit(77);
 }
 
+inline ncclConfig_t nccl_config(bool blocking, bool shares = false) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = blocking ? 1 : 0;
+  config.splitShare = shares ? 1 : 0;
+  return config;
+}
+
 class GpuRank {
  public:
   ncclComm_t communicator = nullptr;
   cudaStream_t stream = nullptr;
 
-  GpuRank(int device, int rank, int ranks, const ncclUniqueId& id, bool blocking) {
+  GpuRank(int device, int rank, int ranks, const ncclUniqueId& id, ncclConfig_t config) {
     ok(cudaSetDevice(device));
     ok(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.blocking = blocking ? 1 : 0;
     ok(ncclCommInitRankConfig(&communicator, ranks, id, rank, &config));
     await_ready(communicator);
   }
@@ -54,15 +59,24 @@ class GpuRank {
   }
 };
 
+inline ncclUniqueId unique_id() {
+  ncclUniqueId id;
+  ok(ncclGetUniqueId(&id));
+  return id;
+}
+
+inline void need_gpus(int count) {
+  if (device_count() < count)
+    skip(shardwright::detail::text({"this needs ", count, " GPUs, and there are ", device_count()}));
+}
+
 /// Calls `body(GpuRank&)` on a thread for each of the first `ranks` GPUs, and rethrows the first exception.
 template <class Body>
 void on_gpus(int ranks, bool blocking, const Body& body) {
-  if (device_count() < ranks)
-    skip(shardwright::detail::text({"this needs ", ranks, " GPUs, and there are ", device_count()}));
-  ncclUniqueId id;
-  ok(ncclGetUniqueId(&id));
+  need_gpus(ranks);
+  const ncclUniqueId id = unique_id();
   shardwright::detail::threads::Launcher(ranks).run([&](int rank) {
-    GpuRank own(rank, rank, ranks, id, blocking);
+    GpuRank own(rank, rank, ranks, id, nccl_config(blocking));
     body(own);
   });
 }

@@ -1,157 +1,114 @@
-"""Checks the NCCL back end on a real GPU, in parts of under ten minutes. Start it through tools/gpu-check."""
+"""Checks the NCCL back end on a real GPU, in commands of nine minutes. Start it through tools/gpu-check."""
 
 import argparse
-import importlib.util
-import json
+import math
+import os
 import shutil
 import subprocess
 import sys
-from collections import defaultdict
 from pathlib import Path
 
+import nccl
 import programs
-from programs import ROOT
-from running import Runner
+from parts import PROGRAMS, Parts
+from programs import ROOT, Builder, BuildError
+from results import Results
+from running import Deadline, OutOfTime, Runner
 
-MOST_RANKS = 12  # of any test
-BANDWIDTH_TARGET = 0.9
-PARTS = {
-    "kernels": ["kernels", "example"],
-    "suites": ["typed", "cuts", "reduction", "running", "backward", "collectives", "gpu", "errors", "misuse"],
-    "tokens": ["token_drop", "moe", "moe_graph", "reshard"],
-    "sweeps": ["sweep"],
-    "conformance": ["conformance"],
-    "sanitizer": ["kernels", "token_drop"],
-    "bench": ["bench"],
-}
-MESON_BUILD = ROOT / "build/test/tests"
+COMMAND_SECONDS = 540
+FIRST_PART_SECONDS = 180
+UNFINISHED = 3  # the exit status if nothing failed, but time ran out
 
 
-def list_gpus() -> list[str]:
+def list_gpus() -> list[tuple[str, str]]:
+    """The name and the architecture of each."""
     if shutil.which("nvidia-smi") is None:
         return []
-    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False).stdout
-    return [line.split(" (UUID")[0] for line in listing.splitlines() if line.startswith("GPU")]
+    query = ["nvidia-smi", "--query-gpu=name,compute_cap", "--format=csv,noheader"]
+    done = subprocess.run(query, capture_output=True, text=True, check=False)
+    rows = [line.rsplit(", ", 1) for line in done.stdout.splitlines() if done.returncode == 0]
+    return [(name, f"sm_{capability.replace('.', '')}") for name, capability in rows]
 
 
-def print_ratios(output: str, rehearsal: bool) -> None:
-    times: dict[str, dict[str, float]] = defaultdict(dict)
-    for line in output.splitlines():
-        if line.startswith("{"):
-            row = json.loads(line)
-            times[row["workload"]][row["contender"]] = row["median_us"]
-        elif line.startswith("skipped"):
-            print(line)
-    if rehearsal:
-        print("These times are the emulator's and mean nothing.")
-    for workload, row in times.items():
-        ours = row.pop("nccl", None)
-        if ours is not None:
-            ratios = ", ".join(f"{time / ours:.2f} of {peer}'s speed" for peer, time in row.items())
-            missed = not rehearsal and row.get("memcpy", ours) / ours < BANDWIDTH_TARGET
-            print(f"{workload:32}{ours:10.1f} us  {ratios}" + (f"  (below {BANDWIDTH_TARGET:.0%})" if missed else ""))
+def prepare(architecture: str | None, parts: list[str]) -> None:
+    programs.gather_headers()
+    if architecture:
+        names = [name for part in parts for name in PROGRAMS[part]]
+        Builder([architecture], nccl.find().compile_flags(), []).compile_ahead(names)
+    size = sum(path.stat().st_size for path in programs.KIT.rglob("*") if path.is_file())
+    print(f"Gathered {size / 2**20:.1f} MiB in .gpu-kit. Copy the checkout with that folder to the GPU's machine.")
 
 
-class Check:
-    def __init__(self, gpus: int, rehearsal: bool) -> None:
-        self.runner = Runner(gpus)
-        self.rehearsal = rehearsal
-        # The emulator's ranks are threads, so a rehearsal can have only one process.
-        self.processes = 0 if rehearsal else MOST_RANKS
-
-    def build(self, names: list[str]) -> dict[str, Path]:
-        if not self.rehearsal:
-            return programs.build(names, ROOT / "build/gpu-check", ["-arch=native", *programs.nccl_flags()])
-        # One program is built as it would be there; the others are those that tools/test has built.
-        emulator = MESON_BUILD / "emulator"
-        target = ["-arch=compute_80", "--no-compress", "-cudart", "none", f"-L{emulator}", "-lshardwright_emulator"]
-        own = [name for name in names if name == "kernels"]
-        ready = {
-            name: programs.from_meson(name, MESON_BUILD / "backend/nccl", ROOT / "build/gpu-rehearsal")
-            for name in names
-            if name not in own
-        }
-        return ready | programs.build(own, ROOT / "build/gpu-rehearsal", [*target, "-Xlinker", f"-rpath={emulator}"])
-
-    def run_part(self, part: str) -> None:
-        self.runner.begin_part(part)
+def check(parts: list[str], gpus: list[tuple[str, str]], logs: Path, seconds: float, rehearsal: bool) -> int:
+    budget = Deadline(seconds)
+    library = nccl.find()
+    emulator = ROOT / "build/test/tests/emulator"
+    emulated = ["-cudart", "none", f"-L{emulator}", "-lshardwright_emulator", "-Xlinker", f"-rpath={emulator}"]
+    builder = Builder(
+        sorted({architecture for _, architecture in gpus}),
+        library.compile_flags(),
+        emulated if rehearsal else library.link_flags(),
+    )
+    machine = [*(f"{name} ({architecture})" for name, architecture in gpus), library.describe()]
+    print("\n".join(machine))
+    subject = {"machine": machine, "sources": programs.source_digest(), "seed": os.environ.get("SHARDWRIGHT_TEST_SEED")}
+    results = Results(logs, subject)
+    runner = Runner(len(gpus), results)
+    for part in parts:
+        results.begin_part(part)
+        limit = FIRST_PART_SECONDS if part == "kernels" and seconds <= COMMAND_SECONDS else math.inf
+        runner.deadline = Deadline(min(limit, budget.seconds_left()))
         try:
-            built = self.build(PARTS[part])
-        except programs.BuildError as error:
-            self.runner.record("failed", "build", str(error))
-            return
-        getattr(self, part)(built)
-
-    def kernels(self, built: dict[str, Path]) -> None:
-        self.runner.run(
-            "kernels", [built["kernels"]], {"SHARDWRIGHT_TEST_THINNING": "20" if self.rehearsal else "1"}, 1
-        )
-        self.runner.run("example", [built["example"]])
-
-    def suites(self, built: dict[str, Path]) -> None:
-        for name, program in built.items():
-            # Tests of failures share variables between ranks, so they need threads and a GPU for each.
-            self.runner.run(name, [program], processes=0 if name in ("errors", "misuse") else self.processes)
-        self.runner.run("running, ordered", [built["running"]], {"SHARDWRIGHT_TEST_NCCL": "ordered"}, self.processes)
-
-    def tokens(self, built: dict[str, Path]) -> None:
-        for name, program in built.items():
-            self.runner.run(name, [program], processes=self.processes)
-
-    def sweeps(self, built: dict[str, Path]) -> None:
-        self.runner.run("sweep", [built["sweep"]], {"SHARDWRIGHT_TEST_THINNING": "16"}, self.processes)
-
-    def conformance(self, built: dict[str, Path]) -> None:
-        names = ["torch_faults", "ltd", "moe"] + ([] if self.rehearsal else ["redistribute"])
-        for name in names:
-            output = self.runner.run(
-                name, [built["conformance"], ROOT / f"tests/data/{name}.jsonl"], processes=self.processes
-            )
-            print("".join(f"{name}: {line}\n" for line in output.splitlines()[-1:]), end="")
-
-    def sanitizer(self, built: dict[str, Path]) -> None:
-        """As one process on one GPU, so without the test that splits a draw over ranks."""
-        for tool in ("memcheck", "racecheck", "synccheck"):
-            if self.rehearsal or shutil.which("compute-sanitizer") is None:
-                self.runner.record("skipped", f"{tool}: it needs compute-sanitizer and a real GPU")
-                continue
-            # NCCL probes the driver with calls that are allowed to fail.
-            command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
-            self.runner.run(tool, [*command, built["kernels"]], {"SHARDWRIGHT_TEST_THINNING": "10"})
-            self.runner.run(f"{tool}, token_drop", [*command, built["token_drop"], "--test-case-exclude=*are split"])
-
-    def bench(self, built: dict[str, Path]) -> None:
-        options = ["--rehearse"] if self.rehearsal else []
-        output = self.runner.run("benchmarks", [built["bench"], *options])
-        if importlib.util.find_spec("torch") is None:
-            self.runner.record("skipped", "the PyTorch peer: this Python has no torch")
-        else:
-            output += self.runner.run("the PyTorch peer", [sys.executable, ROOT / "bench/gpu_torch_peer.py", *options])
-        print_ratios(output, self.rehearsal)
+            # A rehearsal builds its first part as a visit would, and takes the rest from tools/test.
+            if rehearsal and part != "kernels":
+                built = {name: programs.from_meson(name) for name in PROGRAMS[part]}
+            else:
+                built = builder.build(PROGRAMS[part], runner.deadline)
+            getattr(Parts(runner, rehearsal), part)(built)
+        except BuildError as error:
+            results.log(f"{error}\n")
+            results.record("failed", "build", str(error))
+        except OutOfTime:
+            results.record("unfinished", "out of time. The same command goes on from here")
+    tally = results.tally
+    print(", ".join(f"{tally[outcome]} {outcome}" for outcome in ("passed", "failed", "skipped", "unfinished")))
+    print(f"The logs and results.json are in {logs}")
+    return 1 if tally["failed"] else UNFINISHED if tally["unfinished"] else 0
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="tools/gpu-check", description=__doc__.split(". ")[0])
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
-    parser.add_argument("--rehearse", action="store_true", help="run what can be run on the emulator")
-    parser.add_argument("--prepare", action="store_true", help="as the only argument: gather .gpu-kit")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(PARTS):
-        parser.error(f"there is no part {unknown.pop()!r}; the parts are {', '.join(PARTS)}")
-    if arguments.prepare:
-        parser.error("--prepare takes no other argument")
-    gpus = ["the emulator"] if arguments.rehearse else list_gpus()
-    if not gpus or shutil.which("nvcc") is None:
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PROGRAMS)}; by default all")
+    parser.add_argument(
+        "--logs", type=Path, metavar="DIR", help="where logs and results go; what passed there is not run again"
+    )
+    parser.add_argument("--seconds", type=float, help=f"the time for the whole command; {COMMAND_SECONDS} on a GPU")
+    parser.add_argument("--rehearse", action="store_true", help="run on the emulator")
+    parser.add_argument("--prepare", action="store_true", help="only gather .gpu-kit, which needs a network")
+    parser.add_argument("--arch", metavar="SM", help="with --prepare: also compile the parts, such as for sm_90")
+    arguments = parser.parse_intermixed_args()
+    if unknown := set(arguments.parts) - set(PROGRAMS):
+        parser.error(f"there is no part {unknown.pop()!r}; the parts are {', '.join(PROGRAMS)}")
+    if arguments.arch and not arguments.prepare:
+        parser.error("--arch goes with --prepare")
+    parts = arguments.parts or list(PROGRAMS)
+    gpus = [("the emulator", "compute_80")] if arguments.rehearse else list_gpus()
+    compiles = arguments.arch or not arguments.prepare
+    if (compiles and shutil.which("nvcc") is None) or not (gpus or arguments.prepare):
         print("gpu-check: this needs nvcc and a GPU. With nvcc alone, try --rehearse.", file=sys.stderr)
         return 2
-
-    print("\n".join(gpus))
-    check = Check(len(gpus), arguments.rehearse)
-    for part in arguments.parts or PARTS:
-        check.run_part(part)
-    tally = check.runner.tally
-    print(f"{tally['passed']} passed, {tally['failed']} failed, {tally['skipped']} skipped")
-    return 1 if tally["failed"] else 0
+    try:
+        if arguments.prepare:
+            prepare(arguments.arch, parts)
+            return 0
+        logs = arguments.logs or ROOT / "build" / ("gpu-rehearsal" if arguments.rehearse else "gpu-logs")
+        if arguments.rehearse and not arguments.logs:
+            shutil.rmtree(logs, ignore_errors=True)
+        seconds = arguments.seconds or (math.inf if arguments.rehearse else COMMAND_SECONDS)
+        return check(parts, gpus, logs, seconds, arguments.rehearse)
+    except (nccl.NcclMissing, BuildError, OSError) as error:
+        print(f"gpu-check: {error}", file=sys.stderr)
+        return 2
 
 
 if __name__ == "__main__":

@@ -1,80 +1,118 @@
-"""Builds the GPU test programs with nothing but nvcc, and finds NCCL wherever it is."""
+"""Builds the GPU test programs with nothing but nvcc, from objects that were compiled ahead if there are any."""
 
-import importlib.util
+import gzip
+import hashlib
 import os
-import shlex
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from running import Deadline, OutOfTime
+
 ROOT = Path(__file__).resolve().parent.parent.parent
-OWN_TESTS = {"gpu": "gpu_test.cu", "moe_graph": "moe_graph_test.cu"}
-STANDALONE = {"example": "examples/gpu_program.cu", "bench": "bench/gpu_bench.cu"}
+KIT = ROOT / ".gpu-kit"
+OWN_TESTS = ("gpu", "moe_graph", "failure")
+RUNNER = "main"  # doctest's
+STANDALONE = {
+    "example": ["examples/gpu_program.cu"],
+    "bench": ["bench/gpu_bench.cu"],
+    "conformance": ["tests/backend/nccl/suite.cu", '-DSHARDWRIGHT_SUITE="conformance/main.cpp"'],
+    RUNNER: ["tests/support/main.cpp"],
+}
 
 
 class BuildError(Exception):
     pass
 
 
-def nccl_flags() -> list[str]:
-    """The system's NCCL, or else that of its Python wheel. NCCL_HOME overrides both."""
-    home = os.environ.get("NCCL_HOME")
-    if home is None:
-        probe = ["nvcc", "-E", "-x", "c++", "-include", "nccl.h", os.devnull]
-        if subprocess.run(probe, capture_output=True, check=False).returncode == 0:
-            return ["-lnccl"]
-        wheel = importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.nccl")
-        if not wheel or not wheel.submodule_search_locations:
-            raise BuildError("NCCL was not found. Install it or its Python wheel, or set NCCL_HOME.")
-        home = next(iter(wheel.submodule_search_locations))
-    return [f"-I{home}/include", f"-L{home}/lib", "-Xlinker", f"-rpath={home}/lib,-l:libnccl.so.2"]
+def source_digest() -> str:
+    """By content, since a copy of the checkout has new times."""
+    digest = hashlib.sha256()
+    for folder in ("include", "tests", "examples", "bench"):
+        for path in sorted((ROOT / folder).rglob("*")):
+            if path.suffix in (".hpp", ".cpp", ".cuh", ".cu"):
+                digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
 
 
-def sources(name: str) -> list[str]:
-    if name in STANDALONE:
-        return [STANDALONE[name]]
+def gather_headers() -> None:
+    for library in ("doctest", "nlohmann"):
+        shutil.copytree(f"/usr/include/{library}", KIT / "include" / library, dirs_exist_ok=True)
+
+
+def source_of(name: str) -> list[str]:
     if name in OWN_TESTS:
-        return [f"tests/backend/nccl/{OWN_TESTS[name]}", "tests/support/main.cpp"]
-    if name == "conformance":
-        return ["tests/backend/nccl/suite.cu", '-DSHARDWRIGHT_SUITE="conformance/main.cpp"']
-    return ["tests/backend/nccl/suite.cu", f'-DSHARDWRIGHT_SUITE="suite/{name}_test.cpp"', "tests/support/main.cpp"]
+        return [f"tests/backend/nccl/{name}_test.cu"]
+    return STANDALONE.get(name, ["tests/backend/nccl/suite.cu", f'-DSHARDWRIGHT_SUITE="suite/{name}_test.cpp"'])
 
 
-def from_meson(name: str, built: Path, folder: Path) -> Path:
-    """The program that tools/test has built, or a script that picks the suite from the one that has most."""
+def objects_of(name: str) -> list[str]:
+    return [name] if name in STANDALONE else [name, RUNNER]
+
+
+def from_meson(name: str) -> list[str]:
+    """The program that tools/test has built for the emulator, or a suite of the one that has most."""
+    built = ROOT / "build/test/tests/backend/nccl"
     own, together = built / ("conformance_nccl" if name == "conformance" else f"nccl_{name}"), built / "nccl_together"
     if not together.exists():
         raise BuildError("a rehearsal uses the build of tools/test. Run that first.")
-    if own.exists():
-        return own
-    folder.mkdir(parents=True, exist_ok=True)
-    script = folder / f"{name}.sh"
-    script.write_text(f'#!/bin/sh\nexec {shlex.quote(str(together))} "--source-file=*/{name}_test*" "$@"\n')
-    script.chmod(0o755)
-    return script
+    return [str(own)] if own.exists() else [str(together), f"--source-file=*/{name}_test*"]
 
 
-def newest_source() -> float:
-    folders = ("include", "tests", "examples", "bench")
-    return max(path.stat().st_mtime for folder in folders for path in (ROOT / folder).rglob("*.[ch]*"))
+class Builder:
+    def __init__(self, architectures: list[str], compile_flags: list[str], link_flags: list[str]) -> None:
+        """An architecture is such as sm_90, or compute_80 for the emulator."""
+        self.flags = [f"-gencode=arch={name.replace('sm_', 'compute_')},code={name}" for name in architectures]
+        if architectures[0].startswith("compute_"):
+            self.flags.append("--no-compress")
+        self.compile_flags, self.link_flags = compile_flags, link_flags
+        key = "-".join([*architectures, source_digest()])
+        self.folder, self.ahead = ROOT / "build/gpu-check" / key, KIT / "objects" / key
 
+    def compile_ahead(self, names: list[str]) -> None:
+        for stale in (KIT / "objects").glob("*"):
+            if not stale.name.endswith(source_digest()):
+                shutil.rmtree(stale)
+        self.ahead.mkdir(parents=True, exist_ok=True)
+        for made in self._compile_all(names, Deadline()):
+            (self.ahead / f"{made.name}.gz").write_bytes(gzip.compress(made.read_bytes()))
+            made.unlink()
 
-def build(names: list[str], folder: Path, target: list[str]) -> dict[str, Path]:
-    """`target` holds the flags that choose the architecture and the libraries."""
-    folder.mkdir(parents=True, exist_ok=True)
-    changed = newest_source()
-    common = ["nvcc", "-std=c++20", "-O1", "-Iinclude", "-Itests", "-I.gpu-kit/include"]
-    common.append('-DSHARDWRIGHT_HARNESS="support/harness_nccl.cuh"')
+    def build(self, names: list[str], deadline: Deadline) -> dict[str, list[str]]:
+        """The command of each program. What was finished before the deadline is kept for the next try."""
+        self._compile_all(names, deadline)
+        for name in names:
+            objects = [str(self.folder / f"{part}.o") for part in objects_of(name)]
+            self._nvcc([*objects, *self.link_flags], self.folder / name, deadline)
+        return {name: [str(self.folder / name)] for name in names}
 
-    def build_one(name: str) -> Path:
-        program = folder / name
-        if not program.exists() or program.stat().st_mtime < changed:
-            command = [*common, *sources(name), *target, "-o", str(program)]
-            done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
-            if done.returncode != 0:
-                hint = "If doctest or nlohmann is missing, run tools/gpu-check --prepare where there is a network."
-                raise BuildError(f"{name} did not build:\n{done.stderr[-4000:]}\n{hint}")
-        return program
+    def _compile_all(self, names: list[str], deadline: Deadline) -> list[Path]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        objects = dict.fromkeys(part for name in names for part in objects_of(name))
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            return list(pool.map(lambda name: self._compile(name, deadline), objects))
 
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return dict(zip(names, pool.map(build_one, names), strict=True))
+    def _compile(self, name: str, deadline: Deadline) -> Path:
+        made, packed = self.folder / f"{name}.o", self.ahead / f"{name}.o.gz"
+        if packed.exists():
+            made.write_bytes(gzip.decompress(packed.read_bytes()))
+        # Only the benchmark's host code is worth the time that optimising takes. nvcc optimises kernels regardless.
+        common = ["-c", "-std=c++20", "-O2" if name == "bench" else "-O0", "-Iinclude", "-Itests", f"-I{KIT}/include"]
+        common.append('-DSHARDWRIGHT_HARNESS="support/harness_nccl.cuh"')
+        self._nvcc([*common, *self.compile_flags, *source_of(name)], made, deadline)
+        return made
+
+    def _nvcc(self, arguments: list[str], made: Path, deadline: Deadline) -> None:
+        if made.exists():
+            return
+        partial = made.with_name(f"partial-{made.name}")
+        command = ["nvcc", *self.flags, *arguments, "-o", str(partial)]
+        try:
+            status, output = deadline.run(command, ROOT)
+        except subprocess.TimeoutExpired:
+            raise OutOfTime from None
+        if status != 0:
+            hint = "If doctest or nlohmann is missing, run tools/gpu-check --prepare where there is a network."
+            raise BuildError(f"{made.name} did not build:\n{output}\n{hint}")
+        partial.rename(made)

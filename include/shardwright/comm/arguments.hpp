@@ -99,6 +99,7 @@ void run_row_transfer(const Schedule& schedule, int number, const Arguments& arg
     RowFinder found{own, call.tables[side.table] + items.first, 1, schedule.rank};
     found.staged = side.others >= 0;
     if (found.staged) found.other = rows_in(schedule, side.others, arguments);
+    if (found.staged) found.group = call.group;
     if (side.others != IndexedRows::none) found.all = by_rank;
     return found;
   };

@@ -34,7 +34,7 @@ struct RowArray {
 struct RowFinder {
   RowArray own = {};
   const Place* places = nullptr;  ///< if null, item i is row `i / group` of `own`
-  int group = 1;
+  int group = 1;                  ///< at most so many neighbouring items have one row
   int me = 0;                     ///< places of this rank are in `own`
   RowArray other = {};            ///< and those of the rest in this, if it is set
   bool staged = false;            ///< the rows of other ranks are messages, which are read again at once

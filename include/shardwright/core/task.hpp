@@ -49,6 +49,37 @@ struct EachItem {
   Index count = 0;
   Step step;
 };
+template <class Step>
+EachItem(Index, Step) -> EachItem<Step>;
+
+/// One task after another.
+template <class First, class Second>
+struct Sequence {
+  First first;
+  Second second;
+};
+
+template <class First, class... Rest>
+auto sequence_of(const First& first, const Rest&... rest) {
+  if constexpr (sizeof...(Rest) == 0) {
+    return first;
+  } else {
+    return Sequence<First, decltype(sequence_of(rest...))>{first, sequence_of(rest...)};
+  }
+}
+
+/// How far a GPU has come with OneLaunch tasks. It is zero before and after.
+struct Progress {
+  unsigned drawn;
+  unsigned done;
+};
+
+/// Small tasks that a GPU does in one launch. Launches that share `progress` must not overlap.
+template <class Tasks>
+struct OneLaunch {
+  Progress* progress;
+  Tasks tasks;
+};
 
 namespace host {
 

@@ -60,26 +60,30 @@ class ExpertCounts {
  public:
   CountTable table;
   Count* turns = nullptr;  ///< each slot's place among this rank's slots for its expert; -1 if it has none
+  Progress* progress = nullptr;
 
   /// `name` is what the ranks compare.
   ExpertCounts(const Device& mesh, const Signature& name, Count experts, Index max_slots)
       : table{nullptr, experts}, me_(mesh.rank()), gather_(mesh, name, table.line_words()) {
     const auto lay_out = [&](BumpAllocator allocator) {
       table.data = allocator.take<Count>(table.line_words() * mesh.size());
+      progress = allocator.take<Progress>(1);
       turns = allocator.take<Count>(max_slots);
       return allocator.bytes();
     };
-    memory_ = mesh.backend().allocate(lay_out(BumpAllocator()), 256, false);
+    memory_ = mesh.backend().allocate(lay_out(BumpAllocator()), 256, Device::Backend::stream_ordered);
     lay_out(BumpAllocator(memory_.data()));
   }
 
-  /// This rank's line alone.
+  /// This rank's line alone, after the `earlier` tasks.
   template <class Id>
-  void count(const Worker<typename Device::Backend>& worker, const Id* ids, Index slots,
-             const TaskScratch& scratch, Index tokens = 0, Index room = 0) {
+  void count(const Worker<typename Device::Backend>& worker, const Id* ids, Index slots, std::byte* scratch,
+             Index tokens, Index room, const auto&... earlier) {
     Count* const bad_slot = &table.word(me_, CountTable::bad_slot);
-    worker.perform(CountSlots<Id>{ids, slots, table.experts, table.line(me_), turns, bad_slot, scratch});
-    worker.each(1, FinishLine<Id>{table, ids, me_, static_cast<Count>(tokens), static_cast<Count>(room)});
+    const FinishLine<Id> finish{table, ids, me_, static_cast<Count>(tokens), static_cast<Count>(room)};
+    worker.fuse(progress, earlier...,
+                CountSlots<Id>{ids, slots, table.experts, table.line(me_), turns, bad_slot, scratch},
+                EachItem{1, finish});
   }
 
   /// Collective.

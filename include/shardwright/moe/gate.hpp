@@ -129,9 +129,9 @@ class CountedGate {
         first_(name != nullptr ? 0 : me_),
         end_(name != nullptr ? call.mesh.size() : me_ + 1),
         counts_(call.mesh, name != nullptr ? *name : Signature(""), static_cast<Count>(experts), slots_) {
-    const Index bytes = call.backend.scratch_bytes(CountSlots<Count>{nullptr, slots_});
+    const Index bytes = call.backend.scratch_bytes(CountSlots<Count>{nullptr, slots_, counts_.table.experts});
     const auto scratch = call.backend.allocate(bytes, 256, false);
-    counts_.count(call, ids_, slots_, TaskScratch{scratch.data(), bytes}, 0, room);
+    counts_.count(call, ids_, slots_, scratch.data(), 0, room);
     if (name != nullptr) counts_.share(call);
     call.download(table_.line(first_), counts_.table.line(first_), table_.line_words() * (end_ - first_));
   }

@@ -47,31 +47,31 @@ class HeaviestSlots {
     gather_ = LineGather<WeightKey, Device>(mesh, geometry.signature("moe route by weight"), keys_.line);
   }
 
+  const DropLightSlots& sizes() const { return keys_; }
+
   void lay_out(BumpAllocator& workspace) {
     keys_.lines = workspace.take<WeightKey>(keys_.line * keys_.ranks);
     keys_.kept_ids = workspace.take<Index>(keys_.line);
-    keys_.order = workspace.take<Count>(keys_.line);
     keys_.weights = workspace.take<std::uint32_t>(keys_.line * keys_.ranks);
     keys_.per_expert = workspace.take<Index>(Index{2} * keys_.experts);
   }
 
-  /// The ids, with -1 for the slots that are dropped. Bad ids stay, to be reported later. Collective.
+  /// Returns the task that is left to do. Its `kept_ids` are then the ids, with -1 for the slots that are
+  /// dropped. Bad ids stay, to be reported later. Collective.
   template <class Id, class Weight>
-  const Index* prune(const Worker<typename Device::Backend>& worker, const Id* ids, const Weight* weights,
-                     Index slots, const TaskScratch& scratch) {
+  const DropLightSlots& share(const Worker<typename Device::Backend>& worker, const Id* ids,
+                              const Weight* weights, Index slots, std::byte* scratch) {
     keys_.slots = slots;
     keys_.scratch = scratch;
     const MakeWeightKeys<Id, Weight> make{
         ids, weights, slots, keys_.experts, keys_.line_of(keys_.own), keys_.kept_ids};
     worker.each(keys_.line, make);
-    worker.perform(ArrangeKeys{keys_});
     gather_(keys_.lines, worker.resources());
-    worker.perform(DropLightSlots{keys_});
-    return keys_.kept_ids;
+    return keys_;
   }
 
  private:
-  WeightLines keys_;
+  DropLightSlots keys_;
   LineGather<WeightKey, Device> gather_;
 };
 

@@ -133,7 +133,7 @@ struct LinkRows {
     const SlotEntry entry = links.entries[inward][position];
     const Index item = links.chunk_starts[chunk] + place;
     links.far_rows[item] = entry.row < 0 ? nowhere() : Place{me, entry.row};
-    links.far_tokens[item] = {sender, starts[of_tokens] + entry.token};
+    links.far_tokens[item] = entry.row < 0 ? nowhere() : Place{sender, starts[of_tokens] + entry.token};
     links.far_slots[item] = {sender, place};
   }
 };

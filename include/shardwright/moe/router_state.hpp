@@ -37,8 +37,10 @@ class RouterState {
     row_calls_ = std::make_unique<RowCalls<Backend>>(backend, mesh.options(), geometry);
     allocate_tables();
     if (geometry.keep == Keep::heaviest) heaviest_ = std::make_unique<HeaviestSlots<Device>>(mesh, geometry);
-    scratch_.bytes = backend.scratch_bytes(
-        CountSlots<Count>{nullptr, greater(geometry.max_slots, row_calls_->most_keys())});
+    scratch_bytes_ =
+        greater(backend.scratch_bytes(CountSlots<Count>{nullptr, geometry.max_slots, geometry.experts}),
+                backend.scratch_bytes(row_calls_->largest_count()));
+    if (heaviest_) scratch_bytes_ = greater(scratch_bytes_, backend.scratch_bytes(heaviest_->sizes()));
     workspace_bytes = lay_out_workspace(nullptr);
     if (mesh.options().own_workspace) workspace_ = backend.allocate(workspace_bytes, 256, false);
     if (!Backend::one_address_space || workspace_bytes == 0) return;
@@ -108,9 +110,10 @@ class RouterState {
       workspace_check_->template run<Arithmetic<std::byte>>();
     }
     if constexpr (!std::is_void_v<Weight>) {
-      if (heaviest_)
-        return place(worker, heaviest_->prune(worker, ids, weights, token_count * geometry.top_k, scratch_),
-                     token_count, room);
+      if (heaviest_) {
+        const auto& drop = heaviest_->share(worker, ids, weights, token_count * geometry.top_k, scratch_);
+        return place<Index>(worker, drop.kept_ids, token_count, room, drop);
+      }
     }
     place(worker, ids, token_count, room);
   }
@@ -162,27 +165,35 @@ class RouterState {
     upload_all(backend, tables.owner_start, geometry.owner_start);
     tables.expert_counts = expert_counts_.table;
     tables.turns = expert_counts_.turns;
+    tables.progress = expert_counts_.progress;
   }
 
   Index lay_out_workspace(std::byte* block) {
     BumpAllocator allocator(block);
-    scratch_.data = allocator.take<std::byte>(scratch_.bytes);
+    scratch_ = allocator.take<std::byte>(scratch_bytes_);
     if (heaviest_) heaviest_->lay_out(allocator);
     row_calls_->lay_out_workspace(allocator);
     return allocator.bytes();
   }
 
   template <class Id>
-  void place(const Worker<Backend>& worker, const Id* ids, Index token_count, Index room) {
+  void place(const Worker<Backend>& worker, const Id* ids, Index token_count, Index room,
+             const auto&... earlier) {
     const Index slots = token_count * geometry.top_k;
-    expert_counts_.count(worker, ids, slots, scratch_, token_count, room);
+    expert_counts_.count(worker, ids, slots, scratch_, token_count, room, earlier...);
     expert_counts_.share(worker);
-    worker.each(geometry.experts, GrantRows{tables});
-    worker.each(geometry.ranks, StackRows{tables});
-    worker.each(geometry.most_padding(), FindPadding{tables});
-    worker.each(slots, PlaceSlots<Id>{ids, tables.turns, tables.shares, tables.places});
-    if (row_calls_->on_host) read_summary(worker, 0);
-    const Index lengths = row_calls_->link_slots(worker, tables, on_host, slots, scratch_);
+    const auto placing = sequence_of(
+        EachItem{geometry.experts, GrantRows{tables}}, EachItem{geometry.ranks, StackRows{tables}},
+        EachItem{geometry.most_padding(), FindPadding{tables}},
+        EachItem{slots, PlaceSlots<Id>{ids, tables.turns, tables.shares, tables.places}});
+    Index lengths = 0;
+    if constexpr (Backend::stream_ordered) {
+      lengths = row_calls_->link_slots(worker, tables, on_host, slots, scratch_, placing);
+    } else {
+      worker.perform(placing);
+      if (row_calls_->on_host) read_summary(worker, 0);
+      lengths = row_calls_->link_slots(worker, tables, on_host, slots, scratch_);
+    }
     if (row_calls_->on_host ? lengths > 0 : !geometry.fixed) read_summary(worker, lengths);
     rows = geometry.fixed ? room : on_host.rows[geometry.me];
     row_calls_->link_rows(worker, on_host);
@@ -198,7 +209,8 @@ class RouterState {
   std::chrono::milliseconds timeout_;
   std::byte* workspace_in_use_ = nullptr;
   std::vector<std::byte> host_summary_;
-  TaskScratch scratch_;
+  std::byte* scratch_ = nullptr;
+  Index scratch_bytes_ = 0;
   typename Backend::Memory memory_;
   typename Backend::Memory workspace_;
   ExpertCounts<Device> expert_counts_;

@@ -48,6 +48,7 @@ struct Tables {
   CountTable expert_counts = {};
   Summary summary = {};
   const Count* turns = nullptr;
+  Progress* progress = nullptr;
   Count* by_owner = nullptr;
   Count* owner_start = nullptr;
   Index* totals = nullptr;  ///< by expert

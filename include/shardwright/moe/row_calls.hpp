@@ -50,6 +50,9 @@ class RowCalls {
   /// The counting sort that `link_slots` needs, as items and bins.
   Index most_keys() const { return has_messages_ ? 2 * geometry_.max_slots : 0; }
   Index most_messages() const { return has_messages_ ? 2 * most_chunks_ * geometry_.ranks : 0; }
+  CountSlots<Count> largest_count() const {
+    return {nullptr, most_keys(), static_cast<Count>(most_messages())};
+  }
 
   void lay_out_tables(BumpAllocator& memory, const Tables& at) {
     links_.lengths = at.summary.lengths;
@@ -84,24 +87,24 @@ class RowCalls {
   }
 
   /// The part of a routing that comes before the host sees the `summary`, unless it is `on_host`. Returns how
-  /// many lengths there are. Collective.
+  /// many lengths there are. The `earlier` tasks come first. Collective.
   Index link_slots(const Worker<BackendType>& worker, const Tables& at, const Summary& summary, Index slots,
-                   const TaskScratch& scratch) {
-    if (!has_messages_) return 0;
+                   std::byte* scratch, const auto&... earlier) {
+    if (!has_messages_) return (worker.fuse(at.progress, earlier), ...), 0;
     if (on_host)
       links_.chunks =
           greater(ceil_div(*std::max_element(summary.tokens, summary.tokens + at.ranks), chunk_tokens_), 1);
     const Index messages = 2 * links_.blocks();
     const Index fixed_entries = is_fixed_ ? entries_[outward] : 0;
-    worker.each(greater(slots, fixed_entries), FindMessages{at, links_, slots, fixed_entries});
-    worker.perform(CountSlots<Count>{links_.keys, 2 * slots, static_cast<Count>(messages),
-                                     is_fixed_ ? spare_counts_ : links_.lengths, links_.turns,
-                                     spare_counts_ + messages, scratch});
+    worker.fuse(at.progress, earlier...,
+                EachItem{greater(slots, fixed_entries), FindMessages{at, links_, slots, fixed_entries}},
+                CountSlots<Count>{links_.keys, 2 * slots, static_cast<Count>(messages),
+                                  is_fixed_ ? spare_counts_ : links_.lengths, links_.turns,
+                                  spare_counts_ + messages, scratch});
     if (!is_fixed_)
       exchange(worker, links_.lengths, links_.lengths + messages,
                [&](int, int) { return 2 * links_.chunks; });
-    worker.each(2, FindStarts{links_});
-    worker.each(slots, LinkSlots{at, links_});
+    worker.fuse(at.progress, EachItem{2, FindStarts{links_}}, EachItem{slots, LinkSlots{at, links_}});
     return 2 * messages;
   }
 

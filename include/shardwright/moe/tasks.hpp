@@ -10,12 +10,6 @@ namespace shardwright::detail {
 using Count = std::int32_t;
 inline constexpr Count no_bad_slot = INT32_MAX;
 
-/// Memory that a task may use as it likes. A back end whose kernels need any has `scratch_bytes(task)`.
-struct TaskScratch {
-  std::byte* data = nullptr;
-  Index bytes = 0;
-};
-
 /// A stable counting sort: `turns[s]` is how many earlier slots have the id of slot s, or -1 if that id is
 /// not from 0 to `bins - 1`.
 template <class Id>
@@ -25,16 +19,18 @@ struct CountSlots {
   Count bins = 0;
   Count* counts = nullptr;
   Count* turns = nullptr;
-  Count* first_bad = nullptr;  ///< the first slot with such an id other than -1, or `no_bad_slot`
-  TaskScratch scratch = {};
+  Count* first_bad = nullptr;    ///< the first slot with such an id other than -1, or `no_bad_slot`
+  std::byte* scratch = nullptr;  ///< of the back end's `scratch_bytes(task)`
 };
 
 /// An expert in the high half, and in the low half a number that falls as the slot's weight rises.
 using WeightKey = std::uint64_t;
 inline constexpr WeightKey no_key = UINT64_MAX;
 
-/// The keys of all ranks' slots: `ranks` lines of `line` keys each, with `no_key` where there is no slot.
-struct WeightLines {
+/// Sets `kept_ids[s]` to -1 if `capacity` slots of the same expert come before this rank's slot s, in the
+/// order of key, rank and slot. The keys of all ranks' slots are `ranks` lines of `line` keys each, with
+/// `no_key` where there is no slot.
+struct DropLightSlots {
   WeightKey* lines = nullptr;
   Index line = 0;
   int own = 0;
@@ -43,20 +39,12 @@ struct WeightLines {
   Count experts = 0;
   Index capacity = 0;
   Index* kept_ids = nullptr;
-  Count* order = nullptr;            ///< room for `line`, kept from one of the two tasks below to the other
   std::uint32_t* weights = nullptr;  ///< room for `ranks * line`
   Index* per_expert = nullptr;       ///< room for `2 * experts`
-  TaskScratch scratch = {};
+  std::byte* scratch = nullptr;      ///< of the back end's `scratch_bytes(task)`
 
   SHARDWRIGHT_HOST_DEVICE WeightKey* line_of(int rank) const { return lines + rank * line; }
 };
-
-/// Before the lines are gathered, puts this rank's in the order that the back end's DropLightSlots needs.
-struct ArrangeKeys : WeightLines {};
-
-/// Sets `kept_ids[s]` to -1 if `capacity` slots of the same expert come before this rank's slot s, in the
-/// order of key, rank and slot.
-struct DropLightSlots : WeightLines {};
 
 /// For each row below `*used`: its dot product with the row of `values`, and then the row times its weight.
 /// Column c is added to partial sum `c % partial_sums`, and their upper half to the lower until one is left.

@@ -155,6 +155,10 @@ struct Worker : ArgumentChecks {
   void each(Index count, const Step& step) const {
     if (count > 0) perform(EachItem<Step>{count, step});
   }
+  /// In order.
+  void fuse(Progress* progress, const auto&... tasks) const {
+    perform(OneLaunch<decltype(sequence_of(tasks...))>{progress, sequence_of(tasks...)});
+  }
   /// Waits for the stream.
   template <class T>
   void download(T* to, const T* from, Index count) const {

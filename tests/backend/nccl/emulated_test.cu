@@ -75,7 +75,61 @@ TEST_CASE("any other round is one pack kernel, one group and one kernel that unp
   const Counters rows = calls_of<Sharding<S0>, Sharding<R>>(Mesh{3}, {8, 5});
   CHECK((rows.kernel_launches == 1 && rows.groups == 1));
   CHECK(calls_of<Sharding<S0>, Sharding<S1>>(Mesh{3}, {0, 5}) == Counters{});
-  CHECK(calls_of<Sharding<Partial>, Sharding<S1>>(Mesh{2}, {64, 5}, {.staging_bytes = 512}).groups == 3);
+  CHECK(calls_of<Sharding<Partial>, Sharding<S1>>(Mesh{2}, {64, 5}, {.staging_bytes = 1024}).groups == 3);
+}
+
+TEST_CASE("a piece is packed while the one before travels") {
+  for (const int columns : {4, 5}) {  // NCCL's own reduce-scatter, and then sends and receives
+    on_team(2, [&](const Teammate& own) {
+      const GpuRank rank(own.device(), own.rank, 2, own.new_id(), nccl_config(true));
+      const auto mesh =
+          sw::nccl::make_mesh(rank.communicator, Mesh{2}, {.stream = rank.stream}, {.staging_bytes = 1024});
+      const Shape shape{256, columns};
+      auto x = filled(mesh, shape, 1.0F);
+      auto y = sw::make_tensor<float, Sharding<S1>>(mesh, shape);
+      auto call = sw::prepare<float, Sharding<Partial>, Sharding<S1>>(mesh, shape);
+      if (own.rank == 0) {
+        emulator::start_profile();
+        call(x.local(), y.local());
+        for (int poll = 0; poll < 3; ++poll) CHECK(cudaStreamQuery(rank.stream) == cudaErrorNotReady);
+        CHECK(emulator::stop_profile().kernels == 2);
+      }
+      own.meet();
+      if (own.rank == 1) call(x.local(), y.local());
+      CHECK(read(mesh, y.local()) == Floats(static_cast<std::size_t>(y.local().size()), 2));
+    });
+  }
+}
+
+TEST_CASE("ranks with different GPUs make the same calls") {
+  emulator::set_compute_capability(90, 0);
+  CHECK(calls_of<Sharding<Partial>, Sharding<R>, __nv_fp8_e4m3>(Mesh{3}, {5, 5}).collectives() == 0);
+  emulator::set_compute_capability(80);
+}
+
+TEST_CASE("the memory of destroyed tensors comes back at the next allocation or synchronize") {
+  harness::launch(Mesh{1}, [](const Line& mesh) {
+    const std::size_t before = emulator::live_allocations();
+    for (int i = 0; i < 5; ++i) filled(mesh, Shape{4}, 1);
+    CHECK(emulator::live_allocations() == before + 1);
+    emulator::fail_next_allocation();
+    filled(mesh, Shape{4}, 1);
+    sw::nccl::synchronize(mesh);
+    CHECK(emulator::live_allocations() == before);
+  });
+}
+
+TEST_CASE("the mesh's communicators block only if its config says so") {
+  emulator::set_connects_lazily(true);
+  on_gpus(2, true, [](const GpuRank& own) {
+    const sw::nccl::Config config{.stream = own.stream, .communicators = nccl_config(true, true)};
+    const auto mesh = sw::nccl::make_mesh(own.communicator, Mesh{2}, config,
+                                          {.timeout = std::chrono::milliseconds(harness::short_timeout_ms)});
+    if (mesh.rank() == 1)
+      std::this_thread::sleep_for(std::chrono::milliseconds(harness::short_timeout_ms + 500));
+    CHECK_NOTHROW(sw::barrier(mesh));
+  });
+  emulator::set_connects_lazily(false);
 }
 
 TEST_CASE("a failed allocation is an error, and the mesh goes on") {
@@ -146,6 +200,15 @@ TEST_CASE("a mesh must fit its communicator") {
     check_mentions(error_of<sw::UsageError>([&] { sw::nccl::make_mesh(own.communicator, Mesh{3}); }),
                    {"needs 3 ranks", "has 2"});
     check_mentions(error_of<sw::UsageError>([&] { sw::nccl::make_mesh(nullptr, Mesh{2}); }), {"null"});
+  });
+}
+
+TEST_CASE("an environment that makes all communicators share is refused") {
+  on_gpus(1, true, [](const GpuRank& own) {
+    setenv("NCCL_COMM_SPLIT_SHARE_RESOURCES", "1", 1);
+    check_mentions(error_of<sw::UsageError>([&] { sw::nccl::make_mesh(own.communicator, Mesh{1}); }),
+                   {"NCCL_COMM_SPLIT_SHARE_RESOURCES=1", "Unset it"});
+    unsetenv("NCCL_COMM_SPLIT_SHARE_RESOURCES");
   });
 }
 

@@ -3,6 +3,7 @@
 // inspected.
 #include <complex>
 #include <shardwright/backend/nccl/backend.cuh>
+#include <shardwright/moe/cuda/heaviest.cuh>
 #include <shardwright/moe/cuda/weigh_rows.cuh>
 #include <shardwright/token_drop.hpp>
 
@@ -12,7 +13,7 @@ using sw::detail::Op;
 template <class T, Op... Reduction>
 void instantiate() {
   (sw::detail::cuda::Kernels<sw::detail::Arithmetic<T, Reduction, Reduction == Op::sum, false, true>>::run(
-       {}, nullptr),
+       {}, {}),
    ...);
 }
 
@@ -27,14 +28,16 @@ void instantiate_token_drop() {
                     MoveTokens<std::int32_t, TokenAction::gather, Bytes<4>>,
                     MoveTokens<std::int32_t, TokenAction::add, float>,
                     MoveTokens<std::int64_t, TokenAction::add, __nv_bfloat16>,
-                    GatherMask<std::int32_t, Bytes<2, 2>>>();
+                    GatherMask<std::int32_t, Bytes<1, 1>>, GatherMask<std::int32_t, Bytes<2, 2>>,
+                    GatherMask<std::int64_t, Bytes<4, 4>>>();
 }
 
 void instantiate_rows() {
   using namespace sw::detail;
-  instantiate_tasks<MoveRows, SumRows<float>, SumRows<sw::BFloat16>, WeighRows<float>, WeighRows<sw::Half>>();
-  sw::detail::cuda::Kernels<ArithmeticOf<float, Op::none, false, false, false, sw::Half>>::run({}, nullptr);
-  sw::detail::cuda::Kernels<ArithmeticOf<float, Op::sum, true, false, false, sw::BFloat16>>::run({}, nullptr);
+  instantiate_tasks<MoveRows, SumRows<float>, SumRows<sw::BFloat16>, WeighRows<float>, WeighRows<sw::Half>,
+                    OneLaunch<Sequence<DropLightSlots, CountSlots<Index>>>>();
+  sw::detail::cuda::Kernels<ArithmeticOf<float, Op::none, false, false, false, sw::Half>>::run({}, {});
+  sw::detail::cuda::Kernels<ArithmeticOf<float, Op::sum, true, false, false, sw::BFloat16>>::run({}, {});
 }
 
 void instantiate_all() {

@@ -6,6 +6,7 @@
 #include <shardwright/nccl.cuh>
 
 #include "support/checks.hpp"
+#include "support/gpu_graph.cuh"
 #include "support/random_layouts.hpp"
 #include "support/typed_move.hpp"
 
@@ -15,13 +16,6 @@ namespace {
 
 using namespace testing;
 using sw::Mesh, sw::Shape;
-
-class Stream {
- public:
-  Stream() { ok(cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking)); }
-  ~Stream() { cudaStreamDestroy(handle); }
-  cudaStream_t handle = nullptr;
-};
 
 TEST_CASE_TEMPLATE("a call is captured in a graph, and replayed in order with the caller's kernels", Planner,
                    sw::Direct, sw::Stepwise) {
@@ -40,19 +34,12 @@ TEST_CASE_TEMPLATE("a call is captured in a graph, and replayed in order with th
       gather.start(y.local(), z.local(), {.stream = stream.handle}).wait();
     };
     step();  // NCCL connects on first use
-    cudaGraph_t graph = nullptr;
-    cudaGraphExec_t replay = nullptr;
-    ok(cudaStreamBeginCapture(stream.handle, cudaStreamCaptureModeThreadLocal));
-    step();
-    ok(cudaStreamEndCapture(stream.handle, &graph));
-    ok(cudaGraphInstantiate(&replay, graph));
+    const Graph graph(stream.handle, step);
     CHECK(read(mesh, z.local()) == Floats(35, 3));
-    for (int i = 0; i < 3; ++i) ok(cudaGraphLaunch(replay, stream.handle));
+    for (int i = 0; i < 3; ++i) graph.replay();
     sw::nccl::synchronize(mesh, stream.handle);
     mesh.check();
     CHECK(read(mesh, z.local()) == Floats(35, 12));
-    ok(cudaGraphExecDestroy(replay));
-    ok(cudaGraphDestroy(graph));
   });
 }
 
@@ -68,6 +55,52 @@ TEST_CASE("calls on two streams do not share a workspace at once") {
     sw::nccl::synchronize(mesh, streams[1].handle);
     CHECK(cudaStreamQuery(streams[0].handle) == cudaSuccess);
     for (int i = 0; i < 2; ++i) CHECK(read(mesh, out[i].local()) == Floats(20, static_cast<float>(i + 1)));
+  });
+}
+
+TEST_CASE("a call in several pieces is captured, with its second stream") {
+  harness::launch(Mesh{3}, [](const Line& mesh) {
+    const Shape shape{60, 9};
+    auto x = sw::make_tensor<float, Sharding<Partial>>(mesh, shape);
+    auto y = sw::make_tensor<float, Sharding<S1>>(mesh, shape);
+    auto z = sw::make_tensor<float, Sharding<R>>(mesh, shape);
+    auto scatter = sw::prepare<float, Sharding<Partial>, Sharding<S1>>(mesh, shape);
+    sw::Options options = mesh.options();
+    options.native_collectives = false;
+    auto gather = sw::prepare<float, Sharding<S1>, Sharding<R>>(mesh.with_options(options), shape);
+    cudaStream_t stream = mesh.backend().default_stream();
+    const auto step = [&] {
+      add_one<<<60, 9, 0, stream>>>(x.local());
+      scatter(x.local(), y.local());
+      gather(y.local(), z.local());
+    };
+    step();
+    const Graph graph(stream, step);
+    graph.replay();
+    step();
+    graph.replay();
+    CHECK(read(mesh, z.local()) == Floats(540, 12));
+  });
+}
+
+TEST_CASE("a rank may change threads, although its stream is cudaStreamPerThread") {
+  on_team(2, [](const Teammate& own) {
+    const GpuRank rank(own.device(), own.rank, own.count, own.new_id(), nccl_config(true));
+    const Line mesh =
+        sw::nccl::make_mesh(rank.communicator, Mesh{own.count}, {.stream = cudaStreamPerThread});
+    const Shape shape{5, 2 * own.count + 1};
+    auto x = filled(mesh, shape, 1.0F);
+    auto y = sw::make_tensor<float, Sharding<S1>>(mesh, shape);
+    auto z = filled(mesh, shape, -1.0F);
+    auto scatter = sw::prepare<float, Sharding<Partial>, Sharding<S1>>(mesh, shape);
+    auto gather = sw::prepare<float, Sharding<S1>, Sharding<R>>(mesh, shape);
+    std::thread([&] { scatter(x.local(), y.local()); }).join();
+    std::thread([&] { gather(y.local(), z.local()); }).join();
+    sw::nccl::synchronize(mesh);
+    Floats sums(static_cast<std::size_t>(shape.size()));
+    ok(cudaMemcpyAsync(sums.data(), z.local().data(), sums.size() * 4, cudaMemcpyDeviceToHost, rank.stream));
+    ok(cudaStreamSynchronize(rank.stream));
+    CHECK(sums == Floats(sums.size(), static_cast<float>(own.count)));
   });
 }
 
@@ -97,8 +130,8 @@ void check_same_bits() {
   const auto reduce = [](const auto& mesh) {
     Dice dice(static_cast<unsigned>(mesh.rank()));
     std::vector<T> terms;
-    for (int i = 0; i < 403; ++i) terms.push_back(random_term<T>(dice));
-    auto x = holding(mesh, Shape{403}, terms);
+    for (int i = 0; i < 1003; ++i) terms.push_back(random_term<T>(dice));
+    auto x = holding(mesh, Shape{1003}, terms);
     sw::all_reduce<Reduction>(mesh, x.local());
     return read(mesh, x.local());
   };
@@ -108,7 +141,7 @@ void check_same_bits() {
     if (mesh.rank() == 0) expected = total;
   });
   harness::launch(Mesh{4}, [&](const Line& mesh) {
-    CHECK(std::memcmp(reduce(mesh).data(), expected.data(), 403 * sizeof(T)) == 0);
+    CHECK(std::memcmp(reduce(mesh).data(), expected.data(), 1003 * sizeof(T)) == 0);
   });
 }
 

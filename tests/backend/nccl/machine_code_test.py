@@ -1,5 +1,6 @@
 """What nvcc makes of the library: machine_code_test.py NVCC..."""
 
+import functools
 import re
 import shutil
 import subprocess
@@ -14,10 +15,11 @@ del sys.argv[1:]
 
 # Kernels whose accesses are single elements or indices.
 NARROW = re.compile(
-    r"Complex|(check_indices|sample_tokens|sort_tiles|merge_tiles|gather_mask)_kernel"
-    r"|_(rows|tokens)_kernel.*Li1EE"
-    r"|reduce_kernelINS0_12ArithmeticOfIfL.*(Half|BFloat16)"  # the conversions of float
+    r"Complex|(check_indices|sample_tokens|sort_tiles|merge_tiles|mask_elements|phases)_kernel"
+    r"|weigh_rows_kernel.*Li1EE|token_columns_kernelI[il][^v]"
 )
+MOVERS = re.compile(r"(copy|transpose|copy_rows|mask_vectors)_kernel|token_columns_kernelI[il]v")
+LOAD = re.compile(r"LDG\S*?(?:\.[US]?(8|16|64|128))?(?:\.CONSTANT)? R(\d+),(.*)")
 
 
 def nvcc(*arguments):
@@ -25,6 +27,35 @@ def nvcc(*arguments):
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return done.stderr
+
+
+@functools.cache
+def disassemble(cubin):
+    return subprocess.run(["cuobjdump", "-sass", cubin], capture_output=True, text=True, check=True).stdout
+
+
+def most_bytes_in_flight(code):
+    """The most that a thread loads before it uses any, on a way through the code that takes no branch."""
+    awaited, pending, most = set(), 0, 0
+    for guard, instruction in re.findall(r"/\*[0-9a-f]{4,}\*/\s+(@\S+ )?(.*?) ?;", code):
+        load = LOAD.fullmatch(instruction)
+        read = load[3] if load else instruction if instruction.startswith("ST") else instruction.partition(",")[2]
+        leaves = not guard and re.match(r"BRA 0x|BRX|EXIT|BAR", instruction)
+        if leaves or awaited & {int(number) for number in re.findall(r"\bR(\d+)", read)}:
+            awaited, pending = set(), 0
+        if load:
+            size = int(load[1] or 32) // 8
+            awaited |= set(range(int(load[2]), int(load[2]) + max(size // 4, 1)))
+            pending += size
+            most = max(most, pending)
+    return most
+
+
+def resident_threads(usage):
+    """In blocks of 256, on a multiprocessor with 64 Ki registers and, as on sm_80, 164 KiB of shared memory."""
+    registers = int(re.search(r"Used (\d+) registers", usage)[1])
+    shared = sum(map(int, re.findall(r"(\d+) bytes smem", usage)))
+    return 256 * min(8, 65536 // (256 * ((registers + 7) // 8 * 8)), (164 << 10) // (shared + 1024))
 
 
 class MachineCode(unittest.TestCase):
@@ -43,21 +74,54 @@ class MachineCode(unittest.TestCase):
             self.assertGreater(len(usage), 20, arch)
             self.assertEqual(set(usage), {("0", "0", "0")}, report)
 
-    def test_loads_and_stores_are_128_bits_wide(self):
+    def kernels(self):
+        """The architecture, name and machine code of each."""
         if not (shutil.which("cuobjdump") and shutil.which("nvdisasm")):
             self.skipTest("cuobjdump and nvdisasm are not installed")
-        for arch in self.reports:
-            dump = subprocess.run(
-                ["cuobjdump", "-sass", f"{self.folder}/{arch}.cubin"], capture_output=True, text=True, check=True
-            )
-            kernels = [code for code in dump.stdout.split("Function :")[1:] if not NARROW.search(code.splitlines()[0])]
-            self.assertEqual(sum("_tokens_kernel" in code for code in kernels), 2)
-            self.assertEqual(sum("_rows_kernel" in code for code in kernels), 6)
-            self.assertEqual(sum("copy_kernel" in code for code in kernels), 2)
-            for code in kernels:
-                with self.subTest(arch=arch, kernel=code.split()[0]):
-                    self.assertTrue(re.search(r"LDG\.E\.128", code) and re.search(r"STG\.E\.128", code))
-                    self.assertNotRegex(code, r" (LD|ST)\.E", "a generic access")
+        return [
+            (arch, code.split()[0], code)
+            for arch in self.reports
+            for code in disassemble(f"{self.folder}/{arch}.cubin").split("Function :")[1:]
+        ]
+
+    def test_loads_and_stores_are_128_bits_wide(self):
+        wide = [kernel for kernel in self.kernels() if not NARROW.search(kernel[1])]
+        for kind in (
+            "copy",
+            "transpose",
+            "reduce",
+            "copy_rows",
+            "sum_rows",
+            "weigh_rows",
+            "add_tokens",
+            "mask_vectors",
+        ):
+            self.assertTrue(any(f"{kind}_kernel" in name for _, name, _ in wide), kind)
+        for arch, name, code in wide:
+            with self.subTest(arch=arch, kernel=name):
+                converts = re.search(r"ArithmeticOfIfL.*(Half|BFloat16)", name)
+                self.assertTrue("mask" in name or "LDG.E.128" in code)
+                self.assertTrue(("STG.E.64" if converts else "STG.E.128") in code)
+                self.assertIsNone(re.search(r" (LD|ST)\.E", code), "a generic access")
+
+    def test_kernels_that_move_keep_32_kib_in_flight(self):
+        movers = [kernel for kernel in self.kernels() if MOVERS.search(kernel[1])]
+        self.assertEqual(len(movers), 10 * len(self.reports))
+        for arch, name, code in movers:
+            usage = self.reports[arch].split(f"Function properties for {name}")[1].split("Compiling")[0]
+            with self.subTest(arch=arch, kernel=name):
+                self.assertGreaterEqual(resident_threads(usage) * most_bytes_in_flight(code), 32 << 10)
+
+    def test_narrow_floats_convert_in_hardware_two_at_a_time(self):
+        pairs = {"4Half": r"F2FP(\.F16\.F32)?\.PACK_AB", "8BFloat16": r"F2FP\.BF16(\.F32)?\.PACK_AB"}
+        pairs["__nv_fp8_e4m3"] = r"F2FP\.SATFINITE\.E4M3\.F32\.PACK_AB"
+        for element, instruction in pairs.items():
+            users = [kernel for kernel in self.kernels() if element in kernel[1] and not NARROW.search(kernel[1])]
+            self.assertGreater(len(users), 3, element)
+            for arch, name, code in users:
+                if arch != "sm_80" or "fp8" not in element:  # it has no such hardware
+                    with self.subTest(arch=arch, kernel=name):
+                        self.assertTrue(re.search(rf"{instruction}\S* R\d+, R\d+(\.reuse)?, R\d+", code))
 
     def test_the_first_program_compiles_and_runs(self):
         nvcc("-x", "cu", ROOT / "examples/first_program.cpp", "-o", f"{self.folder}/first")

@@ -6,6 +6,8 @@ sources = {
   'together': [files('together.cu'), []],
   'gpu': [files('gpu_test.cu'), []],
   'emulated': [files('emulated_test.cu'), []],
+  'failure': [files('failure_test.cu'), []],
+  'profile': [files('profile_test.cu'), []],
   'conformance': [files('suite.cu'), '-DSHARDWRIGHT_SUITE="conformance/main.cpp"'],
   'example': [files('../../../examples/gpu_program.cu'), []],
   'bench': [files('../../../bench/gpu_bench.cu'), []],
@@ -18,15 +20,16 @@ endforeach
 # The second run takes the other side of every choice.
 runs = {
   '': {'SHARDWRIGHT_EMULATOR_ORDER': 'ascending'},
-  '_reversed': {'SHARDWRIGHT_EMULATOR_ORDER': 'descending', 'SHARDWRIGHT_TEST_NCCL': 'nonblocking', 'SHARDWRIGHT_TEST_THINNING': '4'},
+  '_reversed': {'SHARDWRIGHT_EMULATOR_ORDER': 'descending', 'SHARDWRIGHT_EMULATOR_CONNECT': 'lazy', 'SHARDWRIGHT_TEST_NCCL': 'nonblocking', 'SHARDWRIGHT_TEST_THINNING': '4'},
   '_ordered': {'SHARDWRIGHT_EMULATOR_ORDER': 'descending', 'SHARDWRIGHT_TEST_NCCL': 'ordered', 'SHARDWRIGHT_TEST_THINNING': '4'},
 }
 
 foreach name, source : sources
+  target = name == 'profile' ? ['-gencode', 'arch=compute_90,code=compute_90', '--no-compress'] : emulator_cuda_args
   compiled = static_library(
     'nccl_' + name + '_objects',
     source[0],
-    cuda_args: [emulator_cuda_args, harness, source[1]],
+    cuda_args: [target, harness, source[1]],
     include_directories: includes,
     # Optimising the host's half of these programs would double the build's time. nvcc optimises kernels regardless.
     override_options: ['warning_level=1', 'optimization=plain'],
@@ -44,14 +47,14 @@ foreach name, source : sources
     arguments = files('../../data/torch_faults.jsonl')
   else
     foreach run, environment : runs
-      if run == '' or name == 'together' or (run == '_reversed' and name in suites + ['gpu'])
+      if run == '' or name == 'together' or (run == '_reversed' and name in suites + ['gpu', 'failure'])
         only = run == '_ordered' ? ['--source-file=*sweep_test*,*reduction_test*,*running_test*'] : []
         test(program_name + run, emulated, args: arguments + only, env: environment, suite: 'nccl', timeout: 1200, is_parallel: false)
       endif
     endforeach
   endif
 
-  if name != 'emulated'
+  if name not in ['emulated', 'profile']
     real = executable('real_' + name, objects: objects, dependencies: nccl_dep, link_language: 'cuda')
     test('real_' + name, real, args: arguments, suite: 'gpu', timeout: 1200, is_parallel: false)
   endif

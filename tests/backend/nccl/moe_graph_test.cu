@@ -4,6 +4,7 @@
 
 #include "support/checks.hpp"
 #include "support/device_data.hpp"
+#include "support/gpu_graph.cuh"
 #include "support/moe_reference.hpp"
 
 namespace moe_graph_test {
@@ -26,8 +27,8 @@ TEST_CASE("the fixed form is captured in a graph, and routes anew at each replay
     auto rows = filled(mesh, Shape{router.max_rows(), 8}, __nv_fp8_e4m3(0.0F));
     const auto results = filled(mesh, Shape{router.max_rows(), 8}, __nv_bfloat16(1 + own));
     auto y = filled(mesh, Shape{2, 8}, __nv_bfloat16(0.0F));
-    cudaStream_t stream = nullptr;
-    ok(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    const Stream own_stream;
+    cudaStream_t stream = own_stream.handle;
     const auto step = [&] {
       router.dispatch(x.local(), ids.local(), weights.local(), rows.local(), {.stream = stream});
       router.combine(results.local(), weights.local(), y.local(), {.stream = stream});
@@ -35,18 +36,15 @@ TEST_CASE("the fixed form is captured in a graph, and routes anew at each replay
     step();  // NCCL connects on first use
     sw::nccl::synchronize(mesh, stream);
     auto exact = moe::prepare_router(mesh, {4, 2, 2, 16});
-    cudaGraph_t graph = nullptr;
-    cudaGraphExec_t replay = nullptr;
-    ok(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
-    step();
-    check_mentions(error_of<sw::UsageError>([&] { exact.route(ids.local(), {.stream = stream}); }),
-                   {"fixed-capacity form"});
-    ok(cudaStreamEndCapture(stream, &graph));
-    ok(cudaGraphInstantiate(&replay, graph));
+    const Graph graph(stream, [&] {
+      step();
+      check_mentions(error_of<sw::UsageError>([&] { exact.route(ids.local(), {.stream = stream}); }),
+                     {"fixed-capacity form"});
+    });
 
     const auto replay_with = [&](const Numbers& gate) {
       write(mesh, ids.local(), gate);
-      ok(cudaGraphLaunch(replay, stream));
+      graph.replay();
       sw::nccl::synchronize(mesh, stream);
       const auto sums = read(mesh, y.local());
       return Floats{static_cast<float>(sums.front()), static_cast<float>(sums.back())};
@@ -58,9 +56,20 @@ TEST_CASE("the fixed form is captured in a graph, and routes anew at each replay
     check_mentions(error_of<sw::UsageError>([&] { replay_with({0, 1, 2, 3 + mesh.rank()}); }),
                    {"rank 1 has the expert id 4"});
     CHECK(replay_with({0, 2, 1, 3}) == Floats{5, 20});
-    ok(cudaGraphExecDestroy(replay));
-    ok(cudaGraphDestroy(graph));
-    ok(cudaStreamDestroy(stream));
+  });
+}
+
+TEST_CASE("an error that the caller has left in CUDA does not fail a routing") {
+  harness::launch(Mesh{1}, [](const Line& mesh) {
+    const auto leave_error = [] { CHECK(cudaSetDevice(-1) == cudaErrorInvalidDevice); };
+    const auto ids = holding(mesh, Shape{3, 1}, Numbers{1, 0, 1});
+    const auto weights = holding(mesh, Shape{3, 1}, Floats{1, 2, 3});
+    leave_error();
+    auto router = moe::prepare_router(mesh, {2, 1, 3, 4, Keep::heaviest, 1});
+    leave_error();
+    router.route(ids.local(), weights.local());
+    CHECK(cudaGetLastError() == cudaErrorInvalidDevice);
+    CHECK(read(mesh, router.places()) == std::vector<moe::Place>{{-1, -1}, {0, 0}, {0, 1}});
   });
 }
 

@@ -125,14 +125,15 @@ Recipe recipe_for(std::function<void()> action) {
   return [action = std::move(action)] { return std::make_shared<Action>(action); };
 }
 
-void wait_for(const OperationPointer& target) {
+void wait_for(const OperationPointer& target, bool watched) {
   if (!target || target->finished()) return;
   // The caller's pointer may be reassigned by another thread while this one sleeps.
   wait_until(
-      [target] {
+      [target, watched] {
         const Obstacles obstacles = Scheduler::drive(target);
         if (target->finished()) return true;
-        if (obstacles.abandoned || !obstacles.host_can_help) throw deadlock(describe_obstacles(target));
+        if (obstacles.abandoned ? !watched : !obstacles.host_can_help)
+          throw deadlock(describe_obstacles(target));
         return false;
       },
       [target] { return describe_obstacles(target); });

@@ -68,8 +68,9 @@ Recipe recipe_for(std::function<void()> action);
 /// Runs `target` and all that it needs, blocking while that takes other host threads. Null counts as
 /// finished.
 /// @throws Failure for a deadlock or a fault in the work; Refusal if another thread meets a failure
-/// meanwhile.
-void wait_for(const OperationPointer& target);
+/// meanwhile. Work that waits for a rank that has gone is a deadlock at once, unless `watched`: another
+/// thread may then abort it.
+void wait_for(const OperationPointer& target, bool watched = false);
 
 /// Says whether `target` has finished, and never blocks. The first poll runs nothing; later ones run all they
 /// can.

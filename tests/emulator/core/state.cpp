@@ -22,6 +22,11 @@ struct ConfiguredState : State {
         reject_environment("SHARDWRIGHT_EMULATOR_ORDER must be ascending or descending");
       }
     }
+    if (const char* value = std::getenv("SHARDWRIGHT_EMULATOR_CONNECT")) {
+      connects_lazily = std::string_view(value) == "lazy";
+      if (!connects_lazily && std::string_view(value) != "eager")
+        reject_environment("SHARDWRIGHT_EMULATOR_CONNECT must be eager or lazy");
+    }
     if (const char* value = std::getenv("SHARDWRIGHT_EMULATOR_DEADLOCK_MS")) {
       char* end = nullptr;
       deadlock_time = std::chrono::milliseconds(std::strtol(value, &end, 10));
@@ -71,9 +76,33 @@ void set_deadlock_time(std::chrono::milliseconds time) {
   state().deadlock_time = time;
 }
 
-void set_compute_capability(int capability) {
+void set_compute_capability(int capability, int device) {
   const std::lock_guard lock(state().mutex);
-  state().compute_capability = capability;
+  for (int each = 0; each < limits::device_count; ++each) {
+    if (device < 0 || device == each) state().compute_capabilities.at(each) = capability;
+  }
+}
+
+bool connects_lazily() {
+  const std::lock_guard lock(state().mutex);
+  return state().connects_lazily;
+}
+
+void set_connects_lazily(bool lazily) {
+  const std::lock_guard lock(state().mutex);
+  state().connects_lazily = lazily;
+}
+
+void start_profile() {
+  const std::lock_guard lock(state().mutex);
+  state().profiles[this_thread().device] = {};
+}
+
+Profile stop_profile() {
+  const std::lock_guard lock(state().mutex);
+  const Profile profile = state().profiles[this_thread().device];
+  state().profiles.erase(this_thread().device);
+  return profile;
 }
 
 }  // namespace shardwright::emulator

@@ -6,9 +6,12 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
+#include <map>
 #include <mutex>
 #include <string>
+#include <vector>
 
+#include "core/limits.hpp"
 #include "emulator.hpp"
 
 namespace shardwright::emulator {
@@ -29,7 +32,10 @@ struct State {
 
   ThreadOrder order = ThreadOrder::ascending;
   std::chrono::milliseconds deadlock_time{30'000};
-  int compute_capability = 80;
+  bool connects_lazily = false;
+  std::vector<int> compute_capabilities = std::vector<int>(limits::device_count, 80);
+  /// By device, for those that are being profiled.
+  std::map<int, Profile> profiles;
 };
 
 /// An error that a test has ordered for a later call.

@@ -53,4 +53,8 @@ OperationPointer pending_work(Stream& stream);
 /// Everything that is enqueued on `device`.
 OperationPointer pending_work(int device);
 
+/// Waits for that, as calls do that free memory or load code. A program may make those on a thread that
+/// another one watches.
+inline void wait_for_device(int device) { wait_for(pending_work(device), true); }
+
 }  // namespace shardwright::emulator

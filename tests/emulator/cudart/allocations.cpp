@@ -41,7 +41,7 @@ void free_for_caller(const void* pointer, bool pinned) {
   refuse_unsafe_call_during_capture();
   const int device = pinned ? this_thread().device : allocation_to_free(pointer, pinned).owner;
   ++this_thread().counters.host_synchronizations;
-  if (state().sticky_error == cudaSuccess) wait_for(pending_work(device));
+  if (state().sticky_error == cudaSuccess) wait_for_device(device);
   release(allocation_to_free(pointer, pinned));
   --allocations_in_use;
 }

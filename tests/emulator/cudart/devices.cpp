@@ -21,8 +21,8 @@ cudaDeviceProp properties_of(int device) {
   std::snprintf(properties.name, sizeof properties.name, "Shardwright emulator");
   properties.uuid.bytes[0] = static_cast<char>(device + 1);
   properties.pciBusID = device + 1;
-  properties.major = state().compute_capability / 10;
-  properties.minor = state().compute_capability % 10;
+  properties.major = state().compute_capabilities.at(device) / 10;
+  properties.minor = state().compute_capabilities.at(device) % 10;
   properties.totalGlobalMem = limits::memory_bytes;
   properties.multiProcessorCount = limits::multiprocessors;
   properties.warpSize = limits::warp_size;

@@ -27,6 +27,13 @@ std::vector<Configuration>& configurations() {
   return stack;
 }
 
+/// CUDA loads a kernel when it is first used on a device, and may wait for all of that device's work then.
+RegisteredKernel& loaded_kernel(const void* function) {
+  RegisteredKernel& registered = find_kernel(function);
+  if (registered.loaded.insert(this_thread().device).second) wait_for_device(this_thread().device);
+  return registered;
+}
+
 std::size_t dynamic_shared_limit(RegisteredKernel& registered) {
   const auto found = registered.dynamic_shared_limits.find(this_thread().device);
   if (found != registered.dynamic_shared_limits.end()) return found->second;
@@ -59,7 +66,7 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
                              size_t shared_bytes, cudaStream_t stream) {
   return runtime_call([&] {
     HostThread& thread = this_thread();
-    RegisteredKernel& registered = find_kernel(function);
+    RegisteredKernel& registered = loaded_kernel(function);
     const StreamPointer queue = find_stream(stream);
     refuse_unless(queue->device == thread.device, cudaErrorInvalidResourceHandle);
 
@@ -131,7 +138,7 @@ cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void*
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* function) {
   return runtime_call([&] {
-    RegisteredKernel& registered = find_kernel(function);
+    RegisteredKernel& registered = loaded_kernel(function);
     const Kernel& kernel = registered.parsed();
     cudaFuncAttributes& result = output(attributes) = {};
     // CUB picks its tuning by this, and must pick the one that the PTX was compiled for.
@@ -146,7 +153,7 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* fu
 
 cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribute attribute, int value) {
   return runtime_call([&] {
-    RegisteredKernel& registered = find_kernel(function);
+    RegisteredKernel& registered = loaded_kernel(function);
     if (attribute == cudaFuncAttributePreferredSharedMemoryCarveout) return;
     const auto bytes = static_cast<std::size_t>(value);
     refuse_unless(attribute == cudaFuncAttributeMaxDynamicSharedMemorySize && value >= 0 &&
@@ -160,7 +167,7 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const voi
   return runtime_call([&] {
     refuse_unless(threads > 0);
     const std::size_t bytes =
-        std::max<std::size_t>(find_kernel(function).parsed().shared.declared_bytes + shared_bytes, 1);
+        std::max<std::size_t>(loaded_kernel(function).parsed().shared.declared_bytes + shared_bytes, 1);
     output(blocks) =
         std::min({limits::blocks_per_multiprocessor, limits::threads_per_multiprocessor / threads,
                   static_cast<int>(limits::shared_bytes_per_multiprocessor / bytes)});

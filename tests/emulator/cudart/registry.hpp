@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <map>
+#include <set>
 #include <string_view>
 
 #include "ptx/kernel.hpp"
@@ -23,6 +24,8 @@ struct RegisteredKernel {
   const Kernel* kernel = nullptr;
   /// By device, where cudaFuncSetAttribute has set one.
   std::map<int, std::size_t> dynamic_shared_limits{};
+  /// The devices on which it has been loaded.
+  std::set<int> loaded{};
 };
 
 /// Looks up the host stub of a kernel. @throws Refusal if it is not one.

@@ -136,6 +136,21 @@ class Batch : public Operation {
   std::vector<bool> met_;
 };
 
+bool connect(Clique& clique, int rank, const std::vector<Request>& requests) {
+  bool connected = true;
+  const auto meet = [&](int peer, Kind own, Kind theirs) {
+    if (clique.connections.emplace(rank, peer, own).second) announce_change();
+    if (!clique.connections.contains({peer, rank, theirs})) connected = false;
+  };
+  for (const Request& request : requests) {
+    if (request.kind == Kind::send) meet(request.peer, Kind::send, Kind::receive);
+    if (request.kind == Kind::receive) meet(request.peer, Kind::receive, Kind::send);
+    for (int peer = 0; request.is_collective() && peer < clique.size(); ++peer)
+      meet(peer, Kind::all_reduce, Kind::all_reduce);
+  }
+  return connected || !state().connects_lazily;
+}
+
 OperationPointer post_requests(const std::shared_ptr<Clique>& clique, int rank,
                                std::vector<Request> requests) {
   auto batch = std::make_shared<Batch>(clique, rank, std::move(requests));

@@ -6,6 +6,8 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <set>
+#include <tuple>
 #include <vector>
 
 #include "core/operation.hpp"
@@ -39,7 +41,12 @@ struct Clique {
   Member& member(int rank) { return members.at(static_cast<std::size_t>(rank)); }
 
   std::vector<Member> members;
+  /// The connections that ranks have asked for: each is a rank, a peer and a kind. All collectives share one.
+  std::set<std::tuple<int, int, Request::Kind>> connections;
 };
+
+/// Asks for the connections that `requests` need, and says whether the peers have asked for them too.
+bool connect(Clique& clique, int rank, const std::vector<Request>& requests);
 
 /// Makes the operation for one rank's group of requests, and shows them to the other ranks.
 /// It finishes when each request has met its partners, or at once if the rank leaves.

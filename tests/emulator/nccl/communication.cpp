@@ -40,12 +40,16 @@ ncclResult_t communicate(const Request& request, ncclComm_t handle, cudaStream_t
     count_call(request);
     // NCCL drops an empty collective, but an empty send still needs its receive.
     if (request.is_collective() && request.count == 0) return ncclSuccess;
-    check_argument(!request.reduces() || request.type < ncclFloat8e4m3 || state().compute_capability >= 90,
+    check_argument(!request.reduces() || request.type < ncclFloat8e4m3 ||
+                       state().compute_capabilities.at(communicator->device) >= 90,
                    "reducing fp8 takes compute capability 9.0");
 
     if (request.count > limits::memory_bytes)
       throw Failure(request.describe() + " is out of bounds of any allocation");
     checked_buffers(request, communicator->rank, ranks, communicator->device);
+    // A non-blocking communicator launches on a new thread, whose per-thread stream is not the caller's.
+    if (stream == cudaStreamPerThread && !communicator->blocking)
+      stream = create_stream(communicator->device, true);
     const StreamPointer queue = find_stream(stream, communicator->device);
     if (queue->device != communicator->device) {
       throw Failure(text(request.describe(), " has a stream of device ", queue->device,

@@ -38,11 +38,36 @@ ncclResult_t read_property(ncclComm_t handle, int* result, Read read) {
   });
 }
 
-void dissolve(ncclComm_t handle) {
+void raise_abort_flag(const Communicator& communicator) {
+  for (const auto& sharer : *communicator.abort_flag) {
+    if (const CommunicatorPointer stopped = sharer.lock(); stopped && stopped->clique)
+      leave(*stopped->clique, stopped->rank);
+  }
+}
+
+void wait_for_graphs(const Communicator& communicator) {
+  wait_until([&] { return communicator.graph_references == 0; },
+             [&] { return text("a graph still holds the communicator of rank ", communicator.rank); });
+}
+
+/// What destroying and aborting share. Both block, even on a non-blocking communicator, when their group
+/// ends: for the graphs that hold the communicator, and then for its device, since they free memory.
+ncclResult_t dissolve(ncclComm_t handle, const char* name) {
   const CommunicatorPointer communicator = communicators().remove(handle);
   communicator->pending = nullptr;
-  communicator->last_work = nullptr;
-  leave(*communicator->clique, communicator->rank);
+  communicator->ended = communicator->blocking = true;
+  const auto finish = [communicator] {
+    communicator->last_work = nullptr;
+    leave(*communicator->clique, communicator->rank);
+    return ncclSuccess;
+  };
+  // After a failure it only frees, so that clean-up goes through.
+  if (state().sticky_error != cudaSuccess) return finish();
+  return add_to_group(communicator, name, [communicator, finish] {
+    wait_for_graphs(*communicator);
+    wait_for_device(communicator->device);
+    return finish();
+  });
 }
 
 }  // namespace
@@ -87,10 +112,11 @@ ncclResult_t ncclCommFinalize(ncclComm_t handle) {
     communicator->finalized = true;
     if (communicator->blocking) {
       wait_for(communicator->last_work);
+      wait_for_graphs(*communicator);
       return ncclSuccess;
     }
-    return add_to_group(communicator, "ncclCommFinalize", [work = communicator->last_work] {
-      return poll(work) ? ncclSuccess : ncclInProgress;
+    return add_to_group(communicator, "ncclCommFinalize", [&own = *communicator] {
+      return poll(own.last_work) && own.graph_references == 0 ? ncclSuccess : ncclInProgress;
     });
   });
 }
@@ -99,23 +125,20 @@ ncclResult_t ncclCommDestroy(ncclComm_t handle) {
   if (handle == nullptr) return ncclSuccess;
   return nccl_call([&] {
     const CommunicatorPointer communicator = find_communicator(handle);
-    // After a failure it only frees, so that clean-up goes through.
     if (state().sticky_error == cudaSuccess) {
       if (communicator->async_error != ncclSuccess) {
         throw NcclRefusal{communicator->async_error, "a communicator with an error needs ncclCommAbort"};
       }
       check_not_in_progress(*communicator);
-      wait_for(communicator->last_work);
     }
-    dissolve(handle);
-    return ncclSuccess;
+    return dissolve(handle, "ncclCommDestroy");
   });
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t handle) {
   if (handle == nullptr) return ncclSuccess;
   return nccl_call([&] {
-    dissolve(handle);
-    return ncclSuccess;
+    raise_abort_flag(*find_communicator(handle));
+    return dissolve(handle, "ncclCommAbort");
   });
 }

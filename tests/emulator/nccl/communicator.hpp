@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <vector>
 
 #include "core/handles.hpp"
 #include "core/operation.hpp"
@@ -24,6 +25,9 @@ using Splits = std::map<std::size_t, std::shared_ptr<struct Split>>;
 
 /// One rank's end of a communicator.
 struct Communicator {
+  /// The communicators that one abort stops.
+  using AbortFlag = std::vector<std::weak_ptr<Communicator>>;
+
   static constexpr const char* noun = "communicator";
 
   std::shared_ptr<Clique> clique;
@@ -31,6 +35,14 @@ struct Communicator {
   int device = 0;
   bool blocking = true;
   bool finalized = false;
+  /// Its handle has been destroyed or aborted.
+  bool ended = false;
+
+  /// The splitShare setting: whether its children have its abort flag.
+  bool shares = false;
+  std::shared_ptr<AbortFlag> abort_flag;
+  /// The captured groups of calls that still exist, in a capture, a graph or an executable.
+  int graph_references = 0;
 
   ncclResult_t async_error = ncclSuccess;
   /// While this is set, a non-blocking communicator is in progress. Only polling moves it on.

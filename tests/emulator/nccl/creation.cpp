@@ -40,14 +40,28 @@ struct Meetings {
   std::map<std::uint64_t, std::shared_ptr<Meeting>> open;
 };
 
-bool is_blocking(const ncclConfig_t* config, bool inherited) {
-  if (config == nullptr) return inherited;
-  const ncclConfig_t initial = NCCL_CONFIG_INITIALIZER;
-  check_argument(config->magic == initial.magic,
-                 "the configuration did not start as NCCL_CONFIG_INITIALIZER");
-  check_argument(config->blocking == initial.blocking || config->blocking == 0 || config->blocking == 1,
-                 "blocking must be 0 or 1");
-  return config->blocking != 0;
+/// A child that is given no configuration has its parent's. Whether it has its parent's abort flag is the
+/// parent's setting alone.
+CommunicatorPointer make_communicator(int device, const ncclConfig_t* config,
+                                      const Communicator* parent = nullptr) {
+  auto made = std::make_shared<Communicator>();
+  made->device = device;
+  if (config != nullptr) {
+    const ncclConfig_t initial = NCCL_CONFIG_INITIALIZER;
+    check_argument(config->magic == initial.magic,
+                   "the configuration did not start as NCCL_CONFIG_INITIALIZER");
+    check_argument(config->blocking == initial.blocking || config->blocking == 0 || config->blocking == 1,
+                   "blocking must be 0 or 1");
+    made->blocking = config->blocking != 0;
+    made->shares = config->splitShare == 1;
+  } else if (parent != nullptr) {
+    made->blocking = parent->blocking;
+    made->shares = parent->shares;
+  }
+  made->abort_flag =
+      parent != nullptr && parent->shares ? parent->abort_flag : std::make_shared<Communicator::AbortFlag>();
+  made->abort_flag->push_back(made);
+  return made;
 }
 
 void take_seat(Meeting& meeting, Communicator& communicator, int rank) {
@@ -61,8 +75,8 @@ void take_seat(Meeting& meeting, Communicator& communicator, int rank) {
   communicator.rank = rank;
 }
 
-ncclResult_t initialize(ncclComm_t* handle, int ranks, const ncclUniqueId& id, int rank, bool blocking,
-                        int device) {
+ncclResult_t initialize(ncclComm_t* handle, int ranks, const ncclUniqueId& id, int rank,
+                        const CommunicatorPointer& communicator) {
   refuse_after_failure();
   check_argument(handle != nullptr && rank >= 0 && rank < ranks,
                  "the rank must be below the number of ranks");
@@ -80,9 +94,6 @@ ncclResult_t initialize(ncclComm_t* handle, int ranks, const ncclUniqueId& id, i
   }
   if (meeting->clique->member(rank).status != Status::absent)
     throw Failure(text("two callers claim rank ", rank));
-  const auto communicator = std::make_shared<Communicator>();
-  communicator->device = device;
-  communicator->blocking = blocking;
   take_seat(*meeting, *communicator, rank);
   if (meeting->arrived == ranks) open.erase(found);
   announce_change();
@@ -131,7 +142,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* communicator, int ranks, ncclUniqueId id, int rank,
                                     ncclConfig_t* config) {
   return nccl_call([&] {
-    return initialize(communicator, ranks, id, rank, is_blocking(config, true), this_thread().device);
+    return initialize(communicator, ranks, id, rank, make_communicator(this_thread().device, config));
   });
 }
 
@@ -147,8 +158,8 @@ ncclResult_t ncclCommInitAll(ncclComm_t* handles, int ranks, const int* devices)
     meeting.clique->members.resize(static_cast<std::size_t>(ranks));
     std::vector<CommunicatorPointer> made;
     for (int rank = 0; rank < ranks; ++rank) {
-      Communicator& communicator = *made.emplace_back(std::make_shared<Communicator>());
-      communicator.device = devices != nullptr ? devices[rank] : rank;
+      Communicator& communicator =
+          *made.emplace_back(make_communicator(devices != nullptr ? devices[rank] : rank, nullptr));
       check_argument(communicator.device >= 0 && communicator.device < limits::device_count,
                      "no such device");
       take_seat(meeting, communicator, rank);
@@ -168,12 +179,8 @@ ncclResult_t ncclCommSplit(ncclComm_t handle, int color, int key, ncclComm_t* ch
     check_argument(color >= 0 || color == NCCL_SPLIT_NOCOLOR, "a color must not be negative");
     ++this_thread().counters.splits;
     *child_handle = nullptr;
-    CommunicatorPointer child;
-    if (color != NCCL_SPLIT_NOCOLOR) {
-      child = std::make_shared<Communicator>();
-      child->device = parent->device;
-      child->blocking = is_blocking(config, parent->blocking);
-    }
+    const CommunicatorPointer child =
+        color == NCCL_SPLIT_NOCOLOR ? nullptr : make_communicator(parent->device, config, parent.get());
 
     const auto [entry, is_first] = parent->splits->try_emplace(parent->split_count++);
     if (is_first) entry->second = std::make_shared<Split>();

@@ -49,15 +49,33 @@ void check_traffic(const Traffic& traffic) {
   check_overlap(traffic.requests, rank, traffic.communicator->clique->size());
 }
 
+/// Counts as one of the communicator's graph references for as long as it lives.
+std::shared_ptr<void> graph_reference(const CommunicatorPointer& communicator) {
+  ++communicator->graph_references;
+  return {nullptr, [communicator](void* /*nothing*/) {
+            --communicator->graph_references;
+            announce_change();
+          }};
+}
+
+bool is_connected(const std::vector<Traffic>& all) {
+  return std::ranges::count_if(all, [](const Traffic& traffic) {
+           return !connect(*traffic.communicator->clique, traffic.communicator->rank, traffic.requests);
+         }) == 0;
+}
+
 void launch(const Traffic& traffic) {
   for (const StreamPointer& stream : traffic.streams) {
     if (stream->capture != traffic.streams.front()->capture) {
       throw NcclRefusal{ncclInvalidUsage, "the streams of a group must all be in one capture, or in none"};
     }
   }
-  submit(traffic.streams, [communicator = traffic.communicator, requests = traffic.requests] {
-    if (communicator->clique->member(communicator->rank).status == Clique::Status::gone) {
-      throw Failure("launch of NCCL work whose communicator was destroyed");
+  const auto reference = traffic.streams.front()->capture ? graph_reference(traffic.communicator) : nullptr;
+  submit(traffic.streams, [communicator = traffic.communicator, requests = traffic.requests, reference] {
+    // A graph keeps an aborted communicator's memory and flag, so its kernels only quit.
+    if (communicator->clique->member(communicator->rank).status == Clique::Status::gone &&
+        !communicator->ended) {
+      throw Failure("launch of NCCL work whose communicator shares its abort flag with one that was aborted");
     }
     OperationPointer work = post_requests(communicator->clique, communicator->rank, requests);
     work->depend_on(std::exchange(communicator->last_work, work));
@@ -80,6 +98,8 @@ bool check_group(const Group& group) {
 }
 
 void finish_now(const Group& group) {
+  wait_until([&] { return is_connected(group.traffic); },
+             [] { return "the first use of a connection waits for the peer"; });
   std::ranges::for_each(group.traffic, launch);
   for (const NamedTask& task : group.tasks) {
     ncclResult_t result = ncclInProgress;
@@ -111,6 +131,7 @@ void finish_later(Group& group) {
   const auto unlaunched = std::make_shared<std::vector<Traffic>>(std::move(group.traffic));
   for (const Traffic& traffic : *unlaunched) {
     leave_pending(traffic.communicator, [unlaunched] {
+      if (!is_connected(*unlaunched)) return ncclInProgress;
       for (const Traffic& part : std::exchange(*unlaunched, {})) {
         const bool aborted = !part.communicator->pending;
         if (!aborted) launch(part);

@@ -15,8 +15,6 @@ namespace {
 using limits::warp_size;
 using Status = Thread::Status;
 
-constexpr std::uint32_t global_polls_per_turn = 2048;
-
 Extents unflatten(std::uint64_t index, const Extents& extents) {
   return {static_cast<unsigned>(index % extents[0]), static_cast<unsigned>(index / extents[0] % extents[1]),
           static_cast<unsigned>(index / extents[0] / extents[1])};

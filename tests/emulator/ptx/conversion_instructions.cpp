@@ -72,8 +72,51 @@ std::uint64_t float_to_integer(const Operands& operands) {
                    : static_cast<std::uint64_t>(value);
 }
 
+/// E4M3 has no infinity: its top exponent holds numbers too, and only all ones is NaN. It is rounded here as
+/// a format with one more exponent bit, scaled so that the two have the same subnormals and so the same bits.
+struct Float8 {
+  FloatFormat format;
+  int scale;
+  double largest;
+
+  static Float8 of(const Instruction& instruction) {
+    return instruction.variant == 0 ? Float8{{5, 3}, -8, 448} : Float8{{5, 2}, 0, 57'344};
+  }
+  [[nodiscard]] std::uint64_t from(float value) const {
+    if (std::isnan(value)) return 0x7f;
+    return encode(format, std::ldexp(std::min<double>(std::abs(value), largest), scale)) |
+           (std::signbit(value) ? 0x80 : 0);
+  }
+  [[nodiscard]] std::uint64_t to_half(std::uint64_t bits) const {
+    const double size = (bits & 0x7f) == 0x7f ? NAN : std::ldexp(decode(format, bits & 0x7f), -scale);
+    return encode(float16, (bits & 0x80) != 0 ? -size : size);
+  }
+};
+
+/// Two 8-bit floats from two f32, or to two f16.
+Handler decode_float8_pair(Statement& statement) {
+  statement.require(statement.take("rn"));
+  if (statement.take("f16x2")) {
+    statement.require_operands(2);
+    return computes([](Operands in) {
+      const Float8 type = Float8::of(in.instruction);
+      return type.to_half(in[1] >> 8) << 16 | type.to_half(in[1]);
+    });
+  }
+  statement.require(statement.take("satfinite") && statement.take("f32"));
+  statement.require_operands(3);
+  return computes([](Operands in) {
+    const Float8 type = Float8::of(in.instruction);
+    return type.from(in.as<float>(1)) << 8 | type.from(in.as<float>(2));
+  });
+}
+
 Handler decode_convert(Statement& statement) {
   Instruction& instruction = statement.instruction;
+  if (const auto float8 = statement.take_one_of({"e4m3x2", "e5m2x2"})) {
+    instruction.variant = *float8;
+    return decode_float8_pair(statement);
+  }
   const Type target = instruction.type = statement.take_type();
   const Type source = instruction.source_type = statement.take_type();
   statement.require_operands(1 + static_cast<std::size_t>(target.lanes()));

@@ -100,6 +100,8 @@ struct Origin {
   std::string_view opcode;
   std::uint32_t file = 0;
   std::uint32_t line = 0;
+  /// Whether it is the first of those that one PTX instruction became.
+  bool leads = false;
 };
 
 /// A parsed `.entry`, with the device functions that it calls expanded in place.
@@ -120,6 +122,8 @@ struct Kernel {
   Layout local;
   std::uint32_t dynamic_shared_offset = 0;
   unsigned max_threads = limits::threads_per_block;
+  /// The blocks of `max_threads` that its launch bounds keep on a multiprocessor.
+  unsigned least_blocks = 1;
 };
 
 }  // namespace shardwright::emulator

@@ -7,6 +7,7 @@
 #include "core/state.hpp"
 #include "ptx/block.hpp"
 #include "ptx/module.hpp"
+#include "ptx/profiler.hpp"
 
 namespace shardwright::emulator {
 namespace {
@@ -24,9 +25,10 @@ double thread_seconds() {
 
 }  // namespace
 
-Grid::Grid(const Launch& launch)
+Grid::Grid(const Launch& launch, Profiler* profiler)
     : launch(launch),
-      kernel(*launch.kernel),
+      profiler(profiler),
+      kernel(profiler != nullptr ? profiler->kernel() : *launch.kernel),
       descending(state().order == ThreadOrder::descending),
       constants(kernel.constants),
       shared(kernel.shared) {
@@ -54,7 +56,9 @@ void Grid::check_clock() {
 }
 
 void run_grid(const Launch& launch) {
-  Grid grid(launch);
+  const auto profile = state().profiles.find(launch.device);
+  const auto profiler = profile != state().profiles.end() ? std::make_unique<Profiler>(launch) : nullptr;
+  Grid grid(launch, profiler.get());
   // The first `resident` blocks are suspended; those up to `attached` are ready for this grid.
   auto& blocks = immortal<std::vector<std::unique_ptr<Block>>>();
   std::size_t resident = 0;
@@ -76,6 +80,7 @@ void run_grid(const Launch& launch) {
       if (blocks[position]->run()) std::swap(blocks[position], blocks[--resident]);
     }
   }
+  if (profiler) profiler->add_to(profile->second);
 }
 
 }  // namespace shardwright::emulator

@@ -193,6 +193,8 @@ const Instruction* update_atomically(const Instruction* self, Registers register
   const std::uint64_t updated = updated_value(operands, old, global);
   std::memcpy(bytes, &updated, self->type.bytes());
   operands[0] = old;
+  // Blocks that draw tickets would otherwise run in the order of their tickets, and never have to wait.
+  if (global && thread.grid->descending) *thread.global_polls += global_polls_per_turn;
   // An atomic that changes nothing is how a thread waits for a lock or a flag.
   return updated == old ? continue_after_poll(self, thread, global) : self + 1;
 }

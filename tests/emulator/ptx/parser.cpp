@@ -46,7 +46,9 @@ class BodyParser {
       if (directive == ".maxntid" || directive == ".reqntid") {
         kernel_.max_threads = static_cast<unsigned>(lexer_.number());
         while (lexer_.accept(",")) kernel_.max_threads *= static_cast<unsigned>(lexer_.number());
-      } else if (directive == ".minnctapersm" || directive == ".maxnreg") {
+      } else if (directive == ".minnctapersm") {
+        kernel_.least_blocks = static_cast<unsigned>(lexer_.number());
+      } else if (directive == ".maxnreg") {
         lexer_.number();
       } else {
         throw invalid(text("unknown directive ", directive));
@@ -108,12 +110,14 @@ class BodyParser {
       } else if (token.front() == '.') {
         parse_directive(token);
       } else if (token == "@") {
+        origin_.leads = true;
         parse_guarded_instruction();
       } else if (token == ";") {
         continue;
       } else if (lexer_.accept(":")) {
         parse_label(token);
       } else {
+        origin_.leads = true;
         parse_instruction(token);
       }
     }
@@ -190,8 +194,8 @@ class BodyParser {
     const bool negated = lexer_.accept("!");
     const Slot predicate = symbols_.resolve(lexer_.next()).slot;
     const std::string_view word = lexer_.next();
+    origin_.opcode = "bra";
     if (word == "bra" || word == "bra.uni") {
-      origin_.opcode = word;
       emit_branch({.execute = negated ? branch_unless : branch_if, .operands = {predicate}}, lexer_.next());
       return;
     }
@@ -350,6 +354,7 @@ class BodyParser {
   std::size_t emit(const Instruction& instruction) {
     kernel_.code.push_back(instruction);
     kernel_.origins.push_back(origin_);
+    origin_.leads = false;
     return kernel_.code.size() - 1;
   }
 

@@ -13,9 +13,11 @@
 
 namespace shardwright::emulator {
 
+class Profiler;
+
 /// What the blocks of one running launch share.
 struct Grid {
-  explicit Grid(const Launch& launch);
+  Grid(const Launch& launch, Profiler* profiler);
 
   /// Counts a taken branch. @throws Failure once the kernel has computed for longer than the deadlock time.
   void count_branch() {
@@ -23,6 +25,8 @@ struct Grid {
   }
 
   const Launch& launch;
+  /// Null unless the device is being profiled.
+  Profiler* profiler;
   const Kernel& kernel;
   bool descending;
   /// What every thread's registers start with.
@@ -71,6 +75,9 @@ inline const Instruction* proceed(const Instruction* position, Registers registe
   thread.resume = position;
   return position->execute(position, registers, thread);
 }
+
+/// A block that has polled global memory so often lets other blocks run.
+inline constexpr std::uint32_t global_polls_per_turn = 2048;
 
 /// Goes on after an instruction that may be part of a spin loop, now and then letting other threads run
 /// first.

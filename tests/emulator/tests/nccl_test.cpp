@@ -321,6 +321,71 @@ TEST_CASE("an injected error stalls the work until an abort releases it") {
   check_caught("destroyed", [&] { settle(aborted); });
 }
 
+TEST_CASE("ending a communicator waits for the graphs that hold it, but an abort stops its work at once") {
+  const Impatience impatience;
+  for (const auto end : {ncclCommFinalize, ncclCommDestroy, ncclCommAbort}) {
+    Pair pair;
+    const TestStream stream;
+    cudaGraph_t graph = nullptr;
+    SUCCEEDS(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+    SUCCEEDS(ncclSend(pair.arrays[0].data(), 1, ncclInt32, 1, pair.communicators[0], stream));
+    SUCCEEDS(cudaStreamEndCapture(stream, &graph));
+    if (end == ncclCommAbort) SUCCEEDS(pair.reduce(0));
+    check_caught("a graph still holds", [&] { end(pair.communicators[0]); });
+    if (end != ncclCommFinalize) pair.communicators[0] = nullptr;
+    SUCCEEDS(cudaGraphDestroy(graph));
+  }
+}
+
+TEST_CASE("an abort waits for the device, so one that another communicator holds up needs a group") {
+  const Impatience impatience;
+  for (const bool grouped : {true, false}) {
+    Pair idle;
+    Pair stuck;
+    SUCCEEDS(stuck.reduce(0));
+    const auto abort_first = [&] { return ncclCommAbort(std::exchange(idle.communicators[0], nullptr)); };
+    if (grouped) {
+      SUCCEEDS(ncclGroupStart());
+      SUCCEEDS(abort_first());
+      SUCCEEDS(ncclCommAbort(std::exchange(stuck.communicators[0], nullptr)));
+      SUCCEEDS(ncclGroupEnd());
+    } else {
+      check_caught("has not made the matching call", abort_first);
+    }
+  }
+}
+
+TEST_CASE("a child has its parent's abort flag if the parent has splitShare") {
+  ncclUniqueId id{};
+  SUCCEEDS(ncclGetUniqueId(&id));
+  std::array<ncclComm_t, 3> family{};
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.splitShare = 1;
+  SUCCEEDS(ncclCommInitRankConfig(family.data(), 1, id, 0, &config));
+  config.splitShare = 0;
+  SUCCEEDS(ncclCommSplit(family[0], 0, 0, &family[1], &config));
+  SUCCEEDS(ncclCommSplit(family[1], 0, 0, &family[2], &config));
+  const DeviceArray<int> array(1);
+  const auto reduce = [&] {
+    return ncclAllReduce(array.data(), array.data(), 1, ncclInt32, ncclSum, family[0], nullptr);
+  };
+  SUCCEEDS(ncclCommAbort(family[2]));
+  SUCCEEDS(reduce());
+  SUCCEEDS(ncclCommAbort(family[1]));
+  check_caught("shares its abort flag", reduce);
+  SUCCEEDS(ncclCommAbort(family[0]));
+}
+
+TEST_CASE("a lazy connection keeps the host until the peer has come, the first time only") {
+  const Impatience impatience;
+  emulator::set_connects_lazily(true);
+  Pair pair;
+  check_caught("first use of a connection", [&] { pair.send(0); });
+  SUCCEEDS(pair.receive(1));
+  SUCCEEDS(pair.send(0));
+  emulator::set_connects_lazily(false);
+}
+
 TEST_CASE("a non-blocking call is not on the stream until it has been polled to success") {
   on_ranks(
       2,

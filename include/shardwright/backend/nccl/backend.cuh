@@ -20,7 +20,9 @@ class Backend : public BackendDefaults {
 
   /// Collective over `borrowed`.
   Backend(ncclComm_t borrowed, const shardwright::nccl::Config& config, Timeout timeout)
-      : connection_(std::make_shared<Connection>(config, timeout)), group_(&connection_->open(borrowed)) {}
+      : connection_(std::make_shared<Connection>(config, timeout)), group_(&connection_->open(borrowed)) {
+    connect(setup_timeout(timeout));
+  }
 
   const std::shared_ptr<Connection>& connection() const { return connection_; }
   ncclComm_t communicator() const { return group_->handle; }
@@ -35,7 +37,9 @@ class Backend : public BackendDefaults {
   Backend subset(std::span<const int> members, const Options& options) const {
     Backend part = *this;
     part.group_ = find(members);
-    if (part.group_ == nullptr) part.group_ = &connection_->add(*group_, members, options.timeout);
+    if (part.group_ != nullptr) return part;
+    part.group_ = &connection_->add(*group_, members, options.timeout);
+    part.connect(setup_timeout(options.timeout));
     return part;
   }
 
@@ -56,28 +60,25 @@ class Backend : public BackendDefaults {
     connection_->ensure(connection_->await_stream(stream, timeout));
     copy_on(stream, to, from, bytes, cudaMemcpyDeviceToHost);
   }
-  bool captures(Stream stream) const { return is_capturing(stream); }
+  bool captures(Stream stream) const {
+    const OnDevice current(connection_->device);
+    return is_capturing(stream);
+  }
   Stream default_stream() const { return connection_->config.stream; }
 
   template <class A>
   void launch(const Batch& batch, Stream stream) const {
-    const OnDevice current(connection_->device);
-    connection_->ensure(cuda::Kernels<A>::run(batch, stream), "a kernel launch");
+    run_kernels(stream, [&](const cuda::Processor& on) { return cuda::Kernels<A>::run(on, batch); });
   }
   template <class Task>
   void perform(const Task& task, Stream stream) const {
     check();
-    const OnDevice current(connection_->device);
-    connection_->ensure(cuda::enqueue(cuda::Processor{stream, connection_->fault}, task), "a kernel launch");
+    run_kernels(stream, [&](const cuda::Processor& on) { return cuda::enqueue(on, task); });
   }
 
   template <class Task>
   Index scratch_bytes(const Task& task) const {
-    const OnDevice current(connection_->device);
-    const cuda::Processor processor{default_stream(), nullptr};
-    Index bytes = 0;
-    require(measure_scratch(processor, task, bytes), "asking CUB for its scratch size");
-    return bytes;
+    return scratch_bytes_of(connection_->processor, task);
   }
 
   // As a StreamChannel with NativeCollectives.
@@ -86,13 +87,13 @@ class Backend : public BackendDefaults {
   void agree(const Signature& signature, std::span<const Traffic> traffic, const Options& options,
              Stream stream) const {
     ++group_->calls;
-    if (!connection_->config.checked || size() == 1 || is_capturing(stream)) return;
+    if (!connection_->config.checked || size() == 1 || captures(stream)) return;
     const OnDevice current(connection_->device);
     const Staging staging = staging_of(options, connection_->config.ordered_reductions);
     List<Header> headers;
     for (const Traffic& between : traffic) headers.push_back({group_->calls, {between, staging, signature}});
     headers.grow_to(2 * size());
-    const bool arrived = exchange_headers(headers, signature, options, stream);
+    const bool arrived = hear_all(headers, signature, options, stream);
     const bool read = (arrived || connection_->has_timed_out()) &&
                       copy_headers(headers.begin(), group_->headers, cudaMemcpyDeviceToHost);
     for (int peer = 0; read && peer < size(); ++peer) {
@@ -109,17 +110,17 @@ class Backend : public BackendDefaults {
 
   void exchange(std::span<const Message> sends, std::span<const Message> receives, const Options& options,
                 Stream stream) const {
-    const OnDevice current(connection_->device);
     ncclComm_t handle = group_->handle;
-    ncclResult_t result = ncclGroupStart();
-    const auto going = [&] { return result == ncclSuccess || result == ncclInProgress; };
-    for (const auto& [peer, data, bytes] : sends)
-      if (going()) result = ncclSend(data, static_cast<std::size_t>(bytes), ncclUint8, peer, handle, stream);
-    for (const auto& [peer, data, bytes] : receives)
-      if (going()) result = ncclRecv(data, static_cast<std::size_t>(bytes), ncclUint8, peer, handle, stream);
-    const ncclResult_t ended = ncclGroupEnd();  // even after an error
-    connection_->ensure(connection_->finish(going() ? ended : result, handle,
-                                            "a group of ncclSend and ncclRecv", options.timeout));
+    communicate(handle, "a group of ncclSend and ncclRecv", options, stream, [&](Stream on) {
+      ncclResult_t result = ncclGroupStart();
+      const auto going = [&] { return result == ncclSuccess || result == ncclInProgress; };
+      for (const auto& [peer, data, bytes] : sends)
+        if (going()) result = ncclSend(data, static_cast<std::size_t>(bytes), ncclUint8, peer, handle, on);
+      for (const auto& [peer, data, bytes] : receives)
+        if (going()) result = ncclRecv(data, static_cast<std::size_t>(bytes), ncclUint8, peer, handle, on);
+      const ncclResult_t ended = ncclGroupEnd();  // even after an error
+      return going() ? ended : result;
+    });
   }
 
   /// Only among ranks that already have a communicator, since making one is a collective call of its own.
@@ -136,31 +137,49 @@ class Backend : public BackendDefaults {
                   std::byte* receive, Index elements, const Options& options, Stream stream) const {
     using T = typename A::Element;
     constexpr ncclDataType_t type = nccl_type(element_type<T>);
-    const OnDevice current(connection_->device);
+    constexpr ncclRedOp_t op = nccl_op(A::reduction);
     ncclComm_t handle = find(members)->handle;
     const auto count = static_cast<std::size_t>(elements);
     const std::size_t bytes = count * sizeof(T);
-    const auto finish = [&](ncclResult_t result, const char* call) {
-      connection_->ensure(connection_->finish(result, handle, call, options.timeout));
-    };
-    switch (native.kind) {
-      case NativeKind::all_gather:
-        return finish(ncclAllGather(send, receive, bytes, ncclUint8, handle, stream), "ncclAllGather");
-      case NativeKind::all_to_all:
-        return finish(ncclAlltoAll(send, receive, bytes, ncclUint8, handle, stream), "ncclAlltoAll");
-      case NativeKind::broadcast:
-        return finish(ncclBroadcast(send, receive, bytes, ncclUint8, native.root, handle, stream),
-                      "ncclBroadcast");
-      case NativeKind::all_reduce:
-        return finish(ncclAllReduce(send, receive, count, type, nccl_op(A::reduction), handle, stream),
-                      "ncclAllReduce");
-      default:
-        return finish(ncclReduceScatter(send, receive, count, type, nccl_op(A::reduction), handle, stream),
-                      "ncclReduceScatter");
-    }
+    communicate(handle, "a collective of NCCL's", options, stream, [&](Stream on) {
+      switch (native.kind) {
+        case NativeKind::all_gather: return ncclAllGather(send, receive, bytes, ncclUint8, handle, on);
+        case NativeKind::all_to_all: return ncclAlltoAll(send, receive, bytes, ncclUint8, handle, on);
+        case NativeKind::broadcast:
+          return ncclBroadcast(send, receive, bytes, ncclUint8, native.root, handle, on);
+        case NativeKind::all_reduce: return ncclAllReduce(send, receive, count, type, op, handle, on);
+        default: return ncclReduceScatter(send, receive, count, type, op, handle, on);
+      }
+    });
   }
 
  private:
+  template <class Launch>
+  void run_kernels(Stream stream, const Launch& launch) const {
+    connection_->enqueue(stream, [&](Stream on) {
+      cuda::Processor processor = connection_->processor;
+      processor.stream = on;
+      connection_->ensure(launch(processor), "a kernel launch");
+    });
+  }
+
+  template <class Call>
+  void communicate(ncclComm_t handle, const char* name, const Options& options, Stream stream,
+                   const Call& call) const {
+    connection_->enqueue(stream, [&](Stream on) {
+      connection_->ensure(connection_->finish(call(on), handle, name, options.timeout));
+    });
+  }
+
+  /// NCCL connects two ranks when they first talk, and keeps the host until both have come. A call that timed
+  /// out there could not say who is missing, so the checked mode connects at once.
+  void connect(Timeout timeout) const {
+    if (!connection_->config.checked || size() == 1) return;
+    const OnDevice current(connection_->device);
+    exchange_headers({.timeout = timeout}, connection_->side_stream);
+    connection_->ensure(connection_->await_stream(connection_->side_stream, timeout));
+  }
+
   bool copy_headers(void* to, const void* from, cudaMemcpyKind kind) const {
     cudaStream_t side = connection_->side_stream;
     return connection_->succeeds(cudaMemcpyAsync(to, from, group_->header_bytes(), kind, side),
@@ -168,9 +187,7 @@ class Backend : public BackendDefaults {
            connection_->succeeds(cudaStreamSynchronize(side), "cudaStreamSynchronize");
   }
 
-  /// Whether all have arrived by the deadline.
-  bool exchange_headers(const List<Header>& headers, const Signature& signature, const Options& options,
-                        Stream stream) const {
+  void exchange_headers(const Options& options, Stream stream) const {
     List<Message> sends;
     List<Message> receives;
     for (int peer = 0; peer < size(); ++peer) {
@@ -178,10 +195,16 @@ class Backend : public BackendDefaults {
       sends.push_back({peer, group_->headers + peer * sizeof(Header), sizeof(Header)});
       receives.push_back({peer, group_->headers + (size() + peer) * sizeof(Header), sizeof(Header)});
     }
+    exchange(sends.all(), receives.all(), options, stream);
+  }
+
+  /// Whether all headers have arrived by the deadline.
+  bool hear_all(const List<Header>& headers, const Signature& signature, const Options& options,
+                Stream stream) const {
     // The last call's headers may still be on their way.
     connection_->ensure(connection_->await_stream(stream, options.timeout));
     connection_->ensure(copy_headers(group_->headers, headers.begin(), cudaMemcpyHostToDevice));
-    exchange(sends.all(), receives.all(), options, stream);
+    exchange_headers(options, stream);
     return connection_->await(
         [&] { return cudaStreamQuery(stream); }, options.timeout,
         [&] { return text({to_text(signature), " waited for its peers and did not hear from all"}); });
@@ -211,7 +234,7 @@ class Backend : public BackendDefaults {
 template <int Axis = 0, class Device>
 Device with_axes(const Device& mesh) {
   if constexpr (Axis < Device::axes) {
-    mesh.template submesh<Axis>();
+    mesh.with_options({.timeout = setup_timeout(mesh.options().timeout)}).template submesh<Axis>();
     with_axes<Axis + 1>(mesh);
   }
   return mesh;

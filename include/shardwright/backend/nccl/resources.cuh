@@ -6,7 +6,8 @@
 
 namespace shardwright::detail::nccl {
 
-/// Making it does not wait for the caller's streams. Freeing it waits, by the deadline, for the rank's calls.
+/// Destroying it makes no call of CUDA's: the memory is freed by a later allocation or `synchronize`, or at
+/// the mesh's end.
 class Memory {
  public:
   Memory() = default;
@@ -14,10 +15,15 @@ class Memory {
     if (bytes == 0) return;
     const OnDevice current(connection->device);
     void* data = nullptr;
-    const cudaError_t status = cudaMalloc(&data, static_cast<std::size_t>(bytes));
+    cudaError_t status = cudaMalloc(&data, static_cast<std::size_t>(bytes));
+    if (status == cudaErrorMemoryAllocation && connection->free_retired()) {
+      cudaGetLastError();
+      status = cudaMalloc(&data, static_cast<std::size_t>(bytes));
+    }
     if (status != cudaSuccess)
       require(status, text({"cudaMalloc of ", bytes, " bytes on device ", connection->device}).c_str());
-    data_ = {static_cast<std::byte*>(data), Free{connection}};
+    data_ = {static_cast<std::byte*>(data), Retire{connection, bytes}};
+    connection->free_retired_if_idle();
     if (!zeroed) return;
     require(cudaMemsetAsync(data, 0, static_cast<std::size_t>(bytes), connection->side_stream),
             "cudaMemsetAsync");
@@ -27,16 +33,13 @@ class Memory {
   std::byte* data() const { return data_.get(); }
 
  private:
-  struct Free {
+  struct Retire {
     std::shared_ptr<Connection> connection;
+    Index bytes;
 
-    void operator()(std::byte* data) const {
-      const OnDevice current(connection->device);
-      connection->settle();
-      cudaFree(data);
-    }
+    void operator()(std::byte* data) const { connection->retire(data, bytes); }
   };
-  std::unique_ptr<std::byte, Free> data_;
+  std::unique_ptr<std::byte, Retire> data_;
 };
 
 class Completion : Pinned {
@@ -45,6 +48,7 @@ class Completion : Pinned {
   Completion(const Backend& backend, const Options& options)
       : connection_(backend.connection()), timeout_(options.timeout) {
     const OnDevice current(connection_->device);
+    connection_->load_kernels();
     connection_->events.reserve(connection_->events.size() + 1);
     require(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "cudaEventCreateWithFlags");
     connection_->events.push_back(event_);
@@ -55,19 +59,30 @@ class Completion : Pinned {
     cudaEventDestroy(event_);
   }
 
-  /// A call on another stream than the last waits for that one, since they share a workspace.
+  /// A call waits for the last, since they share a workspace. Equal handles need not be the same stream.
   void begin(const Signature& signature, const Options& options, cudaStream_t stream) {
+    const OnDevice current(connection_->device);
     timeout_ = options.timeout;
     signature_ = &signature;
     captured_ = is_capturing(stream);
-    if (pending_ && !captured_ && stream != stream_)
-      require(cudaStreamWaitEvent(stream, event_), "cudaStreamWaitEvent");
+    connection_->was_captured |= captured_;
+    if (pending_ && !captured_) require(cudaStreamWaitEvent(stream, event_), "cudaStreamWaitEvent");
+  }
+
+  cudaStream_t fork(cudaStream_t stream) {
+    const OnDevice current(connection_->device);
+    connection_->ensure(transfers_.fork(stream), "ordering two streams");
+    return transfers_.handle();
+  }
+  void join(cudaStream_t stream) {
+    const OnDevice current(connection_->device);
+    connection_->ensure(transfers_.join(stream), "ordering two streams");
   }
 
   void record(cudaStream_t stream) {
     if (captured_) return;
+    const OnDevice current(connection_->device);
     connection_->ensure(cudaEventRecord(event_, stream), "cudaEventRecord");
-    stream_ = stream;
     pending_ = true;
   }
 
@@ -93,7 +108,7 @@ class Completion : Pinned {
   std::shared_ptr<Connection> connection_;
   Timeout timeout_;
   cudaEvent_t event_ = nullptr;
-  cudaStream_t stream_ = nullptr;
+  SideStream transfers_;
   const Signature* signature_ = nullptr;
   bool pending_ = false;
   bool captured_ = false;

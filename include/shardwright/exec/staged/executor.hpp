@@ -2,7 +2,8 @@
 // The staged executor: pack, send, and unpack with the reduction fused, in pieces through bounded workspace.
 //
 // This is its driver for engines that work through a stream: `start` enqueues the whole call. A step moves
-// the next piece of every stream with one batch of packing, one exchange and one batch of unpacking.
+// the next piece of every stream with one batch of packing, one exchange and one batch of unpacking. If there
+// are several steps, the exchanges have a stream of their own, and pieces take turns in two sets of slots.
 #pragma once
 
 #include "shardwright/exec/staged/native.hpp"
@@ -28,6 +29,8 @@ concept StreamChannel = requires(
 
   requires std::constructible_from<typename B::Completion, B, Options>;
   completion.begin(signature, options, stream);
+  { completion.fork(stream) } -> std::same_as<typename B::Stream>;  // a second one, after the work so far
+  completion.join(stream);                                          // after the second one's work so far
   completion.record(stream);
   completion.wait();
   { completion.drop(true) } noexcept;
@@ -78,8 +81,8 @@ class StagedExecution : StagedPieces {
     }
     if (const Index stream = longest_later_stream(later_elements); stream > 0) {
       const Index streams = Index{2} * transport_.size();
-      staging = greater(staging, lesser(saturated_product(streams, room_for(stream)),
-                                        greater(budget(), streams * room_for(1))));
+      staging = greater(staging, lesser(saturated_product(streams, room_for(stream) + granule),
+                                        greater(budget(), 2 * streams * room_for(1))));
     }
     return workspace_with(staging);
   }
@@ -113,12 +116,29 @@ class StagedExecution : StagedPieces {
   }
 
  private:
-  Index piece_elements() const { return piece_within(budget() / (2 * greater(round().most_peers, 1))); }
+  Index piece_elements() const { return piece_within(budget() / (4 * greater(round().most_peers, 1))); }
 
-  /// Measures the round's streams and gives each a slot; returns the bytes that the slots take.
+  /// Measures the round's streams and gives each a slot or two; returns the bytes that the slots take.
   Index lay_out(int number, const Arguments* arguments) {
     measure(number, arguments);
-    return give_slots([&](int, Index total) { return room_for(lesser(total, piece_elements())); });
+    const Index piece = piece_elements();
+    return give_slots([&](int, Index total) {
+      return room_for(lesser(total, piece)) + room_for(lesser(greater(total - piece, 0), piece));
+    });
+  }
+
+  /// While one piece travels, the one before is unpacked and the one after is packed.
+  template <class A>
+  void run_pieces(Index pieces, Stream stream, const auto& pack, const auto& send, const auto& unpack) {
+    for (Index piece = 0; piece <= pieces; ++piece) {
+      if (piece < pieces) pack(piece);
+      flush<A>(stream);
+      const Stream transfers = pieces > 1 && piece < pieces ? completion_.fork(stream) : stream;
+      if (pieces > 1 && piece > 0) completion_.join(stream);
+      if (piece < pieces) send(piece, transfers);
+      if (piece > 0) unpack(piece - 1);
+      flush<A>(stream);
+    }
   }
 
   template <class A>
@@ -173,10 +193,15 @@ class StagedExecution : StagedPieces {
     round_ = number;
     if constexpr (has_collectives) {
       if (const Native* native = taken<A>(number)) {
-        const auto collective = [&](const std::byte* from, std::byte* into, Index count) {
-          transport_.template collective<A>(*native, members(*native), from, into, count, options_, stream);
-        };
-        native_round(*native).run(jobs_, round().divisor, collective, [&] { flush<A>(stream); });
+        const NativeRound whole = native_round(*native);
+        run_pieces<A>(
+            whole.pieces(), stream, [&](Index piece) { whole.pack(jobs_, piece); },
+            [&](Index number, Stream on) {
+              const NativeRound::Piece piece = whole.piece(number);
+              transport_.template collective<A>(*native, members(*native), piece.send, piece.receive,
+                                                piece.count, options_, on);
+            },
+            [&](Index piece) { whole.unpack(jobs_, piece, round().divisor); });
         return native->rounds;
       }
     }
@@ -198,22 +223,32 @@ class StagedExecution : StagedPieces {
   template <class A>
   void run_round(Stream stream) {
     lay_out(round_, &arguments_);
-    const Index piece = piece_elements();
+    const Index size = piece_elements();
+    const Index pieces = ceil_div(greater(longest(outgoing_), longest(incoming_)), size);
     const auto has_room = [] {};  // since `load`
-    add_own_jobs(0, kept_, has_room);
-    const Index end = greater(longest(outgoing_), longest(incoming_));
-    for (Index begin = 0; begin < end; begin += piece) {
-      for (List<Lane>* lanes : {&outgoing_, &incoming_})
-        for (Lane& lane : *lanes) lane.message = staging(lane.slot);
-      pack(begin, begin + piece, has_room);
-      flush<A>(stream);
-      unpack(begin, begin + piece, has_room);  // first, since it decides where messages land
-      list_messages(outgoing_, begin, piece, sends_);
-      list_messages(incoming_, begin, piece, receives_);
-      transport_.exchange(sends_.all(), receives_.all(), options_, stream);
-      flush<A>(stream);
-    }
-    flush<A>(stream);
+    const auto aim = [&](List<Lane>& lanes, Index piece) {
+      for (Lane& lane : lanes)
+        if (lane.total > piece * size) lane.message = staging(lane.slot + piece % 2 * room_for(size));
+    };
+    if (pieces <= 1) add_own_jobs(0, kept_, has_room);
+    run_pieces<A>(
+        pieces, stream,
+        [&](Index piece) {
+          if (piece == 1) add_own_jobs(0, kept_, has_room);  // while the first piece travels
+          aim(outgoing_, piece);
+          pack(piece * size, (piece + 1) * size, has_room);
+        },
+        [&](Index piece, Stream on) {
+          aim(incoming_, piece);
+          place_incoming(piece * size, (piece + 1) * size, [](const Receive&, const Window&) {});
+          list_messages(outgoing_, piece * size, size, sends_);
+          list_messages(incoming_, piece * size, size, receives_);
+          transport_.exchange(sends_.all(), receives_.all(), options_, on);
+        },
+        [&](Index piece) {
+          aim(incoming_, piece);
+          unpack(piece * size, (piece + 1) * size, has_room);
+        });
   }
 
   void list_messages(const List<Lane>& lanes, Index begin, Index piece, List<Message>& messages) const {

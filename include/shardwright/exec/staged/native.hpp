@@ -31,16 +31,22 @@ class NativeShape {
 
   /// Row-major buffers need no staging, so stacked parts go in one call however large they are.
   Index piece_elements() const {
-    return is_stacked(true) && is_stacked(false) ? part_elements()
-                                                 : lesser(part_elements(), greater(budget_ / all_parts(), 1));
+    if ((is_stacked(true) && is_stacked(false)) || part_elements() <= budget_ / all_parts())
+      return part_elements();
+    const Index most = budget_ / (2 * all_parts());
+    return most < 16 ? greater(most, 1) : most / 16 * 16;  // so that packed parts are aligned
   }
+  Index pieces() const { return part_elements() == 0 ? 0 : ceil_div(part_elements(), piece_elements()); }
+  /// Several pieces take turns in two sets of slots.
+  Index sets() const { return pieces() > 1 ? 2 : 1; }
   Index staging_elements() const {
-    return lesser(all_parts() * piece_elements(), greater(budget_, all_parts()));
+    return lesser(sets() * all_parts() * piece_elements(), greater(budget_, sets() * all_parts()));
   }
 
   /// An all-to-all too large to stage is as fast through sends and receives, which take any strides.
   bool is_worthwhile() const {
-    return native_.kind != NativeKind::all_to_all || all_parts() * piece_elements() <= staging_elements();
+    return native_.kind != NativeKind::all_to_all ||
+           sets() * all_parts() * piece_elements() <= staging_elements();
   }
 
  protected:
@@ -60,6 +66,16 @@ class NativeShape {
 /// One native round of one call.
 class NativeRound : NativeShape {
  public:
+  using NativeShape::pieces;
+
+  /// What the engine's call takes, for elements [begin, begin + count) of each part.
+  struct Piece {
+    Index begin;
+    Index count;
+    std::byte* send;
+    std::byte* receive;
+  };
+
   NativeRound(const NativeShape& shape, const Arguments& arguments, std::byte* staging)
       : NativeShape(shape), arguments_(arguments), staging_(staging) {
     while (schedule_.members[native_.first_member + position_] != schedule_.rank) ++position_;
@@ -70,28 +86,31 @@ class NativeRound : NativeShape {
 
   /// The staging that this rank's strides call for, in elements.
   Index staging_needed() const {
-    return piece_elements() *
+    return sets() * piece_elements() *
            ((packs_ && !packs_in_place() ? parts(true) : 0) + (unpacks_ ? parts(false) : 0));
   }
   bool fits() const { return staging_needed() <= staging_elements(); }
 
-  /// `collective(send, receive, count)` enqueues the engine's call, and `flush()` the jobs.
-  void run(JobList& jobs, int divisor, const auto& collective, const auto& flush) const {
-    for (Index begin = 0; begin < part_elements(); begin += piece_elements()) {
-      const Index count = lesser(piece_elements(), part_elements() - begin);
-      std::byte* const receive = unpacks_ ? staging_ : operand(false, 0).data + begin * width_;
-      std::byte* send = receive + (parts(false) > 1 ? position_ * count * width_ : 0);
-      if (reads_input_ && !packs_) send = operand(true, 0).data + begin * width_;
-      if (packs_ && !packs_in_place()) send = staging_ + (unpacks_ ? parts(false) * count * width_ : 0);
+  Piece piece(Index number) const {
+    const Index begin = number * piece_elements();
+    const Index count = lesser(piece_elements(), part_elements() - begin);
+    std::byte* const slots = staging_ + number % 2 * (staging_needed() / 2) * width_;
+    std::byte* const receive = unpacks_ ? slots : operand(false, 0).data + begin * width_;
+    std::byte* send = receive + (parts(false) > 1 ? position_ * count * width_ : 0);
+    if (reads_input_ && !packs_) send = operand(true, 0).data + begin * width_;
+    if (packs_ && !packs_in_place()) send = slots + (unpacks_ ? parts(false) * count * width_ : 0);
+    return {begin, count, send, receive};
+  }
 
-      for (int index = 0; packs_ && index < parts(true); ++index)
-        add_jobs(jobs, true, index, begin, count, send + index * count * width_, 1);
-      flush();
-      collective(send, receive, count);
-      for (int index = 0; (unpacks_ || divisor != 1) && index < parts(false); ++index)
-        add_jobs(jobs, false, index, begin, count, receive + index * count * width_, divisor);
-      flush();
-    }
+  void pack(JobList& jobs, Index number) const {
+    const auto [begin, count, send, receive] = piece(number);
+    for (int index = 0; packs_ && index < parts(true); ++index)
+      add_jobs(jobs, true, index, begin, count, send + index * count * width_, 1);
+  }
+  void unpack(JobList& jobs, Index number, int divisor) const {
+    const auto [begin, count, send, receive] = piece(number);
+    for (int index = 0; (unpacks_ || divisor != 1) && index < parts(false); ++index)
+      add_jobs(jobs, false, index, begin, count, receive + index * count * width_, divisor);
   }
 
  private:

@@ -1,14 +1,13 @@
 // SPDX-License-Identifier: MIT
-// The kernel that copies rows which a table picks, and the tasks of core/row_tasks.hpp on a GPU. Neighbouring
-// threads get neighbouring units of a row, and each has that unit of several rows in flight.
+// The kernel that copies dense rows which a table picks, and the tasks of core/row_tasks.hpp on a GPU. A
+// thread finds a row once for all its items in it.
 #pragma once
 
 #include "shardwright/core/row_tasks.hpp"
-#include "shardwright/kernels/cuda/kernels.cuh"
+#include "shardwright/kernels/cuda/convert.cuh"
+#include "shardwright/kernels/cuda/launch.cuh"
 
 namespace shardwright::detail::cuda {
-
-inline constexpr int rows_in_flight = 4;
 
 /// The widest access, up to 16 bytes, that suits rows of `bytes` in all the arrays.
 inline Index widest_access(Index bytes, std::initializer_list<RowArray> arrays) {
@@ -17,92 +16,81 @@ inline Index widest_access(Index bytes, std::initializer_list<RowArray> arrays) 
   return bits & -bits;
 }
 
-/// In global memory. nvcc 13.0 hangs if `Window`'s way of saying so meets an address that may have been null.
-template <class Unit>
-__device__ __forceinline__ Unit* units_at(std::byte* row) {
-  __builtin_assume(__isGlobal(row));
-  return reinterpret_cast<Unit*>(row);
-}
-
-/// Nothing is written if `to` is null, and zeros are if `from` is.
-struct RowEnds {
-  std::byte* from = nullptr;
-  std::byte* to = nullptr;
-};
-
-/// `lists` lists of `items` rows, each of one or more pieces of whole units. `Rows` has
-/// `find(list, item, piece)`, a `check(fault)` that every thread calls first, and `clears_source`.
+/// Rows in `spans` groups. The threads of a `row` do a span's rows one after another.
 template <class Rows>
-struct RowColumns {
+struct RowSpans {
   Rows rows;
-  Index lists, items;
-  Index unit_bytes, piece_units, row_units;
-  Index span = rows_in_flight;  ///< how many rows a thread moves, in ascending order
-  Index spans = ceil_div(items, span);
+  Index spans;
+  SegmentedRow row;
 
-  SHARDWRIGHT_HOST_DEVICE Index threads() const { return lists * spans * row_units; }
-};
-
-/// Calls `move(ends, unit)` for `rows_in_flight` of a thread's pieces at a time, with its unit's number.
-template <class Rows, class Move>
-__device__ __forceinline__ void for_own_units(const RowColumns<Rows>& columns, const Move& move) {
-  for (Index number = first_thread(); number < columns.threads(); number += all_threads()) {
-    const Index column = number % columns.row_units;
-    const Index band = number / columns.row_units;
-    const Index list = band / columns.spans;
-    const Index piece = column / columns.piece_units;
-    Index first = (band - list * columns.spans) * columns.span;
-    for (const Index end = lesser(first + columns.span, columns.items); first < end;
-         first += rows_in_flight) {
-      RowEnds ends[rows_in_flight];
-#pragma unroll
-      for (int i = 0; i < rows_in_flight; ++i)
-        if (first + i < end) ends[i] = columns.rows.find(list, first + i, piece);
-      move(ends, column - piece * columns.piece_units);
+  SHARDWRIGHT_HOST_DEVICE Index threads() const { return spans * row.threads; }
+  /// Calls `visit(span, thread)`, with the thread's number in the row.
+  template <class Visit>
+  __device__ __forceinline__ void for_own(const Visit& visit) const {
+    for (Index number = first_thread(); number < threads(); number += all_threads()) {
+      const Index span = number / row.threads;
+      visit(span, static_cast<unsigned>(number - span * row.threads));
     }
   }
-}
+};
 
+/// `Rows` has a `check(fault)` that every thread calls first, and `for_span(span, read)`. For each source,
+/// that calls `read(from)`, with 0 for zeros, and then the result's `store(to)` for each target.
 template <class Rows>
-__global__ void __launch_bounds__(most_threads, 2)
-    copy_rows_kernel(const __grid_constant__ RowColumns<Rows> columns, Fault* fault) {
-  columns.rows.check(fault);
-  with_unit(columns.unit_bytes, [&](auto zero) {
-    using Unit = decltype(zero);
-    for_own_units(columns, [&](const RowEnds* ends, Index at) {
-      Unit units[rows_in_flight] = {};
-#pragma unroll
-      for (int i = 0; i < rows_in_flight; ++i)
-        if (ends[i].from != nullptr) units[i] = units_at<Unit>(ends[i].from)[at];
-#pragma unroll
-      for (int i = 0; i < rows_in_flight; ++i) {
-        if (ends[i].to == nullptr) continue;
-        units_at<Unit>(ends[i].to)[at] = units[i];
-        if (columns.rows.clears_source) units_at<Unit>(ends[i].from)[at] = zero;
-      }
-    });
+__global__ void __launch_bounds__(most_threads, 3)
+    copy_rows_kernel(const __grid_constant__ RowSpans<Rows> all, Fault* fault) {
+  all.rows.check(fault);
+  all.for_own([&](Index span, unsigned thread) {
+    all.rows.for_span(span, [&](Index from) { return HeldSegment(all.row, thread, from, !all.row.aligned); });
   });
 }
 
+/// The items that have one source are neighbours, and one span does them all, so that it is read once.
 template <class Task>
 struct PlacedRows {
   Task task;
-  static constexpr bool clears_source = false;
+  /// Those of a token. A span of a message has the rows that begin in it, and is shorter if there are few.
+  Index span_items = task.from.staged ? lesser(ceil_div(task.items, 32), task.from.group) : task.from.group;
 
   __device__ __forceinline__ void check(Fault*) const {}
-  __device__ __forceinline__ RowEnds find(Index, Index item, Index) const {
-    const RowEnds ends{task.zeroes ? nullptr : task.from(item), task.to(item)};
-    return ends.to != nullptr && (task.zeroes || ends.from != nullptr) ? ends : RowEnds{};
+
+  template <class Read>
+  __device__ __forceinline__ void for_span(Index span, const Read& read) const {
+    Index item = span * span_items;
+    const Index end = lesser(item + span_items, task.items);
+    while (item < end && continues(item)) ++item;
+    while (item < end) {
+      const auto from = task.zeroes ? 0 : reinterpret_cast<Index>(task.from(item));
+      Index last = task.from.staged ? item + 1 : end;
+      while (last < task.items && continues(last)) ++last;
+      while (item < last && task.to(item) == nullptr) ++item;
+      if (item < last && (from != 0 || task.zeroes)) {
+        const auto held = read(from);
+#pragma unroll 1
+        for (; item < last; ++item)
+          if (const std::byte* const to = task.to(item)) held.store(reinterpret_cast<Index>(to));
+      }
+      item = last;
+    }
+  }
+
+  /// Whether an item has the same row of a message as the one before.
+  __device__ __forceinline__ bool continues(Index item) const {
+    if (!task.from.staged || item == 0) return false;
+    const Place own = task.from.places[item];
+    const Place last = task.from.places[item - 1];
+    return own.rank >= 0 && own.rank == last.rank && own.row == last.row;
   }
 };
 
 template <std::same_as<MoveRows> Task>
-cudaError_t perform(Processor processor, const Task& task) {
+cudaError_t perform(const Processor& processor, const Task& task) {
   const Index unit = widest_access(task.bytes, {task.from.own, task.from.other, task.to.own, task.to.other});
-  const Index units = task.bytes / unit;
-  const RowColumns<PlacedRows<Task>> columns{{task}, 1, task.items, unit, units, units};
-  return launch(copy_rows_kernel<PlacedRows<Task>>, ceil_div(columns.threads(), most_threads), most_threads,
-                processor, columns);
+  const PlacedRows<Task> rows{task};
+  const RowSpans<PlacedRows<Task>> all{rows, ceil_div(task.items, greater(rows.span_items, 1)),
+                                       SegmentedRow::of(task.bytes, 16, unit == 16)};
+  return launch<copy_rows_kernel<PlacedRows<Task>>>(processor, processor.tuning.copy_rows, all.threads(),
+                                                    all);
 }
 
 // These are never fused into one instruction, which would round differently from the host.
@@ -114,40 +102,46 @@ __device__ __forceinline__ double add_product(double sum, double a, double b) {
 }
 
 template <class T, int Lanes>
-__global__ void __launch_bounds__(most_threads)
-    sum_rows_kernel(const __grid_constant__ SumRows<T> task, Fault*) {
+__device__ __forceinline__ void sum_items(const SumRows<T>& task, Index row, RowItems<Lanes> items) {
   using Total = Accumulator<T>;
-  using Unit = Elements<T, Lanes>;
-  const Index count = task.columns / Lanes;
-  const Index row = first_thread() / count;
-  const Index column = first_thread() - row * count;
-  if (row >= task.rows) return;
-  Total total[Lanes] = {};
-#pragma unroll 2
-  for (int term = 0; term < task.terms; ++term) {
-    const Index item = row * task.terms + term;
-    std::byte* const from = task.from(item);
-    if (from == nullptr) continue;
-    const Unit unit = units_at<Unit>(from)[column];
+  Totals<Total, Lanes> totals[items_in_flight] = {};
+  Pack<T, Lanes> packs[items_in_flight];
+#pragma unroll 1
+  for (Index item = row * task.terms; item < (row + 1) * task.terms; ++item) {
+    const auto from = reinterpret_cast<Index>(task.from(item));
+    if (from == 0) continue;
     const Total weight = task.weights == nullptr ? Total(1) : task.weights[item];
+    load_units<(Lanes > 1)>(packs, items, items.in(from, sizeof(T)));
 #pragma unroll
-    for (int i = 0; i < Lanes; ++i) total[i] = add_product(total[i], static_cast<Total>(unit.at[i]), weight);
+    for (int i = 0; i < items_in_flight; ++i) {
+      const auto values = widen<T, Lanes>(packs[i]);
+#pragma unroll
+      for (int lane = 0; lane < Lanes; ++lane)
+        totals[i].at[lane] = add_product(totals[i].at[lane], values.at[lane], weight);
+    }
   }
-  Unit unit;
 #pragma unroll
-  for (int i = 0; i < Lanes; ++i) unit.at[i] = static_cast<T>(total[i]);
-  units_at<Unit>(task.to.row(row))[column] = unit;
+  for (int i = 0; i < items_in_flight; ++i) packs[i] = narrow<T, Lanes>(totals[i]);
+  store_units(packs, items, items.in(reinterpret_cast<Index>(task.to.row(row)), sizeof(T)));
 }
 
 template <class T>
-cudaError_t perform(Processor processor, const SumRows<T>& task) {
-  constexpr int lanes = 16 / sizeof(T);
-  const bool wide =
-      widest_access(task.columns * Index{sizeof(T)}, {task.from.own, task.from.other, task.to}) == 16;
-  const Index blocks = ceil_div(task.rows * (task.columns / (wide ? lanes : 1)), most_threads);
-  if (blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
-  return launch(wide ? sum_rows_kernel<T, lanes> : sum_rows_kernel<T, 1>, blocks, most_threads, processor,
-                task);
+__global__ void __launch_bounds__(most_threads, 2)
+    sum_rows_kernel(const __grid_constant__ RowSpans<SumRows<T>> all, Fault*) {
+  all.for_own([&](Index row, unsigned thread) {
+    const Segment<16 / sizeof(T), sizeof(T)> segment(all.row, reinterpret_cast<Index>(all.rows.to.row(row)),
+                                                     thread);
+    if (segment.body().has(0)) sum_items(all.rows, row, segment.body());
+    segment.for_edges([&](RowItems<1> edge) { sum_items(all.rows, row, edge); });
+  });
+}
+
+template <class T>
+cudaError_t perform(const Processor& processor, const SumRows<T>& task) {
+  const Index unit =
+      widest_access(task.columns * Index{sizeof(T)}, {task.from.own, task.from.other, task.to});
+  const RowSpans<SumRows<T>> all{task, task.rows, SegmentedRow::of(task.columns, 16 / sizeof(T), unit == 16)};
+  return launch<sum_rows_kernel<T>>(processor, processor.tuning.sum_rows, all.threads(), all);
 }
 
 }  // namespace shardwright::detail::cuda

@@ -11,13 +11,58 @@
 
 namespace shardwright::detail::cuda {
 
-/// A job's record is these words, then its extents, and then for each operand its address
-/// and its strides. Loop 0 counts units: the widest accesses that the operands' alignment allows.
+/// A thread issues so many loads before it uses one.
+inline constexpr int items_in_flight = 4;
+/// A tile is what a block does at once. Each of its threads has so many turns of those items.
+inline constexpr int turns_per_tile = 2;
+/// So many threads share a segment of a row; see Segment.
+inline constexpr int segment_threads = 8;
+/// A kernel counts along a row in 32 bits, so longer rows are cut.
+inline constexpr Index longest_row_bytes = Index{1} << 30;
+
+/// A transposition's tile. Its columns are neighbours in the target, and its rows in the source.
+inline constexpr int transposed_tile_bytes = 16 << 10;
+SHARDWRIGHT_HOST_DEVICE constexpr int transposed_columns(Index width) { return width == 1 ? 128 : 64; }
+SHARDWRIGHT_HOST_DEVICE constexpr int transposed_rows(Index width) {
+  return static_cast<int>(transposed_tile_bytes / width / transposed_columns(width));
+}
+
+/// A dense row, and the threads that share it.
+struct SegmentedRow {
+  unsigned elements = 0;
+  unsigned threads = 0;
+  bool aligned = false;  ///< it is whole vectors, in every operand
+
+  /// A vector has `lanes` elements.
+  static SegmentedRow of(Index elements, Index lanes, bool aligned) {
+    const Index body = aligned ? elements : greater(elements - lanes, 1);
+    const Index segments = ceil_div(body, lanes * items_in_flight * segment_threads);
+    return {static_cast<unsigned>(elements), static_cast<unsigned>(segments * segment_threads), aligned};
+  }
+};
+
+enum class JobKind { copy, transpose, reduce };
+
+/// What loop 0 of a record counts.
+enum class Columns {
+  elements,  ///< or, in a copy, the widest units that the alignment allows
+  vectors,   ///< in a transposition: elements, in rows that begin on a vector
+  segments,  ///< elements of a misaligned row
+};
+
+/// A job's record is these words, then its extents, and then for each operand its address and its strides.
+/// A plane is its two innermost loops.
 struct Record {
-  Index tile_end, next;  ///< the first tile and the first word of the next record
-  Index combine, divisor, sources, targets, depth;
-  Index unit_bytes, turned;
-  Index column_shift, row_shift;  ///< the sides of a tile, as powers of two
+  Index tile_end;  ///< the first tile of the next record
+  Index plane_tiles;
+  int next;  ///< the first word of the next record
+  Combine combine;
+  int divisor, sources, targets, depth;
+  Columns counts;
+  int unit_bytes;
+  /// The places along a row that threads take, or a transposition's tiles. A number below 2^31 is divided by
+  /// it with a product and a shift.
+  unsigned places, reciprocal, shift;
 };
 inline constexpr int record_words = sizeof(Record) / sizeof(Index);
 
@@ -31,128 +76,146 @@ struct Table {
   Index word[Words];
 };
 
-/// A tile is what a block does at once. Each thread has this many units of it in flight.
-inline constexpr int copy_items = 8;
-inline constexpr int reduce_items = 4;
-inline constexpr int turned_side = 32;
+/// The widest unit, up to 16 bytes, that divides an operand's address and its strides but that of one loop.
+inline Index alignment_of(const Job& job, const Operand& operand, int but_loop = -1) {
+  Index bits = address_of(operand.data) | 16;
+  for (int loop = 0; loop < job.depth; ++loop) bits |= loop == but_loop ? 0 : operand.stride[loop];
+  return bits & -bits;
+}
 
-/// Cuts jobs to the units that suit them, and writes their records.
+inline JobKind kind_of(const Job& job, const Operand* operands) {
+  if (job.combine != Combine::copy) return job.combine == Combine::zero ? JobKind::copy : JobKind::reduce;
+  bool transposes =
+      job.width <= 8 && lesser(job.extent[0], job.extent[1]) >= 16 && operands[0].stride[0] != job.width;
+  for (int i = 0; i <= job.targets; ++i)
+    transposes = transposes && operands[i].stride[i == 0 ? 1 : 0] == job.width &&
+                 alignment_of(job, operands[i]) == job.width;
+  return transposes ? JobKind::transpose : JobKind::copy;
+}
+
+/// Chooses the accesses that suit jobs of one kind, and writes their records.
 class TableWriter {
  public:
   Table<large_table_words> table;
   int used = 0;
 
-  /// `reduced_width`: units are whole elements of so many bytes; or, if it is 0, just bytes.
-  TableWriter(Index reduced_width, int threads)
-      : width_(reduced_width), reduces_(reduced_width > 0), threads_(threads) {
+  /// `source_width` is that of the terms of reductions.
+  TableWriter(JobKind kind, Index source_width, int threads)
+      : kind_(kind), source_width_(source_width), threads_(threads) {
     table.tiles = 0;
   }
 
   bool has_room_for(const Job& job) const {
-    return used + words_for(job) * (may_split(job) ? 3 : 1) <= large_table_words;
+    const Index depth = job.depth + (kind_ == JobKind::copy ? 1 : 0);
+    return used + record_words + depth + (job.sources + job.targets) * (1 + depth) <= large_table_words;
   }
   void clear() { table.tiles = used = 0; }
 
-  void add(const Job& job, const Operand* first) {
-    const std::span<const Operand> operands(first, static_cast<std::size_t>(job.sources + job.targets));
-    if (!reduces_) width_ = job.width;
-    bool dense = job.width == width_;  // a conversion goes element by element
-    for (const Operand& operand : operands) dense = dense && operand.stride[0] == width_;
-    if (dense) return add_dense(job, operands);
-    const Index unit = reduces_ ? width_ : alignment(job, operands, 0, width_, 0);
-    write(job, operands,
-          {0, job.extent[0], unit, false, unit != width_, is_transposition(job, operands, unit)});
+  /// As much of the job's rows, from element `first` on, as a record takes. Returns where that ends.
+  Index add(const Job& job, const Operand* operands, Index first) {
+    const Index count = lesser(job.extent[0] - first, greater(longest_row_bytes / job.width, 1));
+    const Form form = kind_ == JobKind::transpose ? transposition(job, operands, count)
+                      : kind_ == JobKind::copy    ? copy(job, operands, first, count)
+                                                  : reduction(job, operands, count);
+    write(job, operands, first, count, form);
+    return first + count;
   }
 
  private:
-  struct Part {
-    Index offset;  // in bytes, from the start of each row
-    Index units;   // along loop 0
-    Index unit;
-    bool dense;
-    bool splits_elements = false;  // a new innermost loop runs over the units of one element
-    bool turned = false;
+  /// Shorter misaligned rows would leave most threads of a segment idle.
+  static constexpr Index least_units_for_segments = 64;
+
+  struct Form {
+    Columns counts;
+    Index unit_bytes;
+    Index extent;                  // of loop 0
+    Index lanes = 1;               // the elements of a segment's vectors
+    bool dense_copy = false;       // loop 0 counts units of the rows' bytes
+    bool splits_elements = false;  // a new loop 0 counts the units of one element
   };
 
-  Index words_for(const Job& job) const {
-    const Index depth = job.depth + (reduces_ ? 0 : 1);
-    return record_words + depth + (job.sources + job.targets) * (1 + depth);
-  }
-  /// Into a head, a body and a tail.
-  bool may_split(const Job& job) const { return 3 * words_for(job) <= large_table_words; }
-  static int log2_up(Index value) {
-    return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(value - 1)));
+  static Form transposition(const Job& job, const Operand* operands, Index count) {
+    bool aligned = true;
+    for (int i = 0; i <= job.targets; ++i)
+      aligned = aligned && alignment_of(job, operands[i], i == 0 ? 1 : 0) == 16;
+    return {aligned ? Columns::vectors : Columns::elements, job.width, count};
   }
 
-  /// The widest unit that divides `bytes`, the addresses after `offset`, and the strides from `first_loop`.
-  static Index alignment(const Job& job, std::span<const Operand> operands, Index offset, Index bytes,
-                         int first_loop) {
-    Index bits = bytes | 16;
-    for (const Operand& operand : operands) {
-      bits |= address_of(operand.data) + offset;
-      for (int loop = first_loop; loop < job.depth; ++loop) bits |= operand.stride[loop];
+  static Form copy(const Job& job, const Operand* operands, Index first, Index count) {
+    const std::span<const Operand> all(operands, static_cast<std::size_t>(job.sources + job.targets));
+    bool dense = true;
+    for (const Operand& operand : all) dense = dense && operand.stride[0] == job.width;
+    const Index bytes = dense ? count * job.width : job.width;
+    Index bits = bytes | first * job.width;
+    for (const Operand& operand : all) bits |= alignment_of(job, operand, dense ? 0 : -1);
+    const Index unit = bits & -bits;
+    if (dense && unit < 16 && job.targets == 1 && bytes >= least_units_for_segments * unit)
+      return {Columns::segments, 1, bytes, 16, true};
+    return {Columns::elements,      unit, bytes == unit && !dense ? count : bytes / unit, 1, dense,
+            !dense && bytes != unit};
+  }
+
+  Form reduction(const Job& job, const Operand* operands, Index count) const {
+    const Index lanes = 16 / greater(source_width_, job.width);
+    bool dense = lanes > 1;
+    bool aligned = count % lanes == 0;
+    for (int i = 0; i < job.sources + job.targets; ++i) {
+      const Index width = i < job.sources ? source_width_ : job.width;
+      dense = dense && operands[i].stride[0] == width && alignment_of(job, operands[i]) == width;
+      aligned = aligned && alignment_of(job, operands[i], 0) >= lanes * width;
     }
-    return bits & -bits;
+    if (dense && aligned) return {Columns::vectors, job.width, count / lanes};
+    const bool shifts = dense && job.targets == 1 && count >= least_units_for_segments;
+    return {shifts ? Columns::segments : Columns::elements, job.width, count, shifts ? lanes : 1};
   }
 
-  bool is_transposition(const Job& job, std::span<const Operand> operands, Index unit) const {
-    bool turned = job.combine == Combine::copy && unit == width_ && unit <= 8 &&
-                  operands[0].stride[1] == unit && lesser(job.extent[0], job.extent[1]) >= 8;
-    for (const Operand& target : operands.subspan(1)) turned = turned && target.stride[0] == unit;
-    return turned;
-  }
-
-  /// If all operands are off a 16-byte boundary alike, only the ends of the rows need narrow accesses.
-  void add_dense(const Job& job, std::span<const Operand> operands) {
-    const Index bytes = job.extent[0] * width_;
-    const Index head = -address_of(operands[0].data) & 15;
-    const Index body = bytes < head + 64 ? 0 : (bytes - head) / 16 * 16;
-    const auto add_part = [&](Index offset, Index length) {
-      Index unit = alignment(job, operands, offset, length, 1);
-      if (reduces_ && unit < 16) unit = width_;
-      if (length > 0) write(job, operands, {offset, length / unit, unit, true});
-    };
-    if (body == 0 || !may_split(job) || alignment(job, operands, head, body, 1) < 16 ||
-        (reduces_ && head % width_ != 0))
-      return add_part(0, bytes);
-    add_part(0, head);
-    add_part(head, body);
-    add_part(head + body, bytes - head - body);
-  }
-
-  void write(const Job& job, std::span<const Operand> operands, const Part& part) {
-    const int extra = part.splits_elements ? 1 : 0;
+  void write(const Job& job, const Operand* operands, Index first, Index count, const Form& form) {
+    const int extra = form.splits_elements ? 1 : 0;
     const int depth = job.depth + extra;
     Index* const record = table.word + used;
     Index* const extent = record + record_words;
-    extent[0] = width_ / part.unit;
-    for (int loop = 0; loop < job.depth; ++loop)
-      extent[loop + extra] = loop == 0 ? part.units : job.extent[loop];
+    for (int loop = 0; loop < job.depth; ++loop) extent[loop + extra] = loop == 0 ? count : job.extent[loop];
+    extent[0] = form.extent;
     Index* next = extent + depth;
-    for (const Operand& operand : operands) {
-      *next++ = address_of(operand.data) + part.offset;
-      if (part.splits_elements) *next++ = part.unit;
-      for (int loop = 0; loop < job.depth; ++loop)
-        *next++ = loop == 0 && part.dense ? part.unit : operand.stride[loop];
+    for (const Operand& operand : std::span(operands, operands + job.sources + job.targets)) {
+      *next++ = address_of(operand.data) + first * operand.stride[0];
+      for (int loop = 0; loop < job.depth; ++loop) next[loop + extra] = operand.stride[loop];
+      if (form.dense_copy || form.splits_elements) next[0] = form.unit_bytes;
+      next += depth;
     }
     used = static_cast<int>(next - table.word);
 
-    const int tile_shift =
-        log2_up(part.turned ? turned_side * turned_side : threads_ * (reduces_ ? reduce_items : copy_items));
-    const Index column_shift = part.turned ? tile_shift / 2 : lesser(log2_up(extent[0]), tile_shift);
-    const Index row_shift = tile_shift - column_shift;
-    Index tiles = ceil_div(extent[0], Index{1} << column_shift) * ceil_div(extent[1], Index{1} << row_shift);
+    const bool segments = form.counts == Columns::segments;
+    Index places = segments ? SegmentedRow::of(extent[0], form.lanes, false).threads : extent[0];
+    Index plane_tiles =
+        ceil_div(places * extent[1], threads_ * turns_per_tile * (segments ? 1 : items_in_flight));
+    if (kind_ == JobKind::transpose) {
+      places = ceil_div(extent[0], transposed_columns(job.width));
+      plane_tiles = places * ceil_div(extent[1], transposed_rows(job.width));
+    }
+    Index tiles = plane_tiles;
     for (int loop = 2; loop < depth; ++loop) tiles *= extent[loop];
     table.tiles += tiles;
-    const auto combine = static_cast<Index>(job.combine);
-    const Record header{table.tiles, used,      combine,     job.divisor,  job.sources, job.targets,
-                        depth,       part.unit, part.turned, column_shift, row_shift};
+    const auto shift = 31 + static_cast<unsigned>(std::bit_width(static_cast<unsigned>(places - 1)));
+    const Record header{table.tiles,
+                        plane_tiles,
+                        used,
+                        job.combine,
+                        job.divisor,
+                        job.sources,
+                        job.targets,
+                        depth,
+                        form.counts,
+                        static_cast<int>(form.unit_bytes),
+                        static_cast<unsigned>(places),
+                        static_cast<unsigned>(ceil_div(Index{1} << shift, places)),
+                        shift};
     std::memcpy(record, &header, sizeof(header));
   }
 
-  Index width_;
-  bool reduces_;
-  int threads_;
+  JobKind kind_;
+  Index source_width_;
+  Index threads_;
 };
 
 }  // namespace shardwright::detail::cuda

@@ -2,66 +2,50 @@
 // A block's view of its share of a Table.
 #pragma once
 
-#include "shardwright/kernels/cuda/table.hpp"
+#include "shardwright/kernels/cuda/access.cuh"
 
 namespace shardwright::detail::cuda {
 
-/// One operand's part of a tile.
+/// One operand's part of a plane.
 struct Window {
   Index corner;
   Index column_stride;
   Index row_stride;
 
-  /// It says that the address is global memory, which spares the generic form of loads and stores.
-  template <class Unit>
-  __device__ __forceinline__ Unit& at(int column, int row) const {
-    return *static_cast<Unit*>(__cvta_global_to_generic(corner + column * column_stride + row * row_stride));
+  __device__ __forceinline__ Index at(Index column, Index row) const {
+    return corner + column * column_stride + row * row_stride;
   }
 };
 
-/// A rectangle of a job's two innermost loops, at one position of its outer loops.
+/// A part of one plane of a job.
 class Tile {
  public:
-  __device__ __forceinline__ Tile(const Index* words, Index number) : record_(words) {
+  __device__ __forceinline__ Tile(const Index* words, Index number) : words_(words) {
     Index first = 0;
-    while (number >= header().tile_end) {
-      first = header().tile_end;
-      record_ = words + header().next;
+    while (number >= record().tile_end) {
+      first = record().tile_end;
+      words_ = words + record().next;
     }
-    number -= first;
-    shift_ = get(&Record::column_shift);
-    const int row_shift = get(&Record::row_shift);
-    const Index across = ((extent(0) - 1) >> shift_) + 1;
-    const Index down = ((extent(1) - 1) >> row_shift) + 1;
-    const Index band = number / across;
-    outer_ = band / down;
-    first_column_ = (number - band * across) << shift_;
-    first_row_ = (band - outer_ * down) << row_shift;
-    columns_ = static_cast<int>(lesser(extent(0) - first_column_, Index{1} << shift_));
-    rows_ = static_cast<int>(lesser(extent(1) - first_row_, Index{1} << row_shift));
+    in_plane_ = number - first;
+    if (record().depth == 2) return;
+    plane_ = in_plane_ / record().plane_tiles;
+    in_plane_ -= plane_ * record().plane_tiles;
   }
 
-  __device__ __forceinline__ int get(Index Record::* word) const { return static_cast<int>(header().*word); }
-  __device__ __forceinline__ bool is(Combine combine) const {
-    return get(&Record::combine) == static_cast<int>(combine);
-  }
-  __device__ __forceinline__ int operands() const { return get(&Record::sources) + get(&Record::targets); }
+  __device__ __forceinline__ const Record& record() const { return *reinterpret_cast<const Record*>(words_); }
+  __device__ __forceinline__ Index extent(int loop) const { return words_[record_words + loop]; }
+  __device__ __forceinline__ int operands() const { return record().sources + record().targets; }
+  /// Its number among the tiles of its plane.
+  __device__ __forceinline__ Index in_plane() const { return in_plane_; }
 
-  /// Neighbouring threads get neighbouring columns, so that their accesses coalesce.
-  __device__ __forceinline__ int column(int item) const { return position(item) & ((1 << shift_) - 1); }
-  __device__ __forceinline__ int row(int item) const { return position(item) >> shift_; }
-  __device__ __forceinline__ bool has(int at_column, int at_row) const {
-    return at_column < columns_ && at_row < rows_;
-  }
-  __device__ __forceinline__ bool has(int item) const { return has(column(item), row(item)); }
-
-  __device__ __forceinline__ Window window(int operand) const {
-    const int depth = get(&Record::depth);
-    const Index* const words = record_ + record_words + depth + operand * (1 + depth);
+  /// From `row` of the plane on.
+  __device__ __forceinline__ Window window(int operand, Index row) const {
+    const int depth = record().depth;
+    const Index* const words = words_ + record_words + depth + operand * (1 + depth);
     const Index* const stride = words + 1;
-    Index corner = words[0] + first_column_ * stride[0] + first_row_ * stride[1];
+    Index corner = words[0] + row * stride[1];
     if (depth > 2) {
-      Index rest = outer_;
+      Index rest = plane_;
 #pragma unroll 1
       for (int loop = 2; loop < depth - 1; ++loop) {
         const Index above = rest / extent(loop);
@@ -74,21 +58,60 @@ class Tile {
   }
 
  private:
-  __device__ __forceinline__ const Record& header() const {
-    return *reinterpret_cast<const Record*>(record_);
+  const Index* words_;
+  Index plane_ = 0;
+  Index in_plane_;
+};
+
+/// Some of a thread's places in a tile. Their rows count from the tile's first.
+template <int Count>
+struct Items {
+  unsigned column[Count];
+  unsigned row[Count];
+  bool present[Count];
+
+  __device__ __forceinline__ bool has(int item) const { return present[item]; }
+  __device__ __forceinline__ auto in(const Window& window) const {
+    return [=, this](int item) { return window.at(column[item], row[item]); };
   }
-  __device__ __forceinline__ Index extent(int loop) const { return record_[record_words + loop]; }
-  __device__ __forceinline__ static int position(int item) {
-    return static_cast<int>(threadIdx.x + item * blockDim.x);
+};
+
+/// A tile of a copy or a reduction: consecutive places of its plane, row after row, so that no thread idles
+/// at the end of a row. Neighbouring threads get neighbouring places, so that their accesses coalesce.
+class FlatTile : public Tile {
+ public:
+  __device__ __forceinline__ FlatTile(const Index* words, Index number) : Tile(words, number) {
+    const unsigned size = blockDim.x * turns_per_tile * (has_segments() ? 1 : items_in_flight);
+    const Index first = in_plane() * size;
+    first_row_ = first / record().places;
+    first_ = static_cast<unsigned>(first - first_row_ * record().places);
+    end_ = first_ + static_cast<unsigned>(lesser(extent(1) * record().places - first, size));
   }
 
-  const Index* record_;
-  Index outer_;
-  Index first_column_;
+  __device__ __forceinline__ bool has_segments() const { return record().counts == Columns::segments; }
+  __device__ __forceinline__ SegmentedRow segmented_row() const {
+    return {static_cast<unsigned>(extent(0)), record().places, false};
+  }
+  __device__ __forceinline__ Window window(int operand) const { return Tile::window(operand, first_row_); }
+
+  /// This thread's places, from its place number `first` on.
+  template <int Count>
+  __device__ __forceinline__ Items<Count> items(int first) const {
+    Items<Count> found;
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      const unsigned place = first_ + threadIdx.x + (first + i) * blockDim.x;
+      found.row[i] = static_cast<unsigned>(std::uint64_t{place} * record().reciprocal >> record().shift);
+      found.column[i] = place - found.row[i] * record().places;
+      found.present[i] = place < end_;
+    }
+    return found;
+  }
+
+ private:
   Index first_row_;
-  int columns_;
-  int rows_;
-  int shift_;
+  unsigned first_;
+  unsigned end_;
 };
 
 }  // namespace shardwright::detail::cuda

@@ -9,32 +9,50 @@ namespace shardwright::detail::cuda {
 
 /// A warp takes a row, and each of its threads keeps eight neighbouring partial sums.
 template <class T, int Lanes>
-__global__ void __launch_bounds__(most_threads)
+__global__ void __launch_bounds__(most_threads, 2)
     weigh_rows_kernel(const __grid_constant__ WeighRows<T> task, Fault*) {
   using Total = Accumulator<T>;
-  using Unit = Elements<T, Lanes>;
   constexpr int own = WeighRows<T>::partial_sums / 32;
+  constexpr int parts = own / Lanes;
+  constexpr int count = greater(parts, items_in_flight);
+  struct Columns {
+    unsigned first, end;
+
+    __device__ unsigned at(int item) const {
+      return first + item / parts * WeighRows<T>::partial_sums + item % parts * Lanes;
+    }
+    __device__ bool has(int item) const { return at(item) < end; }
+  };
+
   const Index row = first_thread() / 32;
   if (row >= *task.used) return;
-  Unit* const gradients = units_at<Unit>(task.gradients.row(row));
-  const Unit* const values = units_at<Unit>(task.values.row(row));
   const Total weight = task.weights[row];
   Total sums[own] = {};
-  for (Index first = threadIdx.x % 32 * own; first < task.columns; first += WeighRows<T>::partial_sums) {
+  for (Columns items{threadIdx.x % 32 * own, static_cast<unsigned>(task.columns)}; items.has(0);
+       items.first += count / parts * WeighRows<T>::partial_sums) {
+    const auto in = [&](const RowArray& rows) {
+      return [&](int item) {
+        return reinterpret_cast<Index>(rows.row(row)) + Index{items.at(item)} * sizeof(T);
+      };
+    };
+    Pack<T, Lanes> gradients[count];
+    Pack<T, Lanes> values[count];
+    load_units<false>(gradients, items, in(task.gradients));
+    load_units<false>(values, items, in(task.values));
 #pragma unroll
-    for (int part = 0; part < own / Lanes; ++part) {
-      const Index at = first / Lanes + part;
-      if (at * Lanes >= task.columns) continue;
-      Unit gradient = gradients[at];
-      const Unit value = values[at];
+    for (int i = 0; i < count; ++i) {
+      if (!items.has(i)) continue;
+      auto gradient = widen<T, Lanes>(gradients[i]);
+      const auto value = widen<T, Lanes>(values[i]);
 #pragma unroll
-      for (int i = 0; i < Lanes; ++i) {
-        const auto wide = static_cast<Total>(gradient.at[i]);
-        sums[part * Lanes + i] = add_product(sums[part * Lanes + i], wide, static_cast<Total>(value.at[i]));
-        gradient.at[i] = static_cast<T>(add_product(Total(0), wide, weight));
+      for (int lane = 0; lane < Lanes; ++lane) {
+        Total& sum = sums[i % parts * Lanes + lane];
+        sum = add_product(sum, gradient.at[lane], value.at[lane]);
+        gradient.at[lane] = add_product(Total(0), gradient.at[lane], weight);
       }
-      gradients[at] = gradient;
+      gradients[i] = narrow<T, Lanes>(gradient);
     }
+    store_units(gradients, items, in(task.gradients));
   }
 #pragma unroll
   for (int distance = 16; distance > 0; distance /= 2) {
@@ -47,10 +65,11 @@ __global__ void __launch_bounds__(most_threads)
 }
 
 template <class T>
-cudaError_t perform(Processor processor, const WeighRows<T>& task) {
+cudaError_t perform(const Processor& processor, const WeighRows<T>& task) {
   const bool wide = widest_access(task.columns * Index{sizeof(T)}, {task.gradients, task.values}) == 16;
-  return launch(wide ? weigh_rows_kernel<T, 16 / sizeof(T)> : weigh_rows_kernel<T, 1>,
-                ceil_div(task.most_rows * 32, most_threads), most_threads, processor, task);
+  const Index blocks = ceil_div(task.most_rows * 32, most_threads);
+  return wide ? launch<weigh_rows_kernel<T, 16 / sizeof(T)>>(processor, blocks, most_threads, task)
+              : launch<weigh_rows_kernel<T, 1>>(processor, blocks, most_threads, task);
 }
 
 }  // namespace shardwright::detail::cuda

@@ -49,8 +49,6 @@ inline std::uint32_t select_value(std::uint32_t* values, Index count, Index& pla
   return value;
 }
 
-inline void perform(Processor, const ArrangeKeys&) {}
-
 /// Groups the weights by expert, and selects each expert's first one that does not fit.
 inline void perform(Processor, const DropLightSlots& given) {
   const DropLightSlots task = given;  // a copy, which the stores below cannot change
@@ -87,6 +85,17 @@ template <class Step>
 void perform(Processor processor, const EachItem<Step>& task) {
   const Step step = task.step;  // a copy, which the step's own stores cannot change
   for (Index i = 0, count = task.count; i < count; ++i) step(i, processor.fault);
+}
+
+template <class First, class Second>
+void perform(Processor processor, const Sequence<First, Second>& tasks) {
+  perform(processor, tasks.first);
+  perform(processor, tasks.second);
+}
+
+template <class Tasks>
+void perform(Processor processor, const OneLaunch<Tasks>& fused) {
+  perform(processor, fused.tasks);
 }
 
 }  // namespace shardwright::detail::host

@@ -3,7 +3,7 @@
 // other threads only pass over an index that is out of range.
 #pragma once
 
-#include "shardwright/kernels/cuda/kernels.cuh"
+#include "shardwright/kernels/cuda/launch.cuh"
 #include "shardwright/token_drop/tasks.hpp"
 
 namespace shardwright::detail::cuda {
@@ -55,8 +55,8 @@ __global__ void __launch_bounds__(most_threads)
 }
 
 template <class I>
-cudaError_t perform(Processor processor, const KeptIndices<I>& indices) {
-  return launch(check_indices_kernel<I>, indices.rows(), most_threads, processor, indices);
+cudaError_t perform(const Processor& processor, const KeptIndices<I>& indices) {
+  return launch<check_indices_kernel<I>>(processor, indices.rows(), most_threads, indices);
 }
 
 }  // namespace shardwright::detail::cuda

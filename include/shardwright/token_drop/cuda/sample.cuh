@@ -65,11 +65,11 @@ __global__ void __launch_bounds__(Threads)
 }
 
 template <class I>
-cudaError_t perform(Processor processor, const SampleTokens<I>& task) {
+cudaError_t perform(const Processor& processor, const SampleTokens<I>& task) {
   const Index rows = task.indices.rows();
   return task.indices.length <= 32 * group_tokens
-             ? launch(sample_tokens_kernel<I, 32>, rows, 32, processor, task)
-             : launch(sample_tokens_kernel<I, most_threads>, rows, most_threads, processor, task);
+             ? launch<sample_tokens_kernel<I, 32>>(processor, rows, 32, task)
+             : launch<sample_tokens_kernel<I, most_threads>>(processor, rows, most_threads, task);
 }
 
 }  // namespace shardwright::detail::cuda

@@ -80,20 +80,20 @@ __global__ void __launch_bounds__(most_threads)
 
 /// With the first policy whose tile holds a row, or else with the last.
 template <class I, class Policy, class... Larger>
-cudaError_t sort_rows(Processor processor, const KeptIndices<I>& indices) {
+cudaError_t sort_rows(const Processor& processor, const KeptIndices<I>& indices) {
   if constexpr (sizeof...(Larger) > 0)
     if (indices.count > Policy::tile) return sort_rows<I, Larger...>(processor, indices);
   SortPass<I> pass{indices};
   const auto sort_tiles = [&] {
-    return launch(sort_tiles_kernel<I, Policy>, indices.rows() * ceil_div(indices.count, Policy::tile),
-                  Policy::threads, processor, pass);
+    return launch<sort_tiles_kernel<I, Policy>>(
+        processor, indices.rows() * ceil_div(indices.count, Policy::tile), Policy::threads, pass);
   };
   cudaError_t status = sort_tiles();
   for (Index sorted = Policy::tile; sorted < indices.count && status == cudaSuccess; sorted *= 2) {
     for (pass.distance = sorted; pass.distance >= Policy::tile && status == cudaSuccess; pass.distance /= 2) {
       pass.mirrored = pass.distance == sorted;
-      status = launch(merge_tiles_kernel<I>, ceil_div(indices.rows() * pairs_per_row(pass), most_threads),
-                      most_threads, processor, pass);
+      status =
+          launch<merge_tiles_kernel<I>>(processor, LaunchShape(), indices.rows() * pairs_per_row(pass), pass);
     }
     if (status == cudaSuccess) status = sort_tiles();  // in place of the network's stages within a tile
   }
@@ -101,7 +101,7 @@ cudaError_t sort_rows(Processor processor, const KeptIndices<I>& indices) {
 }
 
 template <class I>
-cudaError_t perform(Processor processor, const SortTokens<I>& task) {
+cudaError_t perform(const Processor& processor, const SortTokens<I>& task) {
   return sort_rows<I, SortPolicy<32, 4>, SortPolicy<128, 8>, SortPolicy<512, 8>>(processor, task);
 }
 

@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: MIT
+// How kernels are launched: their shapes, which are data, and the list by which they are loaded ahead.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <atomic>
+
+#include "shardwright/core/task.hpp"
+
+namespace shardwright::detail::cuda {
+
+inline constexpr int most_threads = 256;
+
+struct LaunchShape {
+  int threads = most_threads;  ///< 64, 128 or 256
+  /// If it is not 0, the grid has at most so many blocks for each multiprocessor, and they loop.
+  int blocks_per_multiprocessor = 0;
+};
+
+/// `gpu_bench --tune` times other shapes. These have not been timed on any card.
+struct Tuning {
+  LaunchShape copy = {};
+  LaunchShape transpose = {};  ///< its threads are always 256
+  LaunchShape sum = {};
+  LaunchShape copy_rows = {};
+  LaunchShape sum_rows = {};
+  LaunchShape mask = {};
+};
+
+/// `perform(processor, task)` enqueues on the stream and returns the first error.
+struct Processor {
+  cudaStream_t stream = nullptr;
+  Fault* fault = nullptr;
+  int multiprocessors = 1;
+  Tuning tuning = {};
+
+  Index blocks(const LaunchShape& shape, Index wanted) const {
+    const Index most = Index{shape.blocks_per_multiprocessor} * multiprocessors;
+    return most == 0 ? wanted : lesser(wanted, most);
+  }
+};
+
+/// CUDA loads a kernel at its first launch, and may wait for the whole device then, with no deadline. So each
+/// kernel that a program can launch puts itself on this list before `main`, and a mesh loads them all.
+struct KnownKernel : Pinned {
+  static inline std::atomic<const KnownKernel*> newest = nullptr;
+
+  const void* function;
+  const KnownKernel* older = newest.load();
+
+  explicit KnownKernel(const void* kernel) : function(kernel) {
+    while (!newest.compare_exchange_weak(older, this)) continue;
+  }
+};
+template <auto Kernel>
+inline const KnownKernel known_kernel(reinterpret_cast<const void*>(Kernel));
+
+/// This thread's number in its grid.
+__device__ __forceinline__ Index first_thread() { return Index{blockIdx.x} * blockDim.x + threadIdx.x; }
+__device__ __forceinline__ Index all_threads() { return Index{gridDim.x} * blockDim.x; }
+
+/// `Kernel` takes the `task`, or the start of it, and the Fault. An empty grid launches nothing. A kernel
+/// that may want 2^31 blocks or more loops over those that it gets.
+template <auto Kernel, class Task>
+cudaError_t launch(Processor processor, Index blocks, Index threads, const Task& task) {
+  if (blocks == 0) return cudaSuccess;
+  void* arguments[] = {const_cast<Task*>(&task), &processor.fault};
+  return cudaLaunchKernel(known_kernel<Kernel>.function, static_cast<unsigned>(lesser(blocks, INT32_MAX)),
+                          static_cast<unsigned>(threads), arguments, 0, processor.stream);
+}
+
+/// For a kernel that loops over the work of so many threads.
+template <auto Kernel, class Task>
+cudaError_t launch(const Processor& processor, const LaunchShape& shape, Index threads, const Task& task) {
+  return launch<Kernel>(processor, processor.blocks(shape, ceil_div(threads, shape.threads)), shape.threads,
+                        task);
+}
+
+template <class Task>
+cudaError_t enqueue(const Processor& processor, const Task& task) {
+  return perform(processor, task);
+}
+
+}  // namespace shardwright::detail::cuda
