@@ -47,7 +47,9 @@ struct RowFinder {
                                  : own.row(static_cast<unsigned>(item) / static_cast<unsigned>(group));
     const Place place = places[item];
     if (place.rank < 0) return nullptr;
+#if !defined(__CUDA_ARCH__)
     if (all != nullptr) return all[place.rank].row(place.row);
+#endif
     if (place.rank == me) return own.row(place.row);
     return other.data == nullptr ? nullptr : other.row(place.row);
   }

@@ -18,7 +18,7 @@ template <class Unit>
 using Registers = std::conditional_t<(sizeof(Unit) < 4), std::uint16_t, Words<greater(sizeof(Unit), 4)>>;
 
 // These name global memory, which spares the generic form of loads and stores. nvcc 13.0 forgets the other
-// ways of saying so, or hangs on them. A kernel must not reach the same bytes through pointers too.
+// ways of saying so, or hangs on them. A kernel must not use pointers too for bytes that it writes.
 
 template <class Unit>
 __device__ __forceinline__ Unit load_global(Index address) {
@@ -209,9 +209,10 @@ class HeldSegment {
     if (shift == 0) {
       store_units(low_, items, items.in(to, 1));
     } else {
+      Vector vectors[items_in_flight];
 #pragma unroll
-      for (int i = 0; i < items_in_flight; ++i)
-        if (items.has(i)) store_global(items.in(to, 1)(i), shifted(low_[i], high_[i], shift));
+      for (int i = 0; i < items_in_flight; ++i) vectors[i] = shifted(low_[i], high_[i], shift);
+      store_units(vectors, items, items.in(to, 1));
     }
     segment.for_edges([&](RowItems<1> edge) {
       std::uint8_t bytes[items_in_flight];
@@ -232,7 +233,7 @@ class HeldSegment {
   unsigned begin_ = 0;  // of the source's first whole vector
   unsigned bytes_;      // of a body
   Vector low_[items_in_flight];
-  Vector high_[items_in_flight];
+  Vector high_[items_in_flight] = {};
 };
 
 }  // namespace shardwright::detail::cuda

@@ -25,13 +25,14 @@ __device__ __forceinline__ void copy_segments(const FlatTile& tile) {
   const int sources = tile.record().sources;
   const Window source = sources > 0 ? tile.window(0) : Window{};
   const Window target = tile.window(sources);
+  const SegmentedRow row = tile.segmented_row();
 #pragma unroll 1
   for (int turn = 0; turn < turns_per_tile; ++turn) {
     const auto own = tile.items<1>(turn);
     if (!own.has(0)) return;
     const Index from = source.at(0, own.row[0]);
     const Index to = target.at(0, own.row[0]);
-    HeldSegment(tile.segmented_row(), own.column[0], from, (from - to) % 16 != 0).store(to);
+    HeldSegment(row, own.column[0], from, (from - to) % 16 != 0).store(to);
   }
 }
 
