@@ -131,6 +131,7 @@ void compare(const Device& mesh, const std::string& workload, View out, const Ex
              const std::vector<Contender>& contenders) {
   if (!shapes_to_try.empty()) {
     const auto ours = std::ranges::find_if(contenders, &Contender::checked);
+    ours->enqueue();  // later workloads may need its result
     for (Tuned& member : tuned)
       if (std::ranges::count(member.workloads, workload) > 0)
         tune(mesh, member, workload, out, expected, *ours);
@@ -362,9 +363,10 @@ __global__ void pack_columns(const float4* in, float4* slots, Index rows, Index 
     slots[i] = in[i / part % rows * part * parts + i / (rows * part) * part + i % part];
 }
 
-void collectives(const Device& mesh, const GpuRank& own) {
+/// On square matrices of about `length` floats a side.
+void collectives(const Device& mesh, const GpuRank& own, Index length, const char* variant) {
   const int n = mesh.size();
-  const Index part = side / n / 4 * 4;
+  const Index part = length / n / 4 * 4;
   const Index all = part * n;
   const Index first = part * mesh.rank();
   const auto count = static_cast<std::size_t>(part * all);
@@ -376,7 +378,8 @@ void collectives(const Device& mesh, const GpuRank& own) {
   const auto total = [&](Index i, Index j) { return static_cast<float>(n) * value_at(i, j); };
   const auto run = [&](const char* name, auto call, Matrix& in, Matrix& out, const Expected& expected,
                        const auto& by_hand) {
-    compare(mesh, std::string("collective/") + std::to_string(n) + "/" + name, out.local(), expected,
+    compare(mesh, sw::detail::text({"collective/", n, "/", name, "/", all * all / 256, "KiB", variant}),
+            out.local(), expected,
             {{"nccl", [&] { call(in.local(), out.local()); }},
              {"by_hand", [&] { ok(by_hand(in.local().data(), out.local().data())); }}});
   };
@@ -434,6 +437,12 @@ int main(int argc, char** argv) {
   const int ranks = std::min(testing::device_count(), 8);
   if (ranks < 2) return std::puts("skipped the collectives: timing them takes two GPUs or more"), 0;
   testing::on_gpus(ranks, true, [&](const GpuRank& own) {
-    collectives(sw::nccl::make_mesh(own.communicator, sw::Mesh{ranks}, {.stream = own.stream}), own);
+    // NCCL starts a thread for each call on a non-blocking communicator, which small calls may feel.
+    for (const bool blocking : {false, true}) {
+      const sw::nccl::Config config{.stream = own.stream, .communicators = testing::nccl_config(blocking)};
+      const Device mesh = sw::nccl::make_mesh(own.communicator, sw::Mesh{ranks}, config);
+      for (const Index length : {side, sw::detail::greater(side / 32, 32)})
+        collectives(mesh, own, length, blocking ? "/blocking" : "");
+    }
   });
 }

@@ -86,6 +86,8 @@ subdir('interop')
 
 # These show nothing more under a sanitizer.
 test('explain', python, args: [files('apps/explain_test.py'), explain_engine], suite: ['tools', 'once'], timeout: 600)
+program = executable('troubled_suite', 'apps/troubled_suite.cpp', dependencies: main_dep)
+test('gpu_check', python, args: [files('apps/gpu_check_test.py'), program], suite: ['tools', 'once'], timeout: 120, is_parallel: false)
 test('excerpts', python, args: [files('api/excerpts_test.py'), meson.get_compiler('cpp').cmd_array()], suite: ['tools', 'once'], timeout: 300)
 test('words', python, args: files('compile/words_test.py'), suite: ['compile', 'once'])
 slow_tool = {'suite': ['tools', 'once'], 'timeout': 600, 'is_parallel': false}

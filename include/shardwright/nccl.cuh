@@ -29,7 +29,7 @@ void synchronize(const DeviceMesh<MeshType>& mesh, cudaStream_t stream) {
   detail::nccl::Connection& connection = *mesh.backend().connection();
   const detail::nccl::OnDevice current(connection.device);
   connection.ensure(connection.await_stream(stream, mesh.options().timeout));
-  connection.free_retired_if_idle();
+  connection.free_retired();
   connection.check();
   connection.check_data();
 }

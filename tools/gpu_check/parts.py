@@ -36,7 +36,7 @@ def print_ratios(figures: dict[str, dict[str, float]], rehearsal: bool) -> None:
                 for peer in ("memcpy", "by_hand", "torch")
                 if peer in row
             ]
-            print(f"{workload:32}{ours:10.1f} us  {', '.join(ratios)}")
+            print(f"{workload:48}{ours:10.1f} us  {', '.join(ratios)}")
 
 
 class Parts:

@@ -117,10 +117,12 @@ struct LinkSlots {
   }
 };
 
-/// For each entry that has arrived.
+/// For each entry that has arrived. On a GPU it also runs after an exchange that was aborted, so it trusts
+/// none.
 struct LinkRows {
   Links links;
   int me;
+  Index rows;  ///< that there is room for
 
   SHARDWRIGHT_HOST_DEVICE void operator()(Index position, Fault*) const {
     const Count* const firsts = links.entry_starts + links.blocks();
@@ -128,12 +130,15 @@ struct LinkRows {
         static_cast<unsigned>(count_below(firsts, links.blocks(), static_cast<Count>(position + 1)) - 1);
     const auto sender = static_cast<Count>(block / static_cast<unsigned>(links.chunks));
     const Index chunk = block - sender * links.chunks;
-    const Count* const starts = links.starts + links.message(inward, sender, chunk, of_tokens);
+    const Index message = links.message(inward, sender, chunk, of_tokens);
+    const Count* const starts = links.starts + message;
     const Count place = starts[of_slots] + static_cast<Count>(position) - firsts[block];
     const SlotEntry entry = links.entries[inward][position];
     const Index item = links.chunk_starts[chunk] + place;
-    links.far_rows[item] = entry.row < 0 ? nowhere() : Place{me, entry.row};
-    links.far_tokens[item] = entry.row < 0 ? nowhere() : Place{sender, starts[of_tokens] + entry.token};
+    const bool is_used =
+        entry.row >= 0 && entry.row < rows && entry.token >= 0 && entry.token < links.lengths[message];
+    links.far_rows[item] = is_used ? Place{me, entry.row} : nowhere();
+    links.far_tokens[item] = is_used ? Place{sender, starts[of_tokens] + entry.token} : nowhere();
     links.far_slots[item] = {sender, place};
   }
 };

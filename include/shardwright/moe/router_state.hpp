@@ -196,7 +196,7 @@ class RouterState {
     }
     if (row_calls_->on_host ? lengths > 0 : !geometry.fixed) read_summary(worker, lengths);
     rows = geometry.fixed ? room : on_host.rows[geometry.me];
-    row_calls_->link_rows(worker, on_host);
+    row_calls_->link_rows(worker, on_host, rows);
     tokens = token_count;
   }
 

@@ -78,6 +78,7 @@ struct GrantRows {
     for (int rank = 0; rank < at.ranks; ++rank) {
       Count& count = at.expert_counts.line(rank)[expert];
       const Index left = at.fixed ? at.capacity : at.capacity - total;
+      if (count < 0) count = 0;  // an exchange that was aborted may leave anything
       if (count > left) {
         if (!at.drops) report(fault, overflow, rank, count, expert, at.capacity);
         count = static_cast<Count>(left);

@@ -109,7 +109,7 @@ class RowCalls {
   }
 
   /// The rest. Collective.
-  void link_rows(const Worker<BackendType>& worker, const Summary& summary) {
+  void link_rows(const Worker<BackendType>& worker, const Summary& summary, Index rows) {
     if (!has_messages_) return;
     constexpr Index words = sizeof(SlotEntry) / sizeof(Count);
     const Index arrived =
@@ -119,7 +119,7 @@ class RowCalls {
             slots += summary.lengths[links_.message(direction, peer, chunk, of_slots)];
           return slots * words;
         });
-    worker.each(arrived / words, LinkRows{links_, geometry_.me});
+    worker.each(arrived / words, LinkRows{links_, geometry_.me, rows});
   }
 
   /// Combines rows of `T`, or dispatches if that is void. The signature tells routings of different sizes

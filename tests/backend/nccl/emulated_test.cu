@@ -6,6 +6,7 @@
 
 #include "emulator/emulator.hpp"
 #include "support/checks.hpp"
+#include "support/gpu_graph.cuh"
 #include "support/typed_move.hpp"
 
 namespace {
@@ -107,15 +108,17 @@ TEST_CASE("ranks with different GPUs make the same calls") {
   emulator::set_compute_capability(80);
 }
 
-TEST_CASE("the memory of destroyed tensors comes back at the next allocation or synchronize") {
+TEST_CASE("memory is freed at once, or after a capture by the next allocation or synchronize") {
   harness::launch(Mesh{1}, [](const Line& mesh) {
     const std::size_t before = emulator::live_allocations();
-    for (int i = 0; i < 5; ++i) filled(mesh, Shape{4}, 1);
-    CHECK(emulator::live_allocations() == before + 1);
-    emulator::fail_next_allocation();
-    filled(mesh, Shape{4}, 1);
-    sw::nccl::synchronize(mesh);
-    CHECK(emulator::live_allocations() == before);
+    for (int way = 0; way < 3; ++way) {
+      std::optional doomed(filled(mesh, Shape{4}, 1));
+      const Graph graph(mesh.backend().default_stream(), [&] { doomed.reset(); });
+      CHECK(emulator::live_allocations() == before + 1);
+      if (way == 0) emulator::fail_next_allocation();
+      way < 2 ? void(filled(mesh, Shape{4}, 1)) : sw::nccl::synchronize(mesh);
+      CHECK(emulator::live_allocations() == before);
+    }
   });
 }
 

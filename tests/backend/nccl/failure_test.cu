@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 // Failures that NCCL and CUDA would turn into hangs. Each test has two ranks, which may be processes on one
 // GPU.
+#include <shardwright/moe.hpp>
 #include <shardwright/nccl.cuh>
 
 #include "support/checks.hpp"
@@ -165,6 +166,27 @@ TEST_CASE("a kernel's first launch does not wait for a peer that never comes") {
     auto call = sw::prepare_all_reduce<std::uint16_t, sw::Product>(mesh, Shape{64});
     sw::prepare_barrier(mesh).start({.timeout = patience}).wait();
     if (own.rank == 0) CHECK_THROWS_AS(call.start(x.local(), x.local()).wait(), sw::TimeoutError);
+    own.meet();
+  });
+}
+
+TEST_CASE("a router's kernels that run after a timeout trust nothing that should have arrived") {
+  on_two_ranks([](const Rank& own) {
+    const Line mesh = own.make_mesh();
+    auto router = sw::moe::prepare_router(mesh, {2, 1, 4, 16, sw::moe::Keep::heaviest, 2, true});
+    auto workspace = filled(mesh, Shape{router.workspace_bytes()}, std::byte{0x3f});
+    const auto ids = holding(mesh, Shape{4, 1}, Ints{0, 1, 0, 1});
+    const auto weights = filled(mesh, Shape{4, 1}, 1.0F);
+    const auto x = filled(mesh, Shape{4, 4}, 1.0F);
+    auto rows = filled(mesh, Shape{router.max_rows(), 4}, 0.0F);
+    router.dispatch(x.local(), ids.local(), weights.local(), rows.local(), {.timeout = patience});
+    sw::nccl::synchronize(mesh);
+    if (own.rank == 0) {
+      const std::span bytes(workspace.local().data(), static_cast<std::size_t>(router.workspace_bytes()));
+      router.dispatch(x.local(), ids.local(), weights.local(), rows.local(), {.workspace = bytes});
+      CHECK_THROWS_AS(sw::nccl::synchronize(mesh), sw::TimeoutError);
+      CHECK(cudaStreamSynchronize(own.stream) == cudaSuccess);
+    }
     own.meet();
   });
 }

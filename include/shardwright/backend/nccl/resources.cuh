@@ -6,8 +6,8 @@
 
 namespace shardwright::detail::nccl {
 
-/// Destroying it makes no call of CUDA's: the memory is freed by a later allocation or `synchronize`, or at
-/// the mesh's end.
+/// Making it does not wait for the caller's streams, unless memory is left over from a capture. Freeing it
+/// waits for the device, by the deadline.
 class Memory {
  public:
   Memory() = default;
@@ -22,8 +22,8 @@ class Memory {
     }
     if (status != cudaSuccess)
       require(status, text({"cudaMalloc of ", bytes, " bytes on device ", connection->device}).c_str());
-    data_ = {static_cast<std::byte*>(data), Retire{connection, bytes}};
-    connection->free_retired_if_idle();
+    data_ = {static_cast<std::byte*>(data), Free{connection}};
+    connection->free_retired();
     if (!zeroed) return;
     require(cudaMemsetAsync(data, 0, static_cast<std::size_t>(bytes), connection->side_stream),
             "cudaMemsetAsync");
@@ -33,13 +33,12 @@ class Memory {
   std::byte* data() const { return data_.get(); }
 
  private:
-  struct Retire {
+  struct Free {
     std::shared_ptr<Connection> connection;
-    Index bytes;
 
-    void operator()(std::byte* data) const { connection->retire(data, bytes); }
+    void operator()(std::byte* data) const { connection->free(data); }
   };
-  std::unique_ptr<std::byte, Retire> data_;
+  std::unique_ptr<std::byte, Free> data_;
 };
 
 class Completion : Pinned {
@@ -65,7 +64,7 @@ class Completion : Pinned {
     timeout_ = options.timeout;
     signature_ = &signature;
     captured_ = is_capturing(stream);
-    connection_->was_captured |= captured_;
+    if (captured_) connection_->note_capture();
     if (pending_ && !captured_) require(cudaStreamWaitEvent(stream, event_), "cudaStreamWaitEvent");
   }
 

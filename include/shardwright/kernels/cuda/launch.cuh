@@ -4,7 +4,9 @@
 
 #include <cuda_runtime.h>
 
-#include <atomic>
+#include <mutex>
+#include <utility>
+#include <vector>
 
 #include "shardwright/core/task.hpp"
 
@@ -43,18 +45,56 @@ struct Processor {
 
 /// CUDA loads a kernel at its first launch, and may wait for the whole device then, with no deadline. So each
 /// kernel that a program can launch puts itself on this list before `main`, and a mesh loads them all.
-struct KnownKernel : Pinned {
-  static inline std::atomic<const KnownKernel*> newest = nullptr;
+class KnownKernel : Pinned {
+ public:
+  const void* const function;
 
-  const void* function;
-  const KnownKernel* older = newest.load();
-
-  explicit KnownKernel(const void* kernel) : function(kernel) {
-    while (!newest.compare_exchange_weak(older, this)) continue;
+  /// Each shared library has a CUDA runtime of its own, which alone knows its kernels, so it brings `load`.
+  KnownKernel(const void* kernel, void (*load)(const void*)) : function(kernel), load_(load) {
+    const std::lock_guard lock(list().mutex);
+    list().kernels.push_back(this);
+    number_ = ++list().added;
   }
+  ~KnownKernel() {
+    const std::lock_guard lock(list().mutex);
+    std::erase(list().kernels, this);
+  }
+
+  /// On the current device, those that were added after the first `loaded`, which it brings up to date.
+  static void load_new(Index& loaded) {
+    std::unique_lock lock(list().mutex);
+    if (loaded == list().added) return;
+    const Index before = std::exchange(loaded, list().added);
+    const std::vector<const KnownKernel*> kernels = list().kernels;
+    lock.unlock();  // loading may wait for a rank that is another thread
+    for (const KnownKernel* kernel : kernels)
+      if (kernel->number_ > before) kernel->load_(kernel->function);
+  }
+
+ private:
+  struct All {
+    std::mutex mutex;
+    std::vector<const KnownKernel*> kernels;
+    Index added = 0;
+  };
+  static All& list() {
+    static All all;
+    return all;
+  }
+
+  void (*load_)(const void*);
+  Index number_;
 };
+
+/// A kernel that has no code for this device fails again when it is launched.
+[[gnu::visibility("hidden")]] inline void load_kernel(const void* kernel) {
+  cudaFuncAttributes unused;
+  if (cudaFuncGetAttributes(&unused, kernel) != cudaSuccess) cudaGetLastError();
+}
+
 template <auto Kernel>
-inline const KnownKernel known_kernel(reinterpret_cast<const void*>(Kernel));
+[[gnu::visibility("hidden")]] inline const KnownKernel known_kernel(reinterpret_cast<const void*>(Kernel),
+                                                                    load_kernel);
 
 /// This thread's number in its grid.
 __device__ __forceinline__ Index first_thread() { return Index{blockIdx.x} * blockDim.x + threadIdx.x; }
@@ -63,7 +103,8 @@ __device__ __forceinline__ Index all_threads() { return Index{gridDim.x} * block
 /// `Kernel` takes the `task`, or the start of it, and the Fault. An empty grid launches nothing. A kernel
 /// that may want 2^31 blocks or more loops over those that it gets.
 template <auto Kernel, class Task>
-cudaError_t launch(Processor processor, Index blocks, Index threads, const Task& task) {
+[[gnu::visibility("hidden")]] cudaError_t launch(Processor processor, Index blocks, Index threads,
+                                                 const Task& task) {
   if (blocks == 0) return cudaSuccess;
   void* arguments[] = {const_cast<Task*>(&task), &processor.fault};
   return cudaLaunchKernel(known_kernel<Kernel>.function, static_cast<unsigned>(lesser(blocks, INT32_MAX)),

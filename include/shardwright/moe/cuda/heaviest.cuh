@@ -28,7 +28,7 @@ struct WeightGroups {
   Count* turns = memory.take<Count>(keys);
   Count* counts = memory.take<Count>(task.experts);
   Count* starts = memory.take<Count>(task.experts);  ///< of each expert's group in `task.weights`
-  Count* unused = memory.take<Count>(1);             ///< no key has a bad id
+  Count* unused = memory.take<Count>(1);             ///< only an aborted exchange leaves bad ids
   Count* grouped = memory.take<Count>(1);
 
   /// The order of an expert's slots.
@@ -56,7 +56,7 @@ struct PlaceGroups : WeightGroups {
 struct GroupWeights : WeightGroups {
   __device__ __forceinline__ void operator()(Index slot, Fault*) const {
     const WeightKey key = task.lines[slot];
-    if (key != no_key && starts[key >> 32] >= 0)
+    if (turns[slot] >= 0 && starts[key >> 32] >= 0)
       task.weights[starts[key >> 32] + turns[slot]] = static_cast<std::uint32_t>(key);
   }
 };
