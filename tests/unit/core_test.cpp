@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 // Runs, shapes, views, overlap and the 16-bit floats.
 #include <set>
+#include <shardwright/kernels/cuda/table.hpp>
 
 #include <shardwright/shardwright.hpp>
 #include "support/allocations.hpp"
@@ -126,6 +127,30 @@ TEST_CASE("Half and BFloat16 convert exactly") {
   check_conversions<sw::Half>(10, 15);
   check_conversions<sw::BFloat16>(7, 127);
   CHECK(static_cast<float>(sw::Half(1e30F)) == INFINITY);
+}
+
+TEST_CASE("a GPU's table cuts a row of gigabytes into records that its kernels can count in 32 bits") {
+  using namespace shardwright::detail;
+  constexpr Index elements = (Index{5} << 29) + 3;
+  const Job job{.width = 2, .sources = 1, .targets = 1, .depth = 2, .extent = {elements, 1}};
+  alignas(16) std::byte memory[32];
+  const Operand operands[] = {{memory, {2}}, {memory + 16, {2}}};
+  cuda::TableWriter writer(cuda::JobKind::copy, 0, 256, 1);
+  for (Index first = 0; first < elements;) first = writer.add(job, operands, first);
+
+  Index bytes = 0;
+  for (const Index* words = writer.table.word; words < writer.table.word + writer.used;) {
+    cuda::Record record{};
+    std::memcpy(&record, words, sizeof(record));
+    const Index* const extents = words + cuda::record_words;
+    CHECK(extents[2] == address_of(memory) + bytes);
+    CHECK(record.places <= (1U << 30));
+    for (const std::uint64_t place : {record.places - 1, record.places, record.places + 4095})
+      CHECK((place * record.reciprocal >> record.shift) == place / record.places);
+    bytes += extents[0] * record.unit_bytes;
+    words = writer.table.word + record.next;
+  }
+  CHECK(bytes == 2 * elements);
 }
 
 }  // namespace

@@ -106,7 +106,7 @@ class MachineCode(unittest.TestCase):
 
     def test_kernels_that_move_keep_32_kib_in_flight(self):
         movers = [kernel for kernel in self.kernels() if MOVERS.search(kernel[1])]
-        self.assertEqual(len(movers), 10 * len(self.reports))
+        self.assertEqual(len(movers), 16 * len(self.reports))
         for arch, name, code in movers:
             usage = self.reports[arch].split(f"Function properties for {name}")[1].split("Compiling")[0]
             with self.subTest(arch=arch, kernel=name):

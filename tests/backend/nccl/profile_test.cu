@@ -97,6 +97,11 @@ TEST_CASE_TEMPLATE("copies", T, std::uint8_t, sw::Half, float, double) {
          M(mesh, 16 * side, 4 * vector).view);
     copy("misaligned source", M(mesh, side, side, 1).view, M(mesh, side, side).view);
     copy("both misaligned", M(mesh, 128, 4 * side + 1, 2).view, M(mesh, 128, 4 * side + 1).view);
+    if constexpr (sizeof(T) > 1) {  // sides just past a whole number of segments and of tiles
+      copy("misaligned rows of 521", M(mesh, side, 521, 2).view, M(mesh, side, 521).view);
+      copy("transposed, 521 a side", M(mesh, 521, 521).view.permute({1, 0}), M(mesh, 521, 521).view,
+           {.instructions = 3, .vectors = false});
+    }
     copy("transposed", M(mesh, side, side).view.permute({1, 0}), M(mesh, side, side).view);
     copy("transposed and misaligned", M(mesh, side, side, 1).view.permute({1, 0}),
          M(mesh, side, side, 3).view, {.instructions = sizeof(T) == 1 ? 5 : 3, .vectors = false});

@@ -197,8 +197,12 @@ class HeldSegment {
       bytes_ = (::umax(row.elements, begin_ + 16) - begin_ - 16) / 16 * 16;
     }
     const RowItems<16> items = readable(Segment<16, 1>(row, thread, begin_, begin_ + bytes_).body());
-    load_units<false>(low_, items, items.in(from, 1));
-    if (shifts) load_units<false>(high_, items, items.in(from + 16, 1));
+#pragma unroll
+    for (int i = 0; i < items_in_flight; ++i) {
+      if (!items.has(i)) continue;
+      low_[i] = load_global<Vector>(items.in(from, 1)(i));
+      if (shifts) high_[i] = load_global<Vector>(items.in(from, 1)(i) + 16);
+    }
   }
 
   __device__ __forceinline__ void store(Index to) const {
@@ -232,7 +236,7 @@ class HeldSegment {
   Index from_;
   unsigned begin_ = 0;  // of the source's first whole vector
   unsigned bytes_;      // of a body
-  Vector low_[items_in_flight];
+  Vector low_[items_in_flight] = {};
   Vector high_[items_in_flight] = {};
 };
 

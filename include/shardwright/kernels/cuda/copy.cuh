@@ -10,7 +10,7 @@ namespace shardwright::detail::cuda {
 template <class Unit>
 __device__ __forceinline__ void copy_units(const FlatTile& tile) {
 #pragma unroll 1
-  for (int turn = 0; turn < turns_per_tile; ++turn) {
+  for (int turn = 0; turn < tile.record().turns; ++turn) {
     const auto items = tile.items<items_in_flight>(turn * items_in_flight);
     if (!items.has(0)) return;
     Unit units[items_in_flight] = {};
@@ -27,7 +27,7 @@ __device__ __forceinline__ void copy_segments(const FlatTile& tile) {
   const Window target = tile.window(sources);
   const SegmentedRow row = tile.segmented_row();
 #pragma unroll 1
-  for (int turn = 0; turn < turns_per_tile; ++turn) {
+  for (int turn = 0; turn < tile.record().turns; ++turn) {
     const auto own = tile.items<1>(turn);
     if (!own.has(0)) return;
     const Index from = source.at(0, own.row[0]);

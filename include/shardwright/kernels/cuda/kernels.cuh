@@ -8,15 +8,22 @@
 
 namespace shardwright::detail::cuda {
 
-/// One launch, if the batch's jobs of that `Kind` fit a table.
+/// One launch, if the batch's jobs of that `Kind` fit a table. `width` is that of the terms of
+/// reductions, or of the elements that this kernel transposes.
 template <JobKind Kind, auto Small, auto Large>
 cudaError_t run_jobs(const Processor& processor, const LaunchShape& shape, const Batch& batch,
-                     Index source_width = 0) {
+                     Index width = 0) {
   Index most_elements = 0;
-  for (const Job& job : batch.jobs) most_elements = greater(most_elements, job.extent[0] * job.extent[1]);
-  const bool tiny = most_elements <= 32 * items_in_flight * turns_per_tile;  // one warp does a plane
+  Index bytes = 0;
+  for (const Job& job : batch.jobs) {
+    most_elements = greater(most_elements, job.extent[0] * job.extent[1]);
+    bytes += job.elements() * job.width;
+  }
+  const bool tiny = most_elements <= 32 * items_in_flight;  // one warp does a plane
   const int threads = Kind == JobKind::transpose ? most_threads : tiny ? 32 : shape.threads;
-  TableWriter writer(Kind, source_width, threads);
+  constexpr Index busy_bytes = 64 << 10;  // of a multiprocessor's first turns
+  const Index turns = lesser(ceil_div(bytes, busy_bytes * processor.multiprocessors), most_turns);
+  TableWriter writer(Kind, width, threads, static_cast<int>(turns));
   const auto flush = [&] {
     const Index blocks = processor.blocks(shape, writer.table.tiles);
     return writer.used <= small_table_words ? launch<Small>(processor, blocks, threads, writer.table)
@@ -24,7 +31,7 @@ cudaError_t run_jobs(const Processor& processor, const LaunchShape& shape, const
   };
   for (const Job& job : batch.jobs) {
     const Operand* const operands = batch.operands + job.first_operand;
-    if (kind_of(job, operands) != Kind) continue;
+    if ((Kind == JobKind::transpose && job.width != width) || kind_of(job, operands) != Kind) continue;
     for (Index first = 0; first < job.extent[0]; first = writer.add(job, operands, first)) {
       if (writer.has_room_for(job)) continue;
       if (const cudaError_t status = flush(); status != cudaSuccess) return status;
@@ -45,9 +52,15 @@ struct Kernels {
     const Tuning& tuning = processor.tuning;
     cudaError_t status =
         run_jobs<JobKind::copy, copy_kernel<small>, copy_kernel<large>>(processor, tuning.copy, batch);
-    if (status == cudaSuccess)
-      status = run_jobs<JobKind::transpose, transpose_kernel<small>, transpose_kernel<large>>(
-          processor, tuning.transpose, batch);
+    const auto transpose = [&]<class Unit>(Unit) {
+      if (status == cudaSuccess)
+        status = run_jobs<JobKind::transpose, transpose_kernel<Unit, small>, transpose_kernel<Unit, large>>(
+            processor, tuning.transpose, batch, sizeof(Unit));
+    };
+    transpose(std::uint8_t());
+    transpose(std::uint16_t());
+    transpose(std::uint32_t());
+    transpose(std::uint64_t());
     if constexpr (A::reduction != Op::none || A::splits || A::fills || A::converts) {
       constexpr Index width = sizeof(typename A::Element);
       static_assert(width <= 16 && !std::is_same_v<typename A::Element, long double>,

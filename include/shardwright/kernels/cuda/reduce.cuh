@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(most_threads,
     const Columns counts = tile.record().counts;
     const bool has_segments = tile.has_segments();
 #pragma unroll 1
-    for (int turn = 0; turn < turns_per_tile; ++turn) {
+    for (int turn = 0; turn < tile.record().turns; ++turn) {
       const auto own = tile.items<1>(has_segments ? turn : turn * items_in_flight);
       if (!own.has(0)) break;
       const Index target = has_segments ? tile.window(tile.record().sources).at(0, own.row[0]) : 0;

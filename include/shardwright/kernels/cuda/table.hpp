@@ -13,14 +13,15 @@ namespace shardwright::detail::cuda {
 
 /// A thread issues so many loads before it uses one.
 inline constexpr int items_in_flight = 4;
-/// A tile is what a block does at once. Each of its threads has so many turns of those items.
-inline constexpr int turns_per_tile = 2;
+/// A tile is what a block does after finding its record. In a large batch each thread has up to so many turns
+/// of those items in it, and in a small one fewer, so that there are tiles for all multiprocessors.
+inline constexpr int most_turns = 4;
 /// So many threads share a segment of a row; see Segment.
 inline constexpr int segment_threads = 8;
 /// A kernel counts along a row in 32 bits, so longer rows are cut.
 inline constexpr Index longest_row_bytes = Index{1} << 30;
 
-/// A transposition's tile. Its columns are neighbours in the target, and its rows in the source.
+/// A turn of a transposition. Its columns are neighbours in the target, and its rows in the source.
 inline constexpr int transposed_tile_bytes = 16 << 10;
 SHARDWRIGHT_HOST_DEVICE constexpr int transposed_columns(Index width) { return width == 1 ? 128 : 64; }
 SHARDWRIGHT_HOST_DEVICE constexpr int transposed_rows(Index width) {
@@ -59,7 +60,7 @@ struct Record {
   Combine combine;
   int divisor, sources, targets, depth;
   Columns counts;
-  int unit_bytes;
+  int unit_bytes, turns;
   /// The places along a row that threads take, or a transposition's tiles. A number below 2^31 is divided by
   /// it with a product and a shift.
   unsigned places, reciprocal, shift;
@@ -100,8 +101,8 @@ class TableWriter {
   int used = 0;
 
   /// `source_width` is that of the terms of reductions.
-  TableWriter(JobKind kind, Index source_width, int threads)
-      : kind_(kind), source_width_(source_width), threads_(threads) {
+  TableWriter(JobKind kind, Index source_width, int threads, int turns)
+      : kind_(kind), source_width_(source_width), threads_(threads), turns_(turns) {
     table.tiles = 0;
   }
 
@@ -187,10 +188,9 @@ class TableWriter {
 
     const bool segments = form.counts == Columns::segments;
     Index places = segments ? SegmentedRow::of(extent[0], form.lanes, false).threads : extent[0];
-    Index plane_tiles =
-        ceil_div(places * extent[1], threads_ * turns_per_tile * (segments ? 1 : items_in_flight));
+    Index plane_tiles = ceil_div(places * extent[1], threads_ * turns_ * (segments ? 1 : items_in_flight));
     if (kind_ == JobKind::transpose) {
-      places = ceil_div(extent[0], transposed_columns(job.width));
+      places = ceil_div(extent[0], Index{transposed_columns(job.width)} * turns_);
       plane_tiles = places * ceil_div(extent[1], transposed_rows(job.width));
     }
     Index tiles = plane_tiles;
@@ -207,6 +207,7 @@ class TableWriter {
                         depth,
                         form.counts,
                         static_cast<int>(form.unit_bytes),
+                        turns_,
                         static_cast<unsigned>(places),
                         static_cast<unsigned>(ceil_div(Index{1} << shift, places)),
                         shift};
@@ -216,6 +217,7 @@ class TableWriter {
   JobKind kind_;
   Index source_width_;
   Index threads_;
+  int turns_;
 };
 
 }  // namespace shardwright::detail::cuda

@@ -81,7 +81,7 @@ struct Items {
 class FlatTile : public Tile {
  public:
   __device__ __forceinline__ FlatTile(const Index* words, Index number) : Tile(words, number) {
-    const unsigned size = blockDim.x * turns_per_tile * (has_segments() ? 1 : items_in_flight);
+    const unsigned size = blockDim.x * record().turns * (has_segments() ? 1 : items_in_flight);
     const Index first = in_plane() * size;
     first_row_ = first / record().places;
     first_ = static_cast<unsigned>(first - first_row_ * record().places);

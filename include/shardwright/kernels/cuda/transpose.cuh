@@ -13,22 +13,19 @@ class TransposedTile {
  public:
   __device__ __forceinline__ TransposedTile(const Tile& tile, Vector* shared) : tile_(tile), shared_(shared) {
     const Index band = tile.in_plane() / tile.record().places;
-    first_column_ = static_cast<unsigned>(tile.in_plane() - band * tile.record().places) * columns;
+    first_column_ =
+        static_cast<unsigned>(tile.in_plane() - band * tile.record().places) * columns * tile.record().turns;
     first_row_ = band * rows;
-    columns_ = static_cast<unsigned>(lesser(tile.extent(0) - first_column_, columns));
     rows_ = static_cast<unsigned>(lesser(tile.extent(1) - first_row_, rows));
   }
 
-  __device__ __forceinline__ void copy() const {
-    const bool by_vectors = tile_.record().counts == Columns::vectors && (columns_ | rows_) % lanes == 0;
-    const Window source = window(0);
-    __syncthreads();
-    by_vectors ? load_vectors(source) : load_elements(source);
-    __syncthreads();
-#pragma unroll 1
-    for (int operand = 1; operand < tile_.operands(); ++operand) {
-      const Window target = window(operand);
-      by_vectors ? store_vectors(target) : store_elements(target);
+  __device__ __forceinline__ void copy() {
+    const auto end =
+        static_cast<unsigned>(lesser(tile_.extent(0), first_column_ + columns * tile_.record().turns));
+    if (tile_.record().counts == Columns::vectors && (end | rows_) % lanes == 0) {
+      take_turns<true>(end);
+    } else {
+      take_turns<false>(end);
     }
   }
 
@@ -41,10 +38,26 @@ class TransposedTile {
   using Word = std::conditional_t<width == 8, std::uint64_t, unsigned>;
   static constexpr unsigned word_columns = sizeof(Word) / width;
 
-  __device__ __forceinline__ Window window(int operand) const {
-    Window found = tile_.window(operand, first_row_);
-    found.corner += first_column_ * found.column_stride;
-    return found;
+  template <bool ByVectors>
+  __device__ __forceinline__ void take_turns(unsigned end) {
+    const Window source = tile_.window(0, first_row_);
+#pragma unroll 1
+    for (; first_column_ < end; first_column_ += columns) {
+      columns_ = ::umin(end - first_column_, columns);
+      __syncthreads();
+      ByVectors ? load_vectors(this_turn(source)) : load_elements(this_turn(source));
+      __syncthreads();
+#pragma unroll 1
+      for (int operand = 1; operand < tile_.operands(); ++operand) {
+        const Window target = this_turn(tile_.window(operand, first_row_));
+        ByVectors ? store_vectors(target) : store_elements(target);
+      }
+    }
+  }
+
+  __device__ __forceinline__ Window this_turn(Window window) const {
+    window.corner += first_column_ * window.column_stride;
+    return window;
   }
 
   // With vectors, shared memory has the target's rows. Eight lanes write rows that are `lanes` apart, so
@@ -136,7 +149,7 @@ class TransposedTile {
     const unsigned column = threadIdx.x / rows;
     if (row >= rows_) return;
     const Index stride = step * source.column_stride;
-    Index next = source.at(column, row) - stride;
+    Index next = source.at(column, 0) + row * width - stride;
     Unit* const to = &staged(column, row);
     move<columns / step>(
         (columns_ + step - 1 - column) / step, [&](unsigned) { return load_global<Unit>(next += stride); },
@@ -149,7 +162,7 @@ class TransposedTile {
     const unsigned row = threadIdx.x / columns;
     if (column >= columns_) return;
     const Index stride = step * target.row_stride;
-    Index next = target.at(column, row) - stride;
+    Index next = target.at(0, row) + column * width - stride;
     const Unit* const from = &staged(column, row);
     move<rows / step>((rows_ + step - 1 - row) / step,
                       [&](unsigned i) { return from[static_cast<int>(i) * int{step}]; },
@@ -159,20 +172,19 @@ class TransposedTile {
   const Tile& tile_;
   Vector* shared_;
   Index first_row_;
-  unsigned first_column_;
-  unsigned columns_;
+  unsigned first_column_;  // of this turn
+  unsigned columns_ = 0;
   unsigned rows_;
 };
 
-template <int Words>
+/// One kernel for all widths would spill.
+template <class Unit, int Words>
 __global__ void __launch_bounds__(most_threads, 4)
     transpose_kernel(const __grid_constant__ Table<Words> table, Fault*) {
   __shared__ Vector shared[(transposed_tile_bytes + 512) / 16];
   for (Index number = blockIdx.x; number < table.tiles; number += gridDim.x) {
     const Tile tile(table.word, number);
-    with_unit(tile.record().unit_bytes, [&](auto unit) {
-      if constexpr (sizeof(unit) < 16) TransposedTile<decltype(unit)>(tile, shared).copy();
-    });
+    TransposedTile<Unit>(tile, shared).copy();
   }
 }
 
