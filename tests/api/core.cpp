@@ -49,6 +49,7 @@ void device_meshes(const Plane& mesh) {
                             .own_workspace = false,
                             .native_collectives = false};
   const Plane copy = mesh.with_options(options);
+  mesh.with_options({.cache_bytes = 0}).empty_cache();
   const sw::Mesh<2, sw::dyn> ranks = mesh.grid();
   use(copy.options().timeout, ranks, mesh.rank(), mesh.size(), mesh.extent(0), mesh.coordinate(1),
       mesh.submesh<1>(), mesh.submesh<1, 0>());

@@ -35,6 +35,9 @@ namespace backward {
 namespace collectives {
 #include "suite/collectives_test.cpp"
 }
+namespace cache {
+#include "suite/cache_test.cpp"
+}
 namespace errors {
 #include "suite/errors_test.cpp"
 }

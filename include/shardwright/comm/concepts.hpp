@@ -54,6 +54,9 @@ concept Backend = requires(const B backend, typename B::Stream stream, std::span
   // Bytes, their alignment, and whether to zero them.
   { backend.allocate(count, count, true) } -> std::same_as<typename B::Memory>;
   { backend.allocate(count, count, true).data() } -> std::same_as<std::byte*>;
+  // Whether a mesh keeps plans and freed memory; see comm/cache.hpp. It then has `has_failed()`, and its
+  // Memory has `is_first_choice()`, which is false if it had to make do with a slower kind.
+  { B::caches } -> std::convertible_to<bool>;
   // Between its memory and the host's; complete on return. The last waits for one stream alone.
   backend.upload(bytes, bytes, count);
   backend.download(bytes, bytes, count);
@@ -74,6 +77,7 @@ struct BackendDefaults {
   static constexpr bool one_address_space = false;
   static constexpr bool stream_ordered = false;
   static constexpr bool has_collectives = false;
+  static constexpr bool caches = false;
 
   static void check_data() {}
   static List<int> hosts() { return {}; }
@@ -86,6 +90,7 @@ struct BackendDefaults {
 /// The same for one whose work is done on the calling thread, at once.
 struct HostBackend : BackendDefaults {
   struct Stream {};
+  static constexpr bool caches = true;
 
   static Stream default_stream() { return {}; }
   static void upload(std::byte* to, const std::byte* from, Index bytes) {

@@ -19,6 +19,11 @@ struct Options {
   /// If false, a round that is a standard collective goes through sends and receives like any other, and not
   /// to the engine's own. The same on every rank.
   bool native_collectives = true;
+  /// On a host, what a rank keeps for its one-shot calls: so many bytes of freed results, and as many of the
+  /// workspaces of their plans. With 0 it keeps nothing.
+  std::int64_t cache_bytes = std::int64_t{256} << 20;
+
+  friend bool operator==(const Options&, const Options&) = default;
 };
 
 namespace detail {
@@ -26,6 +31,7 @@ namespace detail {
 inline void check_options(const Options& options) {
   if (options.timeout.count() <= 0 || options.staging_bytes <= 0)
     fail<UsageError>({"Options: timeout and staging_bytes must be above 0."});
+  if (options.cache_bytes < 0) fail<UsageError>({"Options: cache_bytes must be 0 or more."});
 }
 
 }  // namespace detail

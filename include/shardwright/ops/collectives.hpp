@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 // The standard collectives, among all ranks of a mesh in rank order. For some of a mesh's axes, pass
 // `mesh.submesh<axes...>()`. All but the barrier are redistributions, so extents need not divide: parts
-// follow Shard's rule. `prepare_x` takes the largest global shape; `x` prepares, runs and waits.
+// follow Shard's rule. `prepare_x` takes the largest global shape; `x` runs and waits, and keeps its plan.
 #pragma once
 
 #include "shardwright/ops/prepared.hpp"
@@ -62,32 +62,49 @@ inline Pattern scatter_pattern(int dim, int root) {
   return {{"mesh_scatter<%> from %", dim, root}, Placement::only_at(root), Placement::shard(dim)};
 }
 
+template <class BackendType>
+auto plan_pattern(const BackendType& backend, const Options& options, const Pattern& pattern,
+                  const Dims& shape, const ElementType& type, bool resizable) {
+  const Grid line(make_dims(backend.size()));
+  Move move{Layout(line), Layout(line)};
+  move.from.on[0] = pattern.from;
+  move.to.on[0] = pattern.to;
+  return prepare_move<Direct>(backend, options,
+                              {pattern.signature, std::move(move), shape, resizable, pattern.in_place}, type);
+}
+
 /// With `options` of its own it is for one shape only.
 template <class T, int DimCount, class Reduction = void, class Device>
 Collective<T, DimCount, Device, Reduction> prepare_pattern(const Device& mesh, const Pattern& pattern,
                                                            const Dims& shape,
                                                            const Options* options = nullptr) {
-  const Grid line(make_dims(mesh.size()));
-  Move move{Layout(line), Layout(line)};
-  move.from.on[0] = pattern.from;
-  move.to.on[0] = pattern.to;
-  return Collective<T, DimCount, Device, Reduction>(prepare_move<Direct>(
-      mesh.backend(), options != nullptr ? *options : mesh.options(),
-      {pattern.signature, std::move(move), shape, options == nullptr, pattern.in_place}, element_type<T>));
+  return Collective<T, DimCount, Device, Reduction>(
+      plan_pattern(mesh.backend(), options != nullptr ? *options : mesh.options(), pattern, shape,
+                   element_type<T>, options == nullptr));
 }
 
 /// An input view. Its element type and dimensions follow from the output's.
 template <class T, int DimCount>
 using Input = std::type_identity_t<View<const T, DimCount>>;
 
-template <class Reduction = void, class Device, class T, int DimCount>
-void run_pattern(const Device& mesh, const Pattern& pattern, const Dims& shape, Input<T, DimCount> in,
-                 View<T, DimCount> out, const ResourcesOf<Device>& with) {
-  const Options options = one_shot(mesh.options(), with.workspace);
-  or_refuse(mesh.backend(),
-            [&] { return prepare_pattern<T, DimCount, Reduction>(mesh, pattern, shape, &options); })
-      .start(in, out, with)
-      .wait();
+/// The type of `pattern` tells it from all others, and its result may depend only on the mesh and the `root`.
+template <class Reduction = void, class Device, class MakePattern, class T, int DimCount>
+void run_pattern(const Device& mesh, const MakePattern& pattern, const Dims& shape, Input<T, DimCount> in,
+                 View<T, DimCount> out, const ResourcesOf<Device>& with, int root = 0) {
+  Refusal refusal(mesh.backend());
+  Collective<T, DimCount, Device, Reduction> call(one_shot_call(
+      mesh, {&call_kind<MakePattern>, shape, root}, with.workspace, [&](const Options& options) {
+        return plan_pattern(mesh.backend(), options, pattern(), shape, element_type<T>, false);
+      }));
+  refusal.dismiss();
+  run_to_end<typename Device::Backend>(call, in, out, with);
+}
+
+template <class BackendType>
+auto plan_barrier(const BackendType& backend, const Options& options) {
+  Schedule schedule({backend.rank(), 0, backend.size() == 1, true}, nullptr);
+  add_barrier(schedule, backend.size());
+  return std::make_shared<Call<BackendType>>(backend, options, "barrier", std::move(schedule));
 }
 
 template <class Device>
@@ -101,8 +118,9 @@ int root_at(const Device& mesh, const typename Device::Grid::Coordinates& source
 template <int Dim, class Device, class T, int Dims>
 void all_gather(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out,
                 const detail::ResourcesOf<Device>& with = {}) {
-  detail::run_pattern(mesh, detail::all_gather_pattern(detail::checked_dim<Dim, Dims>()),
-                      detail::dims_of(out), in, out, with);
+  detail::run_pattern(
+      mesh, [] { return detail::all_gather_pattern(detail::checked_dim<Dim, Dims>()); }, detail::dims_of(out),
+      in, out, with);
 }
 template <class T, int Dim, class Device, std::int64_t... E>
 Collective<T, sizeof...(E), Device> prepare_all_gather(const Device& mesh, const Shape<E...>& output) {
@@ -114,8 +132,9 @@ Collective<T, sizeof...(E), Device> prepare_all_gather(const Device& mesh, const
 template <class Reduction = Sum, class Device, class T, int Dims>
 void all_reduce(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out,
                 const detail::ResourcesOf<Device>& with = {}) {
-  detail::run_pattern<Reduction>(mesh, detail::all_reduce_pattern(detail::op_of<Reduction>),
-                                 detail::dims_of(out), in, out, with);
+  detail::run_pattern<Reduction>(
+      mesh, [] { return detail::all_reduce_pattern(detail::op_of<Reduction>); }, detail::dims_of(out), in,
+      out, with);
 }
 template <class Reduction = Sum, class Device, class T, int Dims>
 void all_reduce(const Device& mesh, View<T, Dims> in_place, const detail::ResourcesOf<Device>& with = {}) {
@@ -133,7 +152,10 @@ template <int Dim, class Reduction = Sum, class Device, class T, int Dims>
 void reduce_scatter(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out,
                     const detail::ResourcesOf<Device>& with = {}) {
   detail::run_pattern<Reduction>(
-      mesh, detail::reduce_scatter_pattern(detail::checked_dim<Dim, Dims>(), detail::op_of<Reduction>),
+      mesh,
+      [] {
+        return detail::reduce_scatter_pattern(detail::checked_dim<Dim, Dims>(), detail::op_of<Reduction>);
+      },
       detail::dims_of(in), in, out, with);
 }
 template <class T, int Dim, class Reduction = Sum, class Device, std::int64_t... E>
@@ -165,8 +187,9 @@ void shard_dim_alltoall(const Device& mesh, detail::Input<T, Dims> in, View<T, D
   constexpr int sharded = detail::checked_dim<ShardDim, Dims>();
   detail::Dims joined = detail::dims_of(in).with(gathered, out.extent(gathered));
   if (gathered == sharded) joined[gathered] = detail::saturated_product(in.extent(gathered), mesh.size());
-  detail::run_pattern(mesh, detail::all_to_all_pattern(gathered, sharded, mesh.size()), joined, in, out,
-                      with);
+  detail::run_pattern(
+      mesh, [&] { return detail::all_to_all_pattern(gathered, sharded, mesh.size()); }, joined, in, out,
+      with);
 }
 /// `joined` is the shape of all the inputs joined along `GatherDim`.
 template <class T, int GatherDim, int ShardDim, class Device, std::int64_t... E>
@@ -195,8 +218,10 @@ template <class Device, class T, int Dims>
 void mesh_broadcast(const Device& mesh, View<T, Dims> tensor,
                     const typename Device::Grid::Coordinates& source = {},
                     const detail::ResourcesOf<Device>& with = {}) {
-  detail::run_pattern(mesh, detail::broadcast_pattern(detail::root_at(mesh, source)), detail::dims_of(tensor),
-                      tensor, tensor, with);
+  const int root = detail::root_at(mesh, source);
+  detail::run_pattern(
+      mesh, [&] { return detail::broadcast_pattern(root); }, detail::dims_of(tensor), tensor, tensor, with,
+      root);
 }
 /// The call's input is read only on the source, where it may be the output.
 template <class T, class Device, std::int64_t... E>
@@ -213,9 +238,11 @@ void mesh_scatter(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> o
                   const typename Device::Grid::Coordinates& source = {},
                   const detail::ResourcesOf<Device>& with = {}) {
   constexpr int dim = detail::checked_dim<Dim, Dims>();
-  detail::run_pattern(mesh, detail::scatter_pattern(dim, detail::root_at(mesh, source)),
-                      detail::dims_of(out).with(dim, detail::saturated_product(out.extent(dim), mesh.size())),
-                      in, out, with);
+  const int root = detail::root_at(mesh, source);
+  detail::run_pattern(
+      mesh, [&] { return detail::scatter_pattern(dim, root); },
+      detail::dims_of(out).with(dim, detail::saturated_product(out.extent(dim), mesh.size())), in, out, with,
+      root);
 }
 /// Since every rank is told the input's shape, the parts may be uneven.
 template <class T, int Dim = 0, class Device, std::int64_t... E>
@@ -238,12 +265,10 @@ class Barrier {
   using Request = detail::Request<Backend, A>;
 
   Barrier() = default;
-  explicit Barrier(const Device& mesh) {
-    detail::Schedule schedule({mesh.rank(), 0, mesh.size() == 1, true}, nullptr);
-    detail::add_barrier(schedule, mesh.size());
-    call_ = std::make_shared<detail::Call<Backend>>(mesh.backend(), detail::one_shot(mesh.options()),
-                                                    "barrier", std::move(schedule));
-  }
+  explicit Barrier(const Device& mesh)
+      : call_(detail::plan_barrier(mesh.backend(), detail::one_shot(mesh.options()))) {}
+  /// For the library's own use.
+  explicit Barrier(std::shared_ptr<detail::Call<Backend>> call) : call_(std::move(call)) {}
   Barrier(Barrier&&) noexcept = default;
   Barrier& operator=(Barrier&&) noexcept = default;
 
@@ -271,7 +296,10 @@ Barrier<Device> prepare_barrier(const Device& mesh) {
 
 template <class Device>
 void barrier(const Device& mesh, const detail::ResourcesOf<Device>& with = {}) {
-  prepare_barrier(mesh).start(with).wait();
+  const auto plan = [&](const Options& options) { return detail::plan_barrier(mesh.backend(), options); };
+  detail::run_to_end<typename Device::Backend>(
+      Barrier<Device>(detail::one_shot_call(mesh, {&detail::call_kind<Barrier<Device>>, {}}, {}, plan)),
+      with);
 }
 
 }  // namespace shardwright

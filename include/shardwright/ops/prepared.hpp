@@ -182,6 +182,16 @@ constexpr bool is_reducible() {
   return is_element<T>() && can_reduce(family_of<T>, Reduction);
 }
 
+/// Runs a prepared call, and is complete on return on every back end.
+template <class BackendType, class PreparedType, class... Argument>
+void run_to_end(PreparedType&& call, const Argument&... arguments) {
+  if constexpr (BackendType::stream_ordered) {
+    call.start(arguments...).wait();
+  } else {
+    call(arguments...);
+  }
+}
+
 /// Plans `recipe` for this rank. A `Stored` ConstantPlan has the schedule for links that are all alike.
 template <class Planner, class Stored = void, class BackendType>
 [[gnu::noinline]] std::shared_ptr<MoveCall<BackendType>> prepare_move(const BackendType& backend,

@@ -41,19 +41,26 @@ template <class Planner>
   return {signature, std::move(move), shape, resizable};
 }
 
+/// Those of a sharding that has any beside its type.
+template <class S, class MeshType>
+void add_values(CallKey& key, [[maybe_unused]] const S& sharding, [[maybe_unused]] const MeshType& mesh) {
+  if constexpr (!std::is_default_constructible_v<S>)
+    for_each_value(layout_of(sharding, grid_of(mesh), key.shape.count),
+                   [&](Index value) { key.layouts.push_back(value); });
+}
+
 template <class T, class Planner, class From, class To, class ShapeType, class Device>
-auto prepare_redistribution(const Device& mesh, const Options& options, const ShapeType& shape,
-                            const From& from, const To& to, bool resizable) {
-  using Result = Redistribution<T, From, To, ShapeType, Device, Planner>;
+auto plan_redistribution(const Device& mesh, const Options& options, const ShapeType& shape, const From& from,
+                         const To& to, bool resizable) {
   using Constant = ConstantPlan<From, To, typename Device::Grid, ShapeType, Planner, divides_evenly<T>>;
   if constexpr (!move_fits<From, To, Planner, Device::axes, ShapeType::dims>()) {
-    return Result();
+    return std::shared_ptr<MoveCall<typename Device::Backend>>();
   } else {
     Recipe recipe = redistribution_recipe<Planner>(
         move_between(from, to, grid_of(mesh.grid()), ShapeType::dims, divides_evenly<T>), dims_of(shape),
         resizable);
     using Stored = std::conditional_t<Constant::is_stored(), Constant, void>;
-    return Result(prepare_move<Planner, Stored>(mesh.backend(), options, std::move(recipe), element_type<T>));
+    return prepare_move<Planner, Stored>(mesh.backend(), options, std::move(recipe), element_type<T>);
   }
 }
 
@@ -65,8 +72,8 @@ template <class T, class From, class To, class Planner = Direct, class Device, s
 Redistribution<T, From, To, Shape<E...>, Device, Planner> prepare(
     const Device& mesh, const Shape<E...>& shape, const From& from = detail::constant_sharding<From>(),
     const To& to = detail::constant_sharding<To>()) {
-  return detail::prepare_redistribution<T, Planner>(mesh, mesh.options(), shape, from, to,
-                                                    !Shape<E...>::is_constant);
+  return Redistribution<T, From, To, Shape<E...>, Device, Planner>(detail::plan_redistribution<T, Planner>(
+      mesh, mesh.options(), shape, from, to, !Shape<E...>::is_constant));
 }
 
 /// The same from a plan, such as `make_backward_plan`'s.
@@ -87,11 +94,20 @@ Tensor<std::remove_const_t<T>, To, ShapeType, Device> redistribute(
     const detail::ResourcesOf<Device>& with = {}) {
   using Element = std::remove_const_t<T>;
   detail::Refusal refusal(x.mesh().backend());
-  auto call = detail::prepare_redistribution<Element, Planner>(
-      x.mesh(), detail::one_shot(x.mesh().options(), with.workspace), x.shape(), x.sharding(), to, false);
+  using Call = Redistribution<Element, From, To, ShapeType, Device, Planner>;
+  detail::CallKey key{&detail::call_kind<Element, From, To, ShapeType, Device, Planner>,
+                      detail::dims_of(x.shape())};
+  if constexpr (detail::move_fits<From, To, Planner, Device::axes, ShapeType::dims>()) {
+    detail::add_values(key, x.sharding(), x.mesh().grid());
+    detail::add_values(key, to, x.mesh().grid());
+  }
+  Call call(detail::one_shot_call(x.mesh(), key, with.workspace, [&](const Options& options) {
+    return detail::plan_redistribution<Element, Planner>(x.mesh(), options, x.shape(), x.sharding(), to,
+                                                         false);
+  }));
   Tensor<Element, To, ShapeType, Device> y(x.mesh(), x.shape(), std::move(to), nullptr, false);
   refusal.dismiss();
-  call.start(x.local(), y.local(), with).wait();
+  detail::run_to_end<typename Device::Backend>(call, x.local(), y.local(), with);
   return y;
 }
 

@@ -2,6 +2,7 @@
 // Tensors: one rank's part of a global tensor, with what it takes to know which part.
 #pragma once
 
+#include "shardwright/comm/cache.hpp"
 #include "shardwright/layout/local.hpp"
 #include "shardwright/ops/call.hpp"
 
@@ -16,8 +17,12 @@ class LocalTensor {
   /// Not collective.
   [[gnu::noinline]] LocalTensor(const Device& mesh, const DynShape<Dims>& shape, bool zeroed = true) {
     detail::is_element<T>();
-    memory_ =
-        mesh.backend().allocate(detail::tensor_bytes(detail::dims_of(shape), sizeof(T)), alignof(T), zeroed);
+    memory_ = {mesh.backend(),
+               mesh.cache().cache,
+               mesh.options().cache_bytes,
+               detail::tensor_bytes(detail::dims_of(shape), sizeof(T)),
+               alignof(T),
+               zeroed};
     view_ = {reinterpret_cast<T*>(memory_.data()), shape};
   }
 
@@ -36,7 +41,7 @@ class LocalTensor {
   View<const T, Dims> local() const SHARDWRIGHT_LIFETIME_BOUND { return view_; }
 
  private:
-  typename Device::Backend::Memory memory_;
+  detail::TensorMemory<typename Device::Backend> memory_;
   View<T, Dims> view_;
 };
 

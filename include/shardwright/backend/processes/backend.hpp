@@ -46,6 +46,7 @@ class Backend : public HostBackend {
   }
 
   void check() const { world_->connection.check(); }
+  bool has_failed() const { return world_->connection.has_failed(); }
   void skip_call() const noexcept { ++communicator_->calls; }
 
   Memory allocate(Index bytes, Index alignment, bool zeroed, bool shared = true) const {

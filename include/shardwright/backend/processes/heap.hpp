@@ -71,6 +71,7 @@ class Heap {
   Heap() = default;
   explicit Heap(const Segment& segment) : segment_(&segment) { pages_.give(0, segment.name().bytes); }
 
+  bool exists() const { return segment_ != nullptr; }
   bool holds(const void* address) const {
     return segment_ != nullptr && offset_of(address) >= 0 && offset_of(address) < segment_->name().bytes;
   }

@@ -24,6 +24,11 @@ class Memory {
   }
 
   std::byte* data() const { return data_.get(); }
+  /// Whether it is shared, if the rank has any shared memory.
+  bool is_first_choice() const {
+    const Owner& owner = data_.get_deleter();
+    return owner.unshared.data() == nullptr || !owner.connection->host.heap.exists();
+  }
 
  private:
   struct Owner {

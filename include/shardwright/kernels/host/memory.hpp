@@ -37,6 +37,7 @@ class Memory {
   }
 
   std::byte* data() const { return data_.get(); }
+  static bool is_first_choice() { return true; }
 
  private:
   std::unique_ptr<std::byte, Free> data_;
