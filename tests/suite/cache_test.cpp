@@ -57,6 +57,7 @@ TEST_CASE("plans of other sub-meshes, and of other stated sizes, are told apart"
           sw::distribute(mesh, whole.local(), Sharding<Stated>(Stated(sw::Sizes<sw::dyn>{first, 5 - first})));
       CHECK(read(mesh, part.local()) ==
             (mesh.rank() == 0 ? counting<int>(first) : counting<int>(5 - first, first)));
+      CHECK(part.global_index(0, 0) == (mesh.rank() == 0 ? 0 : first));
       const auto back = sw::full_tensor(part);
       CHECK(read(mesh, back.local()) == counting<int>(5));
     }
@@ -68,10 +69,7 @@ TEST_CASE("a one-shot call that is repeated plans and allocates no more, until t
   harness::launch(Mesh{2}, [](const Line& whole) {
     const auto allocations_of = [](const Line& mesh) {
       auto x = sw::make_tensor<float, Sharding<S0>>(mesh, Shape{8, 8});
-      // A tensor takes a few small allocations to describe, whoever has its memory.
-      long before = allocations;
-      sw::from_local<Sharding<S1>>(mesh, Shape{8, 8}, x.local().permute({1, 0}));
-      before = allocations + (allocations - before);
+      const long before = allocations;
       sw::redistribute<Sharding<S1>>(x);
       sw::all_reduce(mesh, x.local());
       sw::barrier(mesh);

@@ -2,7 +2,7 @@
 // A prepared move: planned and allocated once, and then run on any views.
 #pragma once
 
-#include "shardwright/ops/call.hpp"
+#include "shardwright/ops/tensor.hpp"
 #include "shardwright/plan/plan.hpp"
 
 namespace shardwright::detail {
@@ -62,6 +62,14 @@ class MoveCall : public Call<BackendType> {
     refusal.dismiss();
   }
 
+  /// Those of the output, at the largest shape.
+  const SharedHoldings& result_holdings() {
+    if (result_holdings_ == nullptr)
+      result_holdings_ =
+          holdings_of(recipe_.move.to, recipe_.largest, this->signature.type.bytes, this->backend.rank());
+    return result_holdings_;
+  }
+
  private:
   template <class Planner>
   [[gnu::noinline]] void plan_again(const Dims& shape) {
@@ -108,6 +116,7 @@ class MoveCall : public Call<BackendType> {
 
   Recipe recipe_;
   List<int> hosts_;
+  SharedHoldings result_holdings_;
   bool reads_input_;
   Owners largest_owners_;
   bool loaded_ = true;

@@ -101,13 +101,13 @@ Tensor<std::remove_const_t<T>, To, ShapeType, Device> redistribute(
     detail::add_values(key, x.sharding(), x.mesh().grid());
     detail::add_values(key, to, x.mesh().grid());
   }
-  Call call(detail::one_shot_call(x.mesh(), key, with.workspace, [&](const Options& options) {
+  auto planned = detail::one_shot_call(x.mesh(), key, with.workspace, [&](const Options& options) {
     return detail::plan_redistribution<Element, Planner>(x.mesh(), options, x.shape(), x.sharding(), to,
                                                          false);
-  }));
-  Tensor<Element, To, ShapeType, Device> y(x.mesh(), x.shape(), std::move(to), nullptr, false);
+  });
+  Tensor<Element, To, ShapeType, Device> y(x.mesh(), x.shape(), std::move(to), planned->result_holdings());
   refusal.dismiss();
-  detail::run_to_end<typename Device::Backend>(call, x.local(), y.local(), with);
+  detail::run_to_end<typename Device::Backend>(Call(std::move(planned)), x.local(), y.local(), with);
   return y;
 }
 

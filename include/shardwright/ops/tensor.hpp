@@ -47,19 +47,33 @@ class LocalTensor {
 
 namespace detail {
 
+/// What one rank holds of a tensor. The results of one plan share it.
+struct Holdings {
+  Dims extents;
+  Holding along[max_dims];
+};
+using SharedHoldings = std::shared_ptr<const Holdings>;
+
+[[gnu::noinline]] inline SharedHoldings holdings_of(const Layout& layout, const Dims& shape, Index width,
+                                                    int rank) {
+  check_shape(shape, width);
+  auto holdings = std::make_shared<Holdings>();
+  holdings->extents = shape;
+  for (int dim = 0; dim < shape.count; ++dim) {
+    holdings->along[dim] = holding_of(layout, dim, shape[dim], rank);
+    holdings->extents[dim] = holdings->along[dim].extent;
+  }
+  return holdings;
+}
+
 /// All of a Tensor that does not depend on its sharding's type, and so is compiled once for all shardings.
 template <class T, int DimCount, class Device>
 struct TensorPart {
   /// Over `borrowed` if there is one, and else in new memory.
-  [[gnu::noinline]] TensorPart(const Device& device, const Layout& layout, const Dims& shape,
+  [[gnu::noinline]] TensorPart(const Device& device, const SharedHoldings& held, const Dims& shape,
                                const View<T, DimCount>* borrowed, bool zeroed)
-      : mesh(device) {
-    check_shape(shape, sizeof(T));
-    Dims extents = shape;
-    for (int dim = 0; dim < DimCount; ++dim) {
-      holdings[dim] = holding_of(layout, dim, shape[dim], mesh.rank());
-      extents[dim] = holdings[dim].extent;
-    }
+      : mesh(device), holdings(held) {
+    const Dims& extents = holdings->extents;
     if (borrowed == nullptr) {
       values = {mesh, DynShape<DimCount>(extents), zeroed};
     } else if (dims_of(*borrowed) == extents) {
@@ -75,15 +89,15 @@ struct TensorPart {
   [[gnu::noinline]] ~TensorPart() = default;
 
   [[gnu::noinline]] Index global_index(int dim, Index index) const {
-    if (!dim_exists(dim, DimCount) || index < 0 || index >= holdings[wrap_dim(dim, DimCount)].extent)
+    if (!dim_exists(dim, DimCount) || index < 0 || index >= values.local().extent(dim))
       fail<ShapeError>({"global_index: rank ", mesh.rank(), " holds shape ", dims_of(values.local()),
                         ", which has no index ", index, " along dimension ", dim, "."});
-    return holdings[wrap_dim(dim, DimCount)].global_index(index);
+    return holdings->along[wrap_dim(dim, DimCount)].global_index(index);
   }
 
   Device mesh;
+  SharedHoldings holdings;
   LocalTensor<T, DimCount, Device> values;
-  Holding holdings[DimCount == 0 ? 1 : DimCount];
 };
 
 }  // namespace detail
@@ -98,8 +112,15 @@ class Tensor {
   Tensor(const Device& mesh, const ShapeType& shape, S sharding, const View<T, dims>* borrowed, bool zeroed)
       : shape_(shape),
         sharding_(std::move(sharding)),
-        part_(mesh, detail::checked_layout(sharding_, mesh.grid(), shape), detail::dims_of(shape), borrowed,
-              zeroed) {}
+        part_(mesh,
+              detail::holdings_of(detail::checked_layout(sharding_, mesh.grid(), shape),
+                                  detail::dims_of(shape), sizeof(T), mesh.rank()),
+              detail::dims_of(shape), borrowed, zeroed) {}
+  /// For the library's own use: a result, whose sharding has been checked.
+  Tensor(const Device& mesh, const ShapeType& shape, S sharding, const detail::SharedHoldings& holdings)
+      : shape_(shape),
+        sharding_(std::move(sharding)),
+        part_(mesh, holdings, detail::dims_of(shape), nullptr, false) {}
 
   /// This rank's part.
   View<T, dims> local() SHARDWRIGHT_LIFETIME_BOUND { return part_.values.local(); }
