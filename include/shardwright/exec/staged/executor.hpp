@@ -196,10 +196,10 @@ class StagedExecution : StagedPieces {
         const NativeRound whole = native_round(*native);
         run_pieces<A>(
             whole.pieces(), stream, [&](Index piece) { whole.pack(jobs_, piece); },
-            [&](Index number, Stream on) {
-              const NativeRound::Piece piece = whole.piece(number);
-              transport_.template collective<A>(*native, members(*native), piece.send, piece.receive,
-                                                piece.count, options_, on);
+            [&](Index piece, Stream on) {
+              const NativeRound::Piece part = whole.piece(piece);
+              transport_.template collective<A>(*native, members(*native), part.send, part.receive,
+                                                part.count, options_, on);
             },
             [&](Index piece) { whole.unpack(jobs_, piece, round().divisor); });
         return native->rounds;
