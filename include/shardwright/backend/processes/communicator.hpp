@@ -130,8 +130,12 @@ class Communicator : public detail::Communicator {
   Index piece_bytes() const { return piece_bytes_; }
   Index inline_bytes(int peer) { return links_[peer].ring ? slot_bytes_ : inline_bytes_; }
   template <class A>
+  static void launch(const Batch& batch) {
+    host::Kernels<A>::run(batch);
+  }
+  template <class A>
   void launch_packing(const Batch& batch) {
-    is_shared ? filler_.run<A>(batch) : host::Kernels<A>::run(batch);
+    is_shared ? filler_.run<A>(batch) : launch<A>(batch);
   }
 
   bool has_slots(int peer, Index width) { return links_[peer].ring && width <= slot_bytes_; }

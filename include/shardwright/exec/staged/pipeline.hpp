@@ -7,7 +7,6 @@
 
 #include "shardwright/exec/staged/pieces.hpp"
 #include "shardwright/exec/staged/replay.hpp"
-#include "shardwright/kernels/host/kernels.hpp"
 
 namespace shardwright::detail {
 
@@ -16,9 +15,10 @@ template <class L>
 concept PolledLinks = requires(L links, int peer, Index step, std::byte* data, Index bytes, Batch batch) {
   { links.size() } -> std::same_as<int>;
   { L::depth } -> std::convertible_to<Index>;
-  { links.piece_bytes() } -> std::same_as<Index>;          // the same on every rank
-  { links.inline_bytes(peer) } -> std::same_as<Index>;     // the room for a piece in the header of a call
-  { L::prefetch_bytes } -> std::convertible_to<Index>;     // of such a piece, fetched while the rank copies
+  { links.piece_bytes() } -> std::same_as<Index>;       // the same on every rank
+  { links.inline_bytes(peer) } -> std::same_as<Index>;  // the room for a piece in the header of a call
+  { L::prefetch_bytes } -> std::convertible_to<Index>;  // of such a piece, fetched while the rank copies
+  links.template launch<Arithmetic<char>>(batch);
   links.template launch_packing<Arithmetic<char>>(batch);  // a link may know how best to fill its slots
 
   // Whether pieces with elements of so many bytes lie in the link's own slots, which are null until ready.
@@ -218,7 +218,8 @@ class StagedPipeline : public StagedPieces {
     const auto launch = [&](Batch batch) {
       batch.whole_bytes = Which == packing ? 0 : written_bytes_;
       A::with_kernel(round().kernel, [&]<class Kernel>(Kernel) {
-        Which == packing ? links_.template launch_packing<Kernel>(batch) : host::Kernels<Kernel>::run(batch);
+        Which == packing ? links_.template launch_packing<Kernel>(batch)
+                         : links_.template launch<Kernel>(batch);
       });
     };
     if (replays_.has(number))
