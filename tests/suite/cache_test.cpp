@@ -67,8 +67,10 @@ TEST_CASE("plans of other sub-meshes, and of other stated sizes, are told apart"
 TEST_CASE("a one-shot call that is repeated plans and allocates no more, until the cache is emptied" *
           doctest::skip(!caches)) {
   harness::launch(Mesh{2}, [](const Line& whole) {
-    const auto allocations_of = [](const Line& mesh) {
-      auto x = sw::make_tensor<float, Sharding<S0>>(mesh, Shape{8, 8});
+    // It is made once, since a new tensor that finds no shared memory has the kept blocks freed.
+    auto rows = filled(whole, Shape{4, 8}, 1.0F);
+    const auto allocations_of = [&](const Line& mesh) {
+      auto x = sw::from_local<Sharding<S0>>(mesh, Shape{8, 8}, rows.local());
       const long before = allocations;
       sw::redistribute<Sharding<S1>>(x);
       sw::all_reduce(mesh, x.local());
