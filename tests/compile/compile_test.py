@@ -103,7 +103,7 @@ class Headers(unittest.TestCase):
                     compile_with("-O0", "-c", *flags, HERE / "copy_only.cpp", "-o", f"{folder}/o").stderr, ""
                 )
                 symbols = subprocess.run(["nm", "-C", f"{folder}/o"], capture_output=True, text=True, check=True).stdout
-            return re.findall(r"reduce_(?:rows|tiles|plane)<|ReduceReader|detail::(?:reduce_pair|divide)<", symbols)
+            return re.findall(r"reduce_(?:rows|tiles|plane)<|host::Reduced<|detail::(?:reduce_pair|divide)<", symbols)
 
         self.assertEqual(reductions(), [])
         self.assertNotEqual(reductions("-DREDUCE"), [])

@@ -9,41 +9,6 @@
 #include "shardwright/core/floats.hpp"
 
 namespace shardwright {
-namespace detail {
-
-// Conversions between the bits of a 16-bit float and of a float. `Word` is a 32-bit unsigned integer and
-// `Real` a float, or both are vectors of those. Floats in [0.5, 1) are 2^-24 apart, as subnormal halves are.
-
-template <class Real, class Word>
-SHARDWRIGHT_HOST_DEVICE constexpr Real half_to_float(Word bits) {
-  const Word size = bits & 0x7fffU;
-  const Word normal = size >= 0x7c00U ? (size << 13) + (224U << 23) : (size << 13) + (112U << 23);
-  const auto subnormal = bits_as<Word>(bits_as<Real>(size | 0x3f000000U) - 0.5F);
-  return bits_as<Real>((size < 0x400U ? subnormal : normal) | (bits & 0x8000U) << 16);
-}
-
-template <class Word, class Real>
-SHARDWRIGHT_HOST_DEVICE constexpr Word float_to_half(Real value) {
-  const auto wide = opaque(bits_as<Word>(value));
-  const Word size = wide & 0x7fffffffU;
-  const Word subnormal = bits_as<Word>(bits_as<Real>(size < 113U << 23 ? size : Word{}) + 0.5F) & 0x7ffU;
-  const Word normal = (size - (112U << 23) + 0xfffU + (size >> 13 & 1U)) >> 13;
-  const Word beyond = size > 0x7f800000U ? 0x7e00U | (size >> 13 & 0x3ffU) : Word{} + 0x7c00U;
-  return (size >= 143U << 23 ? beyond : size < 113U << 23 ? subnormal : normal) | (wide >> 16 & 0x8000U);
-}
-
-template <class Real, class Word>
-SHARDWRIGHT_HOST_DEVICE constexpr Real bfloat_to_float(Word bits) {
-  return bits_as<Real>(bits << 16);
-}
-
-template <class Word, class Real>
-SHARDWRIGHT_HOST_DEVICE constexpr Word float_to_bfloat(Real value) {
-  const auto wide = opaque(bits_as<Word>(value));
-  return ((wide & 0x7fffffffU) > 0x7f800000U ? wide | 0x400000U : wide + 0x7fffU + (wide >> 16 & 1U)) >> 16;
-}
-
-}  // namespace detail
 
 /// IEEE binary16, for storage: it converts to and from `float`, rounding to nearest even.
 struct Half {

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
-// Keeps the library's floating-point results the same in a program built with -ffast-math or part of it.
+// The library's arithmetic, whose results stay the same in a program built with -ffast-math or part of it.
 #pragma once
 
+#include <concepts>
 #include <type_traits>
 
 #include "shardwright/core/config.hpp"
@@ -20,59 +21,16 @@
 
 namespace shardwright::detail {
 
-template <class To, class From>
-SHARDWRIGHT_HOST_DEVICE constexpr To bits_as(From from) {
-  return __builtin_bit_cast(To, from);
-}
-
-/// A number or a vector, of which the compiler then knows nothing, so that it cannot rearrange what follows.
-template <class Value>
-SHARDWRIGHT_HOST_DEVICE constexpr Value opaque(Value value) {
-#if defined(SHARDWRIGHT_FAST_MATH)
-  if (std::is_constant_evaluated()) return value;
-#if defined(__SSE2__)
-  if constexpr (!std::is_class_v<Value> && !std::is_same_v<Value, long double> && sizeof(Value) >= 4)
-    asm volatile("" : "+x"(value));
-  else
-#endif
-    asm volatile("" : "+m"(value));
-#endif
-  return value;
-}
-
-/// Whether a float is NaN, or which lanes of a vector of floats are, by its bits.
-template <class Real>
-SHARDWRIGHT_HOST_DEVICE constexpr auto has_nan_bits(Real value) {
-  if constexpr (std::is_same_v<Real, float>) {
-    return (opaque(bits_as<std::int32_t>(value)) & INT32_MAX) > 0x7f800000;
-  } else if constexpr (std::is_floating_point_v<Real>) {
-    return (opaque(bits_as<Index>(static_cast<double>(value))) & INT64_MAX) > Index{0x7ff} << 52;
-  } else if constexpr (sizeof(value[0]) == 4) {
-    return (opaque(bits_as<decltype(value < Real{})>(value)) & INT32_MAX) > 0x7f800000;
-  } else {
-    return (opaque(bits_as<decltype(value < Real{})>(value)) & INT64_MAX) > Index{0x7ff} << 52;
-  }
-}
-
-/// A true division of a float or a vector of them, and never a product with the reciprocal.
-template <class Real, class Lane>
-SHARDWRIGHT_HOST_DEVICE constexpr Real quotient(Real value, Lane divisor) {
-  SHARDWRIGHT_PRECISE
-#if defined(__CUDA_ARCH__)
-  if constexpr (std::is_same_v<Real, float>) value = __fdiv_rn(value, divisor);
-  if (std::is_same_v<Real, float>) return value;
-#elif defined(SHARDWRIGHT_FAST_MATH) && defined(__SSE2__)
-  if constexpr (sizeof(Real) > 4 && sizeof(Lane) == 4) {  // g++ would estimate it
+/// Whether inline assembly on 16 bytes takes AVX's form, as all the code around it does.
 #if defined(__AVX__)
-    asm("vdivps %1, %0, %0" : "+x"(value) : "x"(divisor - Real{}));
+inline constexpr bool compiled_for_avx = true;
 #else
-    asm("divps %1, %0" : "+x"(value) : "x"(divisor - Real{}));
+inline constexpr bool compiled_for_avx = false;
 #endif
-    return value;
-  }
-#endif
-  return opaque(value) / opaque(divisor);
-}
+
+enum class Op { none, sum, avg, max, min, product };
+
+#include "shardwright/core/arithmetic.inc"
 
 /// Linking with -ffast-math makes x86 take subnormal numbers for zero. This undoes that while it lives.
 /// Clang may not tell of the flag, so under clang it always looks.

@@ -14,8 +14,6 @@ struct Product {};  ///< Integers wrap.
 
 namespace detail {
 
-enum class Op { none, sum, avg, max, min, product };
-
 template <class Reduction>
 inline constexpr Op op_of = std::same_as<Reduction, Sum>       ? Op::sum
                             : std::same_as<Reduction, Avg>     ? Op::avg
@@ -33,33 +31,6 @@ constexpr bool has_one_keeper(Op op) { return op == Op::sum || op == Op::product
 constexpr bool can_reduce(Family family, Op op) {
   return op == Op::none ||
          (family != Family::opaque && (family != Family::complex || (op != Op::max && op != Op::min)));
-}
-
-/// `A` may also be a vector; of unsigned lanes, if it is to wrap.
-template <Op Reduction, class A>
-SHARDWRIGHT_HOST_DEVICE constexpr A reduce_pair(A total, A term) {
-  SHARDWRIGHT_PRECISE
-  if constexpr (Reduction == Op::max || Reduction == Op::min) {
-#if defined(SHARDWRIGHT_FAST_MATH)
-    if constexpr (!requires { total % term; }) {
-      const A a = opaque(total);
-      const A b = opaque(term);
-      const A winner = (Reduction == Op::max ? a < b : b < a) ? term : total;
-      return has_nan_bits(term) ? term : has_nan_bits(total) ? total : winner;
-    }
-#endif
-    const A winner = (Reduction == Op::max ? total < term : term < total) ? term : total;
-    return term != term ? term : winner;  // NOLINT(misc-redundant-expression): true of NaN
-  } else if constexpr (std::integral<A>) {
-    using Wrapping = std::common_type_t<std::make_unsigned_t<A>, unsigned>;
-    const Wrapping a = static_cast<std::make_unsigned_t<A>>(total);
-    const Wrapping b = static_cast<std::make_unsigned_t<A>>(term);
-    return static_cast<A>(Reduction == Op::sum ? a + b : a * b);
-  } else if constexpr (Reduction == Op::sum) {
-    return opaque(total) + opaque(term);
-  } else {
-    return opaque(total) * opaque(term);
-  }
 }
 
 template <class A>

@@ -7,69 +7,6 @@
 
 namespace shardwright::detail::host {
 
-struct RowReader {
-  const std::byte* data;
-  Index stride;
-  Index ahead;
-
-  static bool is_usual() { return true; }
-  RowReader usual(Index row) const { return {data + row * stride, 0, ahead}; }
-
-  template <Index Size>
-  [[gnu::always_inline]] void prefetch(Index row, Index at) const {
-    host::prefetch<Size>(data + row * stride + at, ahead);
-  }
-  template <Index Size>
-  [[gnu::always_inline]] Block<Size> read(Index row, Index at) const {
-    return Block<Size>::load(data + row * stride + at);
-  }
-};
-
-/// Reads rows of `RowBytes` as one long row, so that a dense target gets whole cache lines.
-template <Index RowBytes>
-struct NarrowReader {
-  const std::byte* data;
-  Index stride;
-
-  static bool is_usual() { return true; }
-  NarrowReader usual(Index) const { return *this; }
-
-  template <Index Size>
-  [[gnu::always_inline]] void prefetch(Index, Index at) const {
-    if (stride <= 0 || stride >= line_bytes)
-      return;  // rows with lines of their own are left to the processor
-    for (Index line = 0; line < Size / RowBytes * stride; line += line_bytes)
-      host::prefetch<line_bytes>(data + at / RowBytes * stride, line + Lookahead::ahead_bytes);
-  }
-
-  template <Index Size>
-  [[gnu::always_inline]] Block<Size> read(Index, Index at) const {
-    const std::byte* from = data + at / RowBytes * stride;
-    Block<Size> block;
-    SHARDWRIGHT_UNROLL
-    for (Index i = 0; i < block.parts; ++i)
-      block.part[i] = join<Block<Size>::part_bytes>(from + i * block.part_bytes / RowBytes * stride).part[0];
-    return block;
-  }
-
- private:
-  template <class Whole, class Half, std::size_t... I>
-  [[gnu::always_inline]] static Whole concatenate(Half low, Half high, std::index_sequence<I...>) {
-    return Whole{low[I]..., high[I]...};
-  }
-
-  template <Index Size>
-  [[gnu::always_inline]] Block<Size> join(const std::byte* from) const {
-    if constexpr (Size == RowBytes) {
-      return Block<Size>::load(from);
-    } else {
-      const auto low = join<Size / 2>(from).part[0];
-      const auto high = join<Size / 2>(from + Size / 2 / RowBytes * stride).part[0];
-      return {{concatenate<typename Block<Size>::Part>(low, high, std::make_index_sequence<Size / 16>{})}};
-    }
-  }
-};
-
 /// The general case: `Size` bytes at a time, wherever they lie.
 template <Index Size>
 inline void copy_pieces(std::byte* to, Index to_stride, const std::byte* from, Index from_stride,
@@ -78,37 +15,58 @@ inline void copy_pieces(std::byte* to, Index to_stride, const std::byte* from, I
   for (Index i = 0; i < count; ++i) std::memcpy(to + i * to_stride, from + i * from_stride, Size);
 }
 
-/// Rows of `Size` bytes or more. A row's last piece may overlap the one before it, which leaves no tail.
+/// Rows of less than twice `Size`.
 template <Index Size>
-inline void copy_short_rows(const Operand& source, Operands targets, Index rows, Index bytes) {
+inline void copy_short_rows(const Operand& source, const Operand& target, Index rows, Index bytes) {
   if constexpr (Size > 1)
-    if (bytes < Size) return copy_short_rows<Size / 2>(source, targets, rows, bytes);
-  for (const Operand& target : targets) {
-    std::byte* const to = target.data;
-    const std::byte* const from = source.data;
-    const Index to_stride = target.stride[1];
-    const Index from_stride = source.stride[1];
-    if (bytes <= Size) {
-      copy_pieces<Size>(to, to_stride, from, from_stride, rows);
-    } else if constexpr (Size > 1) {
-      for (Index row = 0; row < rows; ++row) {
-        // A narrower piece than a vector is more than half of its row.
-        for (Index at = 0; Size == vector_bytes ? at < bytes - Size : at == 0; at += Size)
-          Block<Size>::load(from + row * from_stride + at).store(to + row * to_stride + at);
-        Block<Size>::load(from + row * from_stride + bytes - Size).store(to + row * to_stride + bytes - Size);
-      }
-    }
+    if (bytes < Size) return copy_short_rows<Size / 2>(source, target, rows, bytes);
+  if (bytes == Size)
+    return copy_pieces<Size>(target.data, target.stride[1], source.data, source.stride[1], rows);
+  if constexpr (Size > 1)
+    baseline::copy_overlapping<Size>(target.data, target.stride[1], source.data, source.stride[1], rows,
+                                     bytes);
+}
+
+/// Streams rows of 16 bytes to a dense target, four to a line.
+inline void stream_narrow_rows(const Operand& source, std::byte* to, Index rows) {
+  const std::byte* from = source.data;
+  const Index stride = source.stride[1];
+  // Rows with lines of their own are left to the processor's prefetcher.
+  const Index ahead = stride > 0 && stride < line_bytes ? Lookahead::ahead_bytes : 0;
+  for (Index row = 0; row < rows; ++row, from += stride) {
+    prefetch<line_bytes>(from, ahead);
+    baseline::Block<16>::load(from).stream_aligned(to + 16 * row);
   }
 }
 
+/// For rows that stay in cache. The C library's copy overwrites whole lines without first fetching them,
+/// which doubles the speed of stores into another core's lines. It does so only for moderate lengths.
+inline void copy_long_rows(const Operand& source, Operands targets, Index rows, Index bytes) {
+  const Index piece = targets.size() == 1 ? 128 << 10 : 16 << 10;
+  for (Index row = 0; row < rows; ++row)
+    for (Index at = 0; at < bytes; at += piece)
+      for (const Operand& target : targets)
+        std::memcpy(row_of(target, row) + at, row_of(source, row) + at,
+                    static_cast<std::size_t>(lesser(piece, bytes - at)));
+}
+
+inline constexpr Index long_row_bytes = 2048;
+
 [[gnu::noinline]] inline void copy_rows(const Operand& source, Operands targets, const Plane& plane,
                                         Index bytes) {
-  if (bytes == 16 && dense_along(targets, 1, 16))
-    return write_rows<16>(NarrowReader<16>{source.data, source.stride[1]}, targets, 1, plane.rows * 16,
-                          plane.stream);
-  if (bytes < short_row_bytes) return copy_short_rows<vector_bytes>(source, targets, plane.rows, bytes);
-  const RowReader reader{source.data, source.stride[1], plane.stream ? Lookahead(bytes).distance(source) : 0};
-  write_rows<1>(reader, targets, plane.rows, bytes, plane.stream);
+  if (plane.stream && bytes >= short_row_bytes)
+    return write_rows<1>(Copied{source.data, source.stride[1], Lookahead(bytes).distance(source)}, targets,
+                         plane.rows, bytes, true);
+  if (bytes >= long_row_bytes) return copy_long_rows(source, targets, plane.rows, bytes);
+  for (const Operand& target : targets) {
+    if (bytes >= line_bytes) {
+      with_lines([&]<class Lines>(Lines) { Lines::copy(source, target, plane.rows, bytes); });
+    } else if (plane.stream && bytes == 16 && target.stride[1] == 16 && is_aligned(target.data, 16)) {
+      stream_narrow_rows(source, target.data, plane.rows);
+    } else {
+      copy_short_rows<line_bytes / 2>(source, target, plane.rows, bytes);
+    }
+  }
 }
 
 /// The side of a square tile that fits 16 KiB, in whole cache lines where it can be.

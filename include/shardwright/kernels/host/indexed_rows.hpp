@@ -22,55 +22,19 @@ void perform(Processor, const Task& task) {
     if (task.zeroes) {
       std::memset(target.data, 0, static_cast<std::size_t>(task.bytes));
     } else if (const std::byte* from = task.from(item)) {
-      write_rows<1>(RowReader{from, 0, task.from.own.pitch}, {&target, 1}, 1, task.bytes,
-                    stream && (!task.to.staged || task.to.places[item].rank == task.to.me));
+      if (stream && (!task.to.staged || task.to.places[item].rank == task.to.me)) {
+        write_rows<1>(Copied{from, 0, task.from.own.pitch}, {&target, 1}, 1, task.bytes, true);
+      } else {
+        std::memmove(target.data, from, static_cast<std::size_t>(task.bytes));
+      }
     }
   }
   if (stream) finish_streaming();
 }
 
-/// The weighted sum of some rows. While it reads them it fetches those of the next sum.
 template <class T>
-struct WeightedReader {
-  const std::byte* const* rows;
-  const Accumulator<T>* weights;
-  int terms;
-  const std::byte* const* next_rows = nullptr;
-  int next_terms = 0;
-
-  static bool is_usual() { return true; }
-  WeightedReader usual(Index) const { return *this; }
-
-  template <Index Size>
-  [[gnu::always_inline]] void prefetch(Index, Index at) const {
-    for (int term = 0; term < next_terms; ++term) host::prefetch<Size, true>(next_rows[term], at);
-  }
-
-  template <Index Size>
-  [[gnu::always_inline]] Block<Size> read(Index, Index at) const {
-    constexpr Index part_bytes = greater(Block<Size>::part_bytes, sizeof(T));
-    constexpr Index parts = Size / part_bytes;
-    using Running = Total<T, Op::sum, part_bytes>;
-    Running total[parts] = {};
-    for (int term = 0; term < terms; ++term) {
-      SHARDWRIGHT_UNROLL
-      for (Index i = 0; i < parts; ++i) {
-        Running product = Running::load(rows[term] + at + i * part_bytes);
-        product.scale_by(weights[term]);
-        total[i].add(product);
-      }
-    }
-    Block<Size> block;
-    SHARDWRIGHT_UNROLL
-    for (Index i = 0; i < parts; ++i) total[i].store(&block.part[i * part_bytes / block.part_bytes]);
-    return block;
-  }
-};
-
-template <class T>
-[[gnu::noinline]] void write_weighted(const WeightedReader<T>& reader, const Operand& target, Index columns,
-                                      bool stream) {
-  write_rows<sizeof(T)>(reader, {&target, 1}, 1, columns * Index{sizeof(T)}, stream);
+void write_weighted(const WeightedSum<T>& sum, const Operand& target, Index columns, bool stream) {
+  write_rows<sizeof(T)>(sum, {&target, 1}, 1, columns * Index{sizeof(T)}, stream);
 }
 
 template <class T>

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-// Loads and stores as wide as the processor that the program is compiled for.
+// What host code needs of the processor at any width of vector: cache lines, prefetches and fences.
 #pragma once
 
 #include <cstdint>
@@ -17,14 +17,6 @@
 #define SHARDWRIGHT_UNROLL SHARDWRIGHT_LOOP("GCC unroll 16")
 
 namespace shardwright::detail::host {
-
-#if defined(__AVX512F__)
-inline constexpr Index vector_bytes = 64;
-#elif defined(__AVX__)
-inline constexpr Index vector_bytes = 32;
-#else
-inline constexpr Index vector_bytes = 16;
-#endif
 
 inline constexpr Index line_bytes = 64;
 
@@ -46,48 +38,6 @@ struct VectorOf {
   typedef Lane Type __attribute__((vector_size(Size)));
 };
 
-/// `Size` bytes on their way through registers. Below 16 bytes, one integer.
-template <Index Size>
-struct Block {
-  static constexpr Index part_bytes = lesser(Size, vector_bytes);
-  static constexpr Index parts = Size / part_bytes;
-  using Part = typename VectorOf<std::conditional_t<(Size < 16), char, long long>, part_bytes>::Type;
-
-  Part part[parts];
-
-  [[gnu::always_inline]] static Block load(const void* from) {
-    Block block;
-    SHARDWRIGHT_UNROLL
-    for (Index i = 0; i < parts; ++i)
-      std::memcpy(&block.part[i], static_cast<const std::byte*>(from) + i * part_bytes, part_bytes);
-    return block;
-  }
-
-  [[gnu::always_inline]] void store(std::byte* to) const {
-    SHARDWRIGHT_UNROLL
-    for (Index i = 0; i < parts; ++i) std::memcpy(to + i * part_bytes, &part[i], part_bytes);
-  }
-
-  /// Stores past the caches. @pre `to` is aligned to a part.
-  [[gnu::always_inline]] void stream_aligned(std::byte* to) const {
-#if defined(SHARDWRIGHT_STREAMING_STORES)
-    struct Target {
-      char bytes[part_bytes];
-    };
-    SHARDWRIGHT_UNROLL
-    for (Index i = 0; i < parts; ++i) {
-#if defined(__AVX__)
-      asm("vmovntdq %1, %0" : "=m"(reinterpret_cast<Target*>(to)[i]) : "v"(part[i]));
-#else
-      asm("movntdq %1, %0" : "=m"(reinterpret_cast<Target*>(to)[i]) : "x"(part[i]));
-#endif
-    }
-#else
-    store(to);
-#endif
-  }
-};
-
 /// Fetches `Size` bytes that lie `distance` after `from` and need not exist. By default they will be read
 /// once and soon, so they should evict nothing; `Keep` is for lines that would not all fit the first cache.
 template <Index Size, bool Keep = false>
@@ -95,6 +45,17 @@ template <Index Size, bool Keep = false>
   SHARDWRIGHT_UNROLL
   for (Index i = 0; i + line_bytes <= Size; i += line_bytes)
     __builtin_prefetch(reinterpret_cast<const void*>(address_of(from) + distance + i), 0, Keep ? 2 : 0);
+}
+
+/// Takes the lines of `bytes` from other cores' caches, so that stores to them need not wait.
+inline void prefetch_to_write(std::byte* data, Index bytes) {
+  for (Index at = 0; at < bytes; at += line_bytes) {
+#if defined(__SSE2__)
+    asm volatile("prefetchw (%0)" : : "r"(data + at));  // the builtin needs a flag to mean this
+#else
+    __builtin_prefetch(data + at, 1);
+#endif
+  }
 }
 
 /// Makes streamed stores visible before any later store.

@@ -20,7 +20,7 @@ Accumulator<T> dot_product(const std::byte* a, const std::byte* b, Index columns
     Accumulator<T> products[lanes];
     for (int i = 0; i < lanes; ++i)
       products[i] = static_cast<Accumulator<T>>(left[i]) * static_cast<Accumulator<T>>(right[i]);
-    keep_rounded(products);
+    baseline::keep_rounded(products);
     for (int i = 0; i < lanes; ++i) sums[i] = reduce_pair<Op::sum>(sums[i], products[i]);
   }
   for (int half = lanes / 2; half > 0; half /= 2)

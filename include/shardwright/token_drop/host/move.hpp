@@ -30,9 +30,9 @@ void stream_tokens(const TokenPairs<I>& pairs, Index bytes, Index ahead = 768) {
     prefetch<line_bytes, true>(next, 0);
     const Index bulk = greater(bytes - ahead - (address_of(target.data) + bytes) % line_bytes, 0);
     if (from != nullptr) {
-      write_rows<1>(RowReader{from, 0, ahead}, {&target, 1}, 1, bulk, true);
+      write_rows<1>(Copied{from, 0, ahead}, {&target, 1}, 1, bulk, true);
       target.data += bulk;
-      const RowReader rest{from + bulk, 0, address_of(next) - address_of(from + bulk)};
+      const Copied rest{from + bulk, 0, address_of(next) - address_of(from + bulk)};
       write_rows<1>(rest, {&target, 1}, 1, bytes - bulk, true);
     }
     target.data = next_to;
@@ -53,7 +53,7 @@ void add_tokens(const TokenPairs<I>& pairs) {
       terms[0].data = all + channel * pairs.all.channel_stride;
       terms[1].data = kept + channel * pairs.kept.channel_stride;
       if (dense) return reduce_rows<T, Op::sum, false>(terms, {terms, 1}, {pairs.channels, 1}, 1);
-      ReduceReader<T, Op::sum, false>{{terms}, 1}.template read<width>(0, 0).store(terms[0].data);
+      baseline::read<width>(Reduced<T, Op::sum, false>{terms}, 0, 0).store(terms[0].data);
     }
   });
 }

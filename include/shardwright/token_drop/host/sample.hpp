@@ -49,12 +49,6 @@ struct VectorLanes {
   }
 };
 
-#if defined(__AVX2__)
-inline constexpr Index integer_vector_bytes = vector_bytes;
-#else
-inline constexpr Index integer_vector_bytes = 16;
-#endif
-
 /// The first tokens of a row keep their state between tosses; that of later ones is worked out again.
 inline constexpr Index remembered_tokens = 1 << 16;
 
@@ -102,7 +96,7 @@ void sample_row(const SampleTokens<I>& task, const Coins<Lanes>& coins, const Co
 template <class I>
 void perform(Processor processor, const SampleTokens<I>& task) {
   const Index step = step_of(task, processor.fault);
-  Coins<VectorLanes<integer_vector_bytes>> coins(task.seed, step);
+  Coins<VectorLanes<compiled_vector_bytes>> coins(task.seed, step);
   Coins<OneLane> final_coins(task.seed, step);
   for (Index row = 0; step >= 0 && row < task.indices.rows(); ++row) {
     coins.move_to(task, row);

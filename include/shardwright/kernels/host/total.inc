@@ -1,11 +1,5 @@
 // SPDX-License-Identifier: MIT
-// The running total of one vector's worth of elements.
-#pragma once
-
-#include "shardwright/core/reduction.hpp"
-#include "shardwright/kernels/host/vector.hpp"
-
-namespace shardwright::detail::host {
+// The running total of one vector's worth of elements. See widths.hpp.
 
 /// Keeps a product from being fused with the sum that follows, which only some processors could do.
 template <class Value>
@@ -18,8 +12,8 @@ template <class Value>
     asm("" : "+m"(value));
 }
 
-/// Element by element: the form that serves every type.
-template <class T, Op Reduction, Index Size>
+/// Element by element: the form that serves every type. `Weighted`: floats other than its terms go into it.
+template <class T, Op Reduction, Index Size, bool Weighted = false>
 struct Total {
   static constexpr Index lanes = Size / static_cast<Index>(sizeof(T));
   Accumulator<T> lane[lanes];
@@ -32,7 +26,7 @@ struct Total {
     return total;
   }
   [[gnu::always_inline]] void add(const Total& term) {
-    for (Index i = 0; i < lanes; ++i) lane[i] = reduce_pair<Reduction>(lane[i], term.lane[i]);
+    for (Index i = 0; i < lanes; ++i) lane[i] = detail::reduce_pair<Reduction>(lane[i], term.lane[i]);
   }
   [[gnu::always_inline]] void scale_by(Accumulator<T> weight) {
     for (auto& value : lane) keep_rounded(value *= weight);
@@ -48,9 +42,9 @@ struct Total {
 };
 
 /// Numbers that the processor has vectors of.
-template <class T, Op Reduction, Index Size>
+template <class T, Op Reduction, Index Size, bool Weighted>
   requires(Size >= 16 && std::is_arithmetic_v<T> && sizeof(T) <= 8)
-struct Total<T, Reduction, Size> {
+struct Total<T, Reduction, Size, Weighted> {
   static constexpr bool wraps = std::integral<T> && (Reduction == Op::sum || Reduction == Op::product);
   using Lane = typename std::conditional_t<wraps, std::make_unsigned<T>, std::type_identity<T>>::type;
   typename VectorOf<Lane, Size>::Type lanes;
@@ -85,9 +79,9 @@ struct Total<T, Op::sum, Size> : Total<typename T::value_type, Op::sum, Size> {
 };
 
 /// 16-bit floats, as the low and the high halves of 32-bit lanes; that takes no shuffles.
-template <class T, Op Reduction, Index Size>
+template <class T, Op Reduction, Index Size, bool Weighted>
   requires(Size >= 16 && (small_float<T> == Family::ieee || small_float<T> == Family::bfloat))
-struct Total<T, Reduction, Size> {
+struct Total<T, Reduction, Size, Weighted> {
   using Words = typename VectorOf<std::uint32_t, Size>::Type;
   using Reals = typename VectorOf<float, Size>::Type;
   Reals low;
@@ -117,11 +111,15 @@ struct Total<T, Reduction, Size> {
 
   static constexpr bool is_half = small_float<T> == Family::ieee;
   [[gnu::always_inline]] static Reals widen(Words bits) {
-    return is_half ? half_to_float<Reals>(bits) : bfloat_to_float<Reals>(bits);
+    if constexpr (is_half)
+      return half_to_float<Reals>(bits);
+    else
+      return bfloat_to_float<Reals>(bits);
   }
   [[gnu::always_inline]] static Words narrow(Reals value) {
-    return is_half ? float_to_half<Words>(value) : float_to_bfloat<Words>(value);
+    if constexpr (is_half)
+      return float_to_half<Words>(value);
+    else
+      return float_to_bfloat < Words, Weighted || Reduction != Op::sum > (value);
   }
 };
-
-}  // namespace shardwright::detail::host

@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: MIT
+// The loops over whole cache lines, in vectors of `vector_bytes`. See widths.hpp.
+
+#include "shardwright/core/arithmetic.inc"
+#include "shardwright/kernels/host/total.inc"
+
+/// `Size` bytes on their way through registers. Below 16 bytes, one integer.
+template <Index Size>
+struct Block {
+  static constexpr Index part_bytes = lesser(Size, vector_bytes);
+  static constexpr Index parts = Size / part_bytes;
+  using Part = typename VectorOf<std::conditional_t<(Size < 16), char, long long>, part_bytes>::Type;
+
+  Part part[parts];
+
+  [[gnu::always_inline]] static Block load(const void* from) {
+    Block block;
+    SHARDWRIGHT_UNROLL
+    for (Index i = 0; i < parts; ++i)
+      std::memcpy(&block.part[i], static_cast<const std::byte*>(from) + i * part_bytes, part_bytes);
+    return block;
+  }
+
+  [[gnu::always_inline]] void store(std::byte* to) const {
+    SHARDWRIGHT_UNROLL
+    for (Index i = 0; i < parts; ++i) std::memcpy(to + i * part_bytes, &part[i], part_bytes);
+  }
+
+  /// Stores past the caches. @pre `to` is aligned to a part.
+  [[gnu::always_inline]] void stream_aligned(std::byte* to) const {
+#if defined(SHARDWRIGHT_STREAMING_STORES)
+    struct Target {
+      char bytes[part_bytes];
+    };
+    SHARDWRIGHT_UNROLL
+    for (Index i = 0; i < parts; ++i) {
+      if constexpr (part_bytes > 16 || compiled_for_avx)
+        asm("vmovntdq %1, %0" : "=m"(reinterpret_cast<Target*>(to)[i]) : "x"(part[i]));
+      else
+        asm("movntdq %1, %0" : "=m"(reinterpret_cast<Target*>(to)[i]) : "x"(part[i]));
+    }
+#else
+    store(to);
+#endif
+  }
+};
+
+// `read<Size>(source, row, at)` gives bytes [at, at + Size) of a row; both are multiples of an element.
+
+template <Index Size>
+[[gnu::always_inline]] inline Block<Size> read(const Copied& source, Index row, Index at) {
+  return Block<Size>::load(source.data + row * source.stride + at);
+}
+
+template <Index Size, class T, Op Reduction, bool Divides>
+[[gnu::always_inline]] inline Block<Size> read(const Reduced<T, Reduction, Divides>& source, Index row,
+                                               Index at) {
+  constexpr Index part_bytes = greater(Block<Size>::part_bytes, sizeof(T));
+  constexpr Index parts = Size / part_bytes;
+  using Running = Total<T, Reduction, part_bytes>;
+  Running total[parts];
+  const std::byte* from = row_of(source.terms[0], row) + at;
+  SHARDWRIGHT_UNROLL
+  for (Index i = 0; i < parts; ++i) total[i] = Running::load(from + i * part_bytes);
+  for (std::size_t term = 1; term < source.terms.size(); ++term) {
+    from = row_of(source.terms[term], row) + at;
+    SHARDWRIGHT_UNROLL
+    for (Index i = 0; i < parts; ++i) total[i].add(Running::load(from + i * part_bytes));
+  }
+  Block<Size> block;
+  SHARDWRIGHT_UNROLL
+  for (Index i = 0; i < parts; ++i) {
+    if constexpr (Divides)
+      if (source.divisor != 1) total[i].divide_by(source.divisor);
+    total[i].store(&block.part[i * part_bytes / block.part_bytes]);
+  }
+  return block;
+}
+
+template <Index Size, class To, class Floats>
+[[gnu::always_inline]] inline Block<Size> read(const Converted<To, Floats>& source, Index row, Index at) {
+  const Block<2 * Size> wide = read<2 * Size>(source.floats, row, 2 * at);
+  if constexpr (Size < 16) {
+    float values[Size / 2];
+    wide.store(reinterpret_cast<std::byte*>(values));
+    To results[Size / 2];
+    for (Index i = 0; i < Size / 2; ++i) results[i] = To(values[i]);
+    return Block<Size>::load(results);
+  } else {
+    using Running = Total<To, Op::sum, wide.part_bytes, true>;
+    using Halves = typename VectorOf<std::uint16_t, wide.part_bytes / 2>::Type;
+    Halves results[wide.parts];
+    SHARDWRIGHT_UNROLL
+    for (Index i = 0; i < wide.parts; ++i)
+      results[i] =
+          __builtin_convertvector(Running::narrow(bits_as<typename Running::Reals>(wide.part[i])), Halves);
+    return Block<Size>::load(results);
+  }
+}
+
+template <Index Size, class T>
+[[gnu::always_inline]] inline Block<Size> read(const WeightedSum<T>& source, Index, Index at) {
+  constexpr Index part_bytes = greater(Block<Size>::part_bytes, sizeof(T));
+  constexpr Index parts = Size / part_bytes;
+  using Running = Total<T, Op::sum, part_bytes, true>;
+  Running total[parts] = {};
+  for (int term = 0; term < source.terms; ++term) {
+    SHARDWRIGHT_UNROLL
+    for (Index i = 0; i < parts; ++i) {
+      Running product = Running::load(source.rows[term] + at + i * part_bytes);
+      product.scale_by(source.weights[term]);
+      total[i].add(product);
+    }
+  }
+  Block<Size> block;
+  SHARDWRIGHT_UNROLL
+  for (Index i = 0; i < parts; ++i) total[i].store(&block.part[i * part_bytes / block.part_bytes]);
+  return block;
+}
+
+/// Blocks of `Size` bytes from `at` on, for as long as they end by `end`. Each is read whole before any of it
+/// is stored, so a target may be one of the terms.
+template <Index Size, class Source>
+[[gnu::always_inline]] inline void write_blocks(const Source& source, Operands targets, Index row, Index& at,
+                                                Index end, [[maybe_unused]] bool stream = false) {
+  for (; at + Size <= end; at += Size) {
+    if constexpr (Size >= line_bytes)
+      if (stream) source.template prefetch<Size>(row, at);
+    const Block<Size> block = read<Size>(source, row, at);
+    for (const Operand& target : targets) {
+      std::byte* const to = row_of(target, row) + at;
+      if constexpr (Size >= line_bytes)
+        stream&& is_aligned(to, vector_bytes) ? block.stream_aligned(to) : block.store(to);
+      else
+        block.store(to);
+    }
+  }
+}
+
+/// `count` rows of `bytes`, which are at least `Size`. The last piece of a row may overlap the one before it.
+template <Index Size>
+[[gnu::always_inline]] inline void copy_overlapping(std::byte* to, Index to_stride, const std::byte* from,
+                                                    Index from_stride, Index count, Index bytes) {
+  for (; count > 0; --count, to += to_stride, from += from_stride) {
+    for (Index at = 0; at < bytes - Size; at += Size) Block<Size>::load(from + at).store(to + at);
+    Block<Size>::load(from + bytes - Size).store(to + bytes - Size);
+  }
+}
+
+struct Lines {
+  /// Bytes [at, end) of a row, which are a whole number of lines.
+  template <class Source>
+  [[gnu::noinline]] static void write(const Source& shared, Operands targets, Index row, Index at, Index end,
+                                      bool stream) {
+    const Source source = shared;  // which no store can then change
+    if constexpr (4 * vector_bytes > line_bytes)
+      write_blocks<4 * vector_bytes>(source, targets, row, at, end, stream);
+    write_blocks<line_bytes>(source, targets, row, at, end, stream);
+  }
+
+  /// Rows of a line or more, through the cache.
+  [[gnu::noinline]] static void copy(const Operand& source, const Operand& target, Index rows, Index bytes) {
+    copy_overlapping<line_bytes>(target.data, target.stride[1], source.data, source.stride[1], rows, bytes);
+  }
+};
