@@ -97,7 +97,7 @@ TEST_CASE("freed results are kept up to the limit, and a new tensor is zero all 
   harness::launch(Mesh{1}, [](const Line& whole) {
     const Line mesh = keeping(whole, 1000);
     const auto is_kept = [&](std::int64_t bytes) {
-      return mesh.cache().cache->blocks.take(bytes, 1).data() != nullptr;
+      return mesh.cache().cache->blocks->take(bytes, 1).data() != nullptr;
     };
     for (const int bytes : {400, 401, 402, 1001}) filled(mesh, Shape{bytes}, 'x');
     const auto zeros = sw::make_tensor<char, Sharding<R>>(mesh, Shape{402});

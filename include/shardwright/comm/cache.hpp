@@ -3,8 +3,9 @@
 // freed. Nothing here is collective, so ranks may keep different things.
 #pragma once
 
+#include <atomic>
 #include <memory>
-#include <mutex>
+#include <thread>
 
 #include "shardwright/comm/options.hpp"
 #include "shardwright/core/dims.hpp"
@@ -86,7 +87,8 @@ class PlanCache {
   Index uses_ = 0;
 };
 
-/// Blocks whose pages have been touched, oldest first. A tensor may be destroyed on any thread.
+/// Blocks whose pages have been touched, oldest first. A tensor may be destroyed on any thread, and after its
+/// mesh has gone.
 template <class Memory>
 class BlockCache {
  public:
@@ -100,28 +102,40 @@ class BlockCache {
 
   /// The newest of that size, or an empty one.
   Memory take(Index bytes, Index alignment) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(locked_);
     for (int i = count_ - 1; i >= 0; --i)
       if (blocks_[i].bytes == bytes && blocks_[i].alignment >= alignment) return remove(i);
     return {};
   }
 
-  void give(Block&& block, Index limit) {
-    const std::lock_guard lock(mutex_);
+  [[gnu::noinline]] void give(Block&& block, Index limit) {
+    const Lock lock(locked_);
+    if (is_closed_) return;
     while (count_ == most_blocks || bytes_ > limit - block.bytes) remove(0);
     bytes_ += block.bytes;
     blocks_[count_++] = std::move(block);
   }
 
-  /// Whether it had any.
-  bool clear() {
-    const std::lock_guard lock(mutex_);
+  /// Whether it had any. One that `closes` keeps no more.
+  bool clear(bool closes = false) {
+    const Lock lock(locked_);
+    is_closed_ = closes;
     const bool had_any = count_ > 0;
     while (count_ > 0) remove(count_ - 1);
     return had_any;
   }
 
  private:
+  /// It is all but never contended, and then a mutex would be a tenth of a small call.
+  struct Lock : Pinned {
+    std::atomic<bool>& flag;
+
+    explicit Lock(std::atomic<bool>& locked) : flag(locked) {
+      while (flag.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
+    }
+    ~Lock() { flag.store(false, std::memory_order_release); }
+  };
+
   [[gnu::noinline]] Memory remove(int position) {
     Memory memory = std::move(blocks_[position].memory);
     bytes_ -= blocks_[position].bytes;
@@ -129,34 +143,36 @@ class BlockCache {
     return memory;
   }
 
-  std::mutex mutex_;
+  std::atomic<bool> locked_{false};
+  bool is_closed_ = false;
   Block blocks_[most_blocks];
   int count_ = 0;
   Index bytes_ = 0;
 };
 
 template <class Memory>
-struct MeshCache {
+struct MeshCache : Pinned {
   PlanCache plans;
-  BlockCache<Memory> blocks;
+  std::shared_ptr<BlockCache<Memory>> blocks = std::make_shared<BlockCache<Memory>>();
+
+  ~MeshCache() { blocks->clear(true); }
 };
 
 /// A tensor's memory. If it was not zeroed, it goes to the mesh's cache afterwards, unless the mesh has gone.
 template <class BackendType>
 class TensorMemory {
   using Memory = typename BackendType::Memory;
-  using Cache = MeshCache<Memory>;
 
  public:
   TensorMemory() = default;
-  [[gnu::noinline]] TensorMemory(const BackendType& backend, const std::shared_ptr<Cache>& cache, Index limit,
+  [[gnu::noinline]] TensorMemory(const BackendType& backend, const MeshCache<Memory>* cache, Index limit,
                                  Index bytes, Index alignment, bool zeroed)
       : block_{{}, bytes, alignment}, limit_(limit) {
     if constexpr (BackendType::caches) {
       // After a failure, a peer that stalled in mid-copy could still write to a block that was freed.
       if (!zeroed && bytes > 0 && bytes <= limit && !backend.has_failed()) {
-        cache_ = cache;
-        block_.memory = cache->blocks.take(bytes, alignment);
+        cache_ = cache->blocks;
+        block_.memory = cache_->take(bytes, alignment);
         if (data() != nullptr) return;
       }
       // The cache must not be why there is no room.
@@ -164,7 +180,7 @@ class TensorMemory {
         return (block_.memory = backend.allocate(bytes, alignment, zeroed)).is_first_choice();
       };
       if (catching<LimitError>(attempt, [](LimitError&) { return false; })) return;
-      if (!cache->blocks.clear() && data() != nullptr) return;
+      if (!cache->blocks->clear() && data() != nullptr) return;
       block_.memory = {};
     }
     block_.memory = backend.allocate(bytes, alignment, zeroed);
@@ -183,12 +199,12 @@ class TensorMemory {
   std::byte* data() const { return block_.memory.data(); }
 
  private:
-  [[gnu::noinline]] void give_back() noexcept {
-    if (const std::shared_ptr<Cache> cache = cache_.lock()) cache->blocks.give(std::move(block_), limit_);
+  void give_back() noexcept {
+    if (cache_ != nullptr) cache_->give(std::move(block_), limit_);
   }
 
   typename BlockCache<Memory>::Block block_;
-  std::weak_ptr<Cache> cache_;
+  std::shared_ptr<BlockCache<Memory>> cache_;
   Index limit_ = 0;
 };
 

@@ -99,7 +99,7 @@ class DeviceMesh {
   void empty_cache() const {
     if constexpr (Backend::caches) {
       cache_.cache->plans.clear();
-      cache_.cache->blocks.clear();
+      cache_.cache->blocks->clear();
     }
   }
 

@@ -22,6 +22,9 @@ struct Options {
   /// On a host, what a rank keeps for its one-shot calls: so many bytes of freed results, and as many of the
   /// workspaces of their plans. With 0 it keeps nothing.
   std::int64_t cache_bytes = std::int64_t{256} << 20;
+  /// If false, a small tensor on one host moves as a large one does, and not with the call's handshake. The
+  /// same on every rank.
+  bool eager = true;
 
   friend bool operator==(const Options&, const Options&) = default;
 };

@@ -20,6 +20,9 @@ struct RequestState {
   std::uint64_t call = 0;  ///< its number in the group
   int phase = 0;           ///< how far this rank has come; the deadline counts from its last change
   bool active = false;
+  std::uint64_t turn = 0;  ///< its number among those of the group's calls that were not skipped
+  int awaited = -1;        ///< if it waits for one peer alone: that peer, and the phase that it must reach
+  int awaited_phase = 0;
   const Signature* signature = nullptr;  ///< for messages
   Timeout timeout{};
 };

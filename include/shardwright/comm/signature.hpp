@@ -117,17 +117,19 @@ struct Staging {
   Index bytes = 0;
   bool native_collectives = true;
   bool ordered_reductions = true;
+  bool eager = true;
 
   friend bool operator==(const Staging&, const Staging&) = default;
   friend std::string to_text(const Staging& staging) {
     return text({"staging_bytes ", staging.bytes, " and native_collectives ",
                  staging.native_collectives ? "true" : "false",
-                 staging.ordered_reductions ? "" : ", without ordered_reductions"});
+                 staging.ordered_reductions ? "" : ", without ordered_reductions",
+                 staging.eager ? "" : ", without eager"});
   }
 };
 
 inline Staging staging_of(const Options& options, bool ordered_reductions = true) {
-  return {options.staging_bytes, options.native_collectives, ordered_reductions};
+  return {options.staging_bytes, options.native_collectives, ordered_reductions, options.eager};
 }
 
 /// What a rank tells a peer that cannot read its memory, before either writes anything.

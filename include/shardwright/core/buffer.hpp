@@ -25,6 +25,15 @@ Buffer buffer_of(const View<T, DimCount>& view) {
   return buffer;
 }
 
+/// Whether `buffer` is `buffer_of(view)`.
+template <class T, int DimCount>
+[[gnu::always_inline]] inline bool is_buffer_of(const View<T, DimCount>& view, const Buffer& buffer) {
+  Index difference = address_of(view.data()) ^ address_of(buffer.data);
+  for (int dim = 0; dim < DimCount; ++dim)
+    difference |= (view.extent(dim) ^ buffer.extents[dim]) | (view.stride(dim) ^ buffer.strides[dim]);
+  return difference == 0;
+}
+
 /// The bytes that a buffer covers, as its lowest address plus any sum of steps.
 class Footprint {
  public:

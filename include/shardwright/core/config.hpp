@@ -58,7 +58,7 @@ constexpr Index fraction(Index value, Index part, Index whole) {
 
 /// a * b, or INT64_MAX if that is larger. @pre a, b >= 0
 constexpr Index saturated_product(Index a, Index b) {
-  return a != 0 && b > INT64_MAX / a ? INT64_MAX : a * b;
+  return (a | b) >> 31 != 0 && a != 0 && b > INT64_MAX / a ? INT64_MAX : a * b;
 }
 
 /// For a pointer's alignment, and its distance from any other.

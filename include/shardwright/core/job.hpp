@@ -23,6 +23,7 @@ struct Job {
   int sources = 0;
   int targets = 0;
   int depth = 0;
+  bool is_one_row = false;       ///< and it is dense, with elements of `width` in every operand
   Index extent[max_loops] = {};  ///< innermost loop first
 
   Index elements() const {
@@ -36,7 +37,7 @@ struct Job {
 struct Batch {
   std::span<const Job> jobs;
   Operand* operands = nullptr;
-  Index whole_bytes = 0;  ///< if it is one piece of a longer run of work: what all the pieces write
+  Index whole_bytes = 0;  ///< if known: what it writes, with any other pieces of the same run of work
 };
 
 /// A box of a buffer, as two loops per dimension.
@@ -121,6 +122,8 @@ inline Operand packed_operand(const Job& loops, std::byte* data, Index width) {
   reorder(job.extent, 1);
   for (Operand& operand : all) reorder(operand.stride, 0);
   job.depth = depth;
+  job.is_one_row = job.extent[1] == 1;
+  for (const Operand& operand : all) job.is_one_row = job.is_one_row && operand.stride[0] == job.width;
 }
 
 /// Jobs and their operands, as an executor builds them up.

@@ -132,11 +132,22 @@ struct Round {
   int fused = -1;   ///< has the result of all three, for ranks that can address one another's buffers
 };
 
+/// What an executor may assume of a schedule beyond its rounds. It is the same on every rank.
+enum class Form {
+  any,
+  move,        ///< one round, from the inputs to the outputs, which are parts of a tensor of `shape`
+  all_reduce,  ///< every output is the reduction of all inputs, in the order of the ranks
+  broadcast,   ///< a move in which one rank has everything, and all want it
+  scatter,     ///< any other move in which one rank has everything
+};
+
 struct ScheduleHeader {
   int rank = 0;
   Index scratch_bytes = 0;           ///< covers the schedules that a prepared call makes for smaller shapes
   bool local = false;                ///< no rank sends anything, whatever the shape
   bool only_relays_scratch = false;  ///< scratch only holds messages, so the direct executor needs none
+  Form form = Form::any;
+  Dims shape = {};
 };
 
 /// One rank's part in a call. Every rank has the same number of rounds. Planners count in elements, which

@@ -54,12 +54,23 @@ class MoveCall : public Call<BackendType> {
   [[gnu::noinline]] void check(const Buffer& in, const Buffer& out, const Dims* shape,
                                const Resources<typename BackendType::Stream>& with) {
     Refusal refusal(this->backend);
+    is_plain_ = false;
     this->take(with);
     if constexpr (!std::is_void_v<Planner>) resize<Planner>(shape != nullptr ? *shape : recipe_.largest);
     if (!this->is_bound() || (reads_input_ && in != this->buffers[input_buffer]) ||
         out != this->buffers[output_buffer])
       check_and_bind(in, out);
     refusal.dismiss();
+    is_plain_ = shape == nullptr && is_default(with);
+  }
+
+  /// Whether `check` with no shape would change nothing.
+  template <class In, class Out>
+  [[gnu::always_inline]] bool repeats(const In& in, const Out& out,
+                                      const Resources<typename BackendType::Stream>& with) const {
+    return is_plain_ && !this->in_flight && is_default(with) &&
+           is_buffer_of(out, this->buffers[output_buffer]) &&
+           (!reads_input_ || is_buffer_of(in, this->buffers[input_buffer]));
   }
 
   /// Those of the output, at the largest shape.
@@ -71,6 +82,10 @@ class MoveCall : public Call<BackendType> {
   }
 
  private:
+  static bool is_default(const Resources<typename BackendType::Stream>& with) {
+    return with.workspace.data() == nullptr && !with.stream && !with.timeout;
+  }
+
   template <class Planner>
   [[gnu::noinline]] void plan_again(const Dims& shape) {
     for (int dim = 0; dim < shape.count; ++dim)
@@ -120,6 +135,7 @@ class MoveCall : public Call<BackendType> {
   bool reads_input_;
   Owners largest_owners_;
   bool loaded_ = true;
+  bool is_plain_ = false;  // the last check passed, with no shape and no resources
 };
 
 /// Movable, and empty when default-constructed. It keeps its mesh's connection alive. Its calls are
@@ -168,11 +184,14 @@ class Prepared {
  private:
   const std::shared_ptr<MoveCall<BackendType>>& checked(In in, Out out, const ShapeType* shape,
                                                         const With& with) {
+    if (shape != nullptr || !prepared_state(call_).repeats(in, out, with)) check(in, out, shape, with);
+    return call_;
+  }
+  [[gnu::noinline]] void check(In in, Out out, const ShapeType* shape, const With& with) {
     const Dims dims = shape != nullptr ? dims_of(*shape) : Dims();
     using Replanner = std::conditional_t<ShapeType::is_constant, void, Planner>;
     prepared_state(call_).template check<Replanner>(buffer_of(in), buffer_of(out), shape ? &dims : nullptr,
                                                     with);
-    return call_;
   }
 
   std::shared_ptr<MoveCall<BackendType>> call_;

@@ -15,15 +15,11 @@ class LocalTensor {
   LocalTensor() = default;
 
   /// Not collective.
-  [[gnu::noinline]] LocalTensor(const Device& mesh, const DynShape<Dims>& shape, bool zeroed = true) {
+  [[gnu::noinline]] LocalTensor(const Device& mesh, const DynShape<Dims>& shape, bool zeroed = true)
+      : memory_(mesh.backend(), mesh.cache().cache.get(), mesh.options().cache_bytes,
+                detail::tensor_bytes(detail::dims_of(shape), sizeof(T)), alignof(T), zeroed),
+        view_(reinterpret_cast<T*>(memory_.data()), shape) {
     detail::is_element<T>();
-    memory_ = {mesh.backend(),
-               mesh.cache().cache,
-               mesh.options().cache_bytes,
-               detail::tensor_bytes(detail::dims_of(shape), sizeof(T)),
-               alignof(T),
-               zeroed};
-    view_ = {reinterpret_cast<T*>(memory_.data()), shape};
   }
 
   /// Owns nothing.
@@ -72,17 +68,15 @@ struct TensorPart {
   /// Over `borrowed` if there is one, and else in new memory.
   [[gnu::noinline]] TensorPart(const Device& device, const SharedHoldings& held, const Dims& shape,
                                const View<T, DimCount>* borrowed, bool zeroed)
-      : mesh(device), holdings(held) {
-    const Dims& extents = holdings->extents;
-    if (borrowed == nullptr) {
-      values = {mesh, DynShape<DimCount>(extents), zeroed};
-    } else if (dims_of(*borrowed) == extents) {
-      values = LocalTensor<T, DimCount, Device>(*borrowed);
-    } else {
+      : mesh(device),
+        holdings(held),
+        values(borrowed == nullptr
+                   ? LocalTensor<T, DimCount, Device>(mesh, DynShape<DimCount>(held->extents), zeroed)
+                   : LocalTensor<T, DimCount, Device>(*borrowed)) {
+    if (borrowed != nullptr && dims_of(*borrowed) != held->extents)
       fail<ShapeError>({"from_local, rank ", mesh.rank(), " of ", mesh.size(), ": the view has shape ",
-                        dims_of(*borrowed), ", but this rank's part of ", shape, " has shape ", extents,
+                        dims_of(*borrowed), ", but this rank's part of ", shape, " has shape ", held->extents,
                         ". Size it with local_shape, or state the sizes with Sizes."});
-    }
   }
   TensorPart(TensorPart&&) noexcept = default;
   TensorPart& operator=(TensorPart&&) noexcept = default;

@@ -388,6 +388,17 @@ template <class RoutingType, bool MarksNative = true>
   for (int stage = 0; stage < Bucket::stages; ++stage)
     if (bucket.used[stage]) bucket.end_round(stage, schedule, schedule.local ? 0 : move.grid().size - 1);
   schedule.all_rounds[0].divisor = planner.routing.divisor;
+  if constexpr (!RoutingType::knows_hosts) {
+    const bool all_want_all = move.grid().count(planner.routing.copies) == move.grid().size;
+    schedule.shape = shape;
+    schedule.form =
+        all_want_all && planner.routing.terms == move.grid().size ? Form::all_reduce
+        : schedule.rounds() > 1                                   ? Form::any
+        : move.grid().count(planner.routing.roots) < move.grid().size || planner.routing.keepers != 0
+            ? Form::move
+        : all_want_all ? Form::broadcast
+                       : Form::scatter;
+  }
   if constexpr (MarksNative)
     if (!schedule.only_relays_scratch) mark_if_native(schedule, move, shape, planner.routing);
   return schedule;

@@ -111,8 +111,9 @@ class Communicator : public detail::Communicator {
   /// Takes the start of the next slot back from the peer's cache, while there is nothing else to do.
   void warm(int peer, Index bytes) {
     std::byte* const slot = links_[peer].ring ? links_[peer].ring.back() : nullptr;
-    for (Index at = 0; slot != nullptr && at < lesser(bytes, prefetch_bytes); at += host::line_bytes)
-      __builtin_prefetch(slot + head_bytes + at, 1);
+    if (slot == nullptr) return;
+    host::prefetch_to_write(slot, apart);
+    if (bytes > host::line_bytes) host::prefetch_to_write(slot + head_bytes, lesser(bytes, prefetch_bytes));
   }
   /// @pre This rank has sent its own.
   Header* header_from(int peer) {

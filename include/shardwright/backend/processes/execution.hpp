@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: MIT
 // One call between processes: a handshake, and then the executor that suits where the ranks' buffers are. It
-// is the direct one if every rank offers the same access to its buffers, and else the staged one.
+// is the direct one if every rank offers the same access to its buffers, and else the staged one. A small
+// call on one host needs neither: it is eager.
 #pragma once
 
 #include "shardwright/backend/processes/broadcast.hpp"
 #include "shardwright/backend/processes/direct_transport.hpp"
 #include "shardwright/backend/processes/memory.hpp"
+#include "shardwright/exec/direct/eager.hpp"
 #include "shardwright/exec/staged/pipeline.hpp"
 
 namespace shardwright::detail::processes {
@@ -21,11 +23,13 @@ class Execution : Handshake<C> {
         backend_(backend),
         direct_(DirectTransport<C>(backend, *this), options),
         staged_(communicator, options),
-        broadcast_(communicator, options) {}
+        broadcast_(communicator, options),
+        may_be_eager_(options.eager && communicator.is_shared) {}
 
   void load(const Schedule& schedule) {
     schedule_ = &schedule;
-    if (communicator.is_shared || schedule.local) direct_.load(schedule);
+    is_eager_ = may_be_eager_ && eager_.load(schedule, communicator.size());
+    if (!is_eager_ && (communicator.is_shared || schedule.local)) direct_.load(schedule);
     staged_.load(schedule);
     broadcast_.load(schedule);
     if (descriptors_.data() != nullptr || !may_be_direct()) return;
@@ -33,7 +37,10 @@ class Execution : Handshake<C> {
     descriptors_ = backend_.allocate(buffers_ * Index{sizeof(Buffer)} + ranges() * Index{sizeof(RowRange)},
                                      alignof(Buffer), false);
   }
-  void unload() { direct_.unload(); }
+  void unload() {
+    direct_.unload();
+    eager_.unload();
+  }
   void set_timeout(Timeout limit) { this->timeout = limit; }
   Index workspace_bytes(Index later_elements) { return staged_.workspace_bytes(later_elements); }
 
@@ -69,7 +76,7 @@ class Execution : Handshake<C> {
   }
 
  private:
-  enum class Stage { queued, posted, direct, staged, broadcast };
+  enum class Stage { queued, eager, posted, direct, staged, broadcast };
 
   Index ranges() const { return Index{2} * communicator.size(); }
   bool is_shared(const void* data) const { return communicator.connection.host.heap.holds(data); }
@@ -101,7 +108,8 @@ class Execution : Handshake<C> {
 
   [[gnu::noinline]] void renew(const Signature& called, const Arguments& arguments) {
     staged_.bind(arguments_ = arguments);
-    const unsigned access = access_to_offer();
+    if (is_eager_) eager_.bind(arguments);
+    const unsigned access = is_eager_ ? 0 : access_to_offer();
     const std::span<const Traffic> traffic = staged_.count_traffic();
     const auto concerns = [&](int peer) {
       if (broadcast_.takes_it()) return peer == broadcast_.root() || communicator.rank == broadcast_.root();
@@ -117,6 +125,7 @@ class Execution : Handshake<C> {
   template <class A>
   bool try_to_post() {
     if (!this->has_room()) return false;
+    if (is_eager_) return post_eagerly<A>();
     const bool is_staged = this->offered_access == 0 && !broadcast_.takes_it();
     if (is_staged) {
       staged_.start();
@@ -125,6 +134,29 @@ class Execution : Handshake<C> {
     this->send_headers([&](int peer) { return is_staged ? staged_.payload_bytes(peer) : 0; });
     stage_ = Stage::posted;
     ++this->phase;
+    return true;
+  }
+
+  template <class A>
+  bool post_eagerly() {
+    for (const int peer : this->partners)
+      eager_.pack(this->copy(peer, eager_.bytes()), communicator.template launch<A>);
+    this->send_headers([](int) { return 0; });
+    stage_ = Stage::eager;
+    ++this->phase;
+    return true;
+  }
+
+  template <class A>
+  bool finish_eagerly() {
+    if (!this->read_headers()) return false;
+    communicator.template launch<A>(
+        eager_.batch([this](int peer) { return this->copy(peer, eager_.bytes()); }));
+    for (const int peer : this->partners) {
+      communicator.release(peer);
+      communicator.warm(peer, eager_.sent_bytes());
+    }
+    this->end();
     return true;
   }
 
@@ -148,6 +180,7 @@ class Execution : Handshake<C> {
   template <class A>
   bool poll() {
     if (stage_ == Stage::queued && !try_to_post<A>()) return false;
+    if (stage_ == Stage::eager) return finish_eagerly<A>();
     if (stage_ == Stage::posted && !try_to_agree<A>()) return false;
     const auto perform = [this](const auto& task) { backend_.perform(task, {}); };
     const bool complete = stage_ == Stage::direct      ? direct_.template poll<A>()
@@ -165,6 +198,9 @@ class Execution : Handshake<C> {
   DirectExecution<DirectTransport<C>> direct_;
   StagedPipeline<Communicator<C>> staged_;
   Broadcast<C> broadcast_;
+  EagerBinding eager_;
+  bool may_be_eager_;
+  bool is_eager_ = false;
   Stage stage_ = Stage::queued;
 };
 

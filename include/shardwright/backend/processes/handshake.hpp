@@ -46,7 +46,7 @@ class Handshake : public RequestState, Pinned {
 
   void begin() {
     communicator.connection.requests.add(*this, communicator);
-    turn_ = communicator.begun++;
+    turn = communicator.begun++;
     agreed_access = offered_access;
     read_ = 0;
   }
@@ -56,7 +56,7 @@ class Handshake : public RequestState, Pinned {
   }
 
   /// Whether the communicator's earlier calls have ended.
-  bool has_turn() const { return turn_ == communicator.ended; }
+  bool has_turn() const { return turn == communicator.ended; }
   /// Whether the headers can be written now.
   bool has_room() {
     if (!has_turn()) return false;
@@ -69,6 +69,14 @@ class Handshake : public RequestState, Pinned {
 
   /// Of the header to `peer` until it is sent, and then of the one from it.
   std::byte* payload(int peer) { return communicator.inline_payload_of(peer, peers_[peer].header); }
+  /// The same for the copy of an eager call. The shortest lie in or beside the line that the peer polls.
+  std::byte* copy(int peer, Index bytes) {
+    std::byte* const slot = reinterpret_cast<std::byte*>(peers_[peer].header) - Ring::mark_bytes;
+    constexpr Index front_end = Ring::mark_bytes + Index{sizeof(Header::Front)};
+    return bytes > host::line_bytes
+               ? payload(peer)
+               : slot + (front_end + bytes <= host::line_bytes ? front_end : host::line_bytes);
+  }
   bool has_payload(int peer) { return peers_[peer].header->front.has_payload; }
 
   template <class PayloadBytes>
@@ -80,7 +88,8 @@ class Handshake : public RequestState, Pinned {
       header.front = {call, version_, offered_access, bytes > 0};
       communicator.send_header(peer, bytes);
     }
-    for (const int peer : partners) communicator.warm(peer, payload_bytes(peer));
+    for (const int peer : partners)
+      if (const Index bytes = payload_bytes(peer); bytes > 0) communicator.warm(peer, bytes);
   }
 
   /// True once all have come. @throws MismatchError
@@ -130,7 +139,6 @@ class Handshake : public RequestState, Pinned {
   std::span<const Traffic> traffic_;
   Descriptors descriptors_;
   std::uint64_t version_ = 0;
-  std::uint64_t turn_ = 0;
   int read_ = 0;  // partners before this one have agreed
 };
 

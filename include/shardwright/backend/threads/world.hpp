@@ -5,33 +5,16 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "shardwright/exec/direct/executor.hpp"
+#include "shardwright/backend/threads/control_block.hpp"
 
 namespace shardwright::threads {
 
-/// Every rank reads every other's flags in each call, so a larger group belongs on another back end.
+/// In most calls every rank reads every other's flags, so a larger group belongs on another back end.
 inline constexpr int max_ranks = 1024;
 
 }  // namespace shardwright::threads
 
 namespace shardwright::detail::threads {
-
-/// One rank's progress in one call. Only that rank writes it.
-struct alignas(apart) Slot {
-  std::atomic<std::uint64_t> state{0};  ///< the call's number, from 1, and then its phase; it only grows
-  const PostedCall* call = nullptr;
-  std::uint64_t version = 0;
-};
-
-/// One rank's place in a mesh or a sub-mesh.
-struct ControlBlock {
-  /// With more calls in flight, starting one first finishes an old one.
-  static constexpr std::uint64_t slots = 8;
-
-  Slot slot[slots];
-  alignas(apart) std::atomic<std::uint64_t> calls{0};  ///< the communicator's, for peers to read
-  Communicator communicator;
-};
 
 struct Rank {
   // Read by peers, and seldom written.
@@ -77,7 +60,7 @@ class World {
     for (const auto& blocks : control_blocks_)
       if (blocks[0].communicator.members == group.members) return blocks.get();
     std::unique_ptr<ControlBlock[]> blocks(new ControlBlock[static_cast<std::size_t>(group.size())]);
-    for (int peer = 0; peer < group.size(); ++peer) blocks.get()[peer].communicator = {group.members, peer};
+    for (int peer = 0; peer < group.size(); ++peer) blocks.get()[peer].set_up({group.members, peer});
     return control_blocks_.push_back(std::move(blocks)).get();
   }
 

@@ -64,7 +64,11 @@ class DirectBinding {
     access_ = access;
     jobs_.clear();
     for (Part& part : parts_) {
-      if (schedule_->all_rounds[part.round].fused < 0) bind_round(part.round);
+      if (access == all_buffers && (schedule_->form == Form::broadcast || schedule_->form == Form::scatter)) {
+        bind_from_root();
+      } else if (schedule_->all_rounds[part.round].fused < 0) {
+        bind_round(part.round);
+      }
       part.job_end = jobs_.size();
     }
     written_bytes_ = 0;
@@ -87,6 +91,30 @@ class DirectBinding {
       loop = -1;
     }
     return bytes;
+  }
+
+  /// When one rank has everything, its receivers would be idle while it pushed. So they pull, but for the
+  /// first half of a long broadcast between two ranks.
+  [[gnu::noinline]] void bind_from_root() {
+    const Schedule& schedule = *schedule_;
+    const bool in_halves = schedule.form == Form::broadcast && schedule.all_rounds[0].most_peers == 1 &&
+                           schedule.shape.product() * schedule.buffers[input_buffer].type.bytes >= 16 << 10;
+    for (const Send& send : schedule.all_sends)
+      if (in_halves) add_copy(me(), send.from, send.peer, send.into, 0);
+    for (const Receive& receive : schedule.all_receives) {
+      const Source& source = schedule.sources(receive)[0];
+      add_copy(source.peer, source.from, me(), receive.into, in_halves && source.peer != me() ? 1 : -1);
+    }
+  }
+  /// Half `part` of a transfer, or with -1 all of it.
+  [[gnu::noinline]] void add_copy(int sender, const Region& from, int receiver, const Region& into,
+                                  int part) {
+    const auto box = [&](const Region& region) {
+      return part < 0 ? schedule_->box(region) : schedule_->box(region).slice(part, 2);
+    };
+    jobs_.add(job_of(box(from), schedule_->type_of(from).bytes, Combine::copy),
+              operand_in(*schedule_, from, box(from), *arguments_[sender]),
+              operand_in(*schedule_, into, box(into), *arguments_[receiver]));
   }
 
   /// Whether only the receiver can carry out a transfer that the schedule marks as `pulled`, or does not.

@@ -6,18 +6,10 @@
 // then on no peer touches the rank's buffers or its PostedCall.
 #pragma once
 
-#include "shardwright/comm/request.hpp"
 #include "shardwright/exec/direct/binding.hpp"
+#include "shardwright/exec/direct/posted_call.hpp"
 
 namespace shardwright::detail {
-
-/// What a rank shows its peers. Its version is unique on that rank and changes whenever the rest does, so a
-/// call that is repeated on the same buffers needs no new comparison and no new binding.
-struct PostedCall {
-  const Signature* signature = nullptr;
-  Arguments arguments;
-  std::uint64_t version = 0;
-};
 
 template <class T>
 concept PeerMemory = requires(T transport, RequestState request, const PostedCall call, int rank, Batch batch,
@@ -54,6 +46,8 @@ class DirectExecution : RequestState, Pinned {
     peers_.grow_to(transport_.size());
     versions_.grow_to(transport_.size());
   }
+
+  const Transport& transport() const { return transport_; }
 
   void load(const Schedule& schedule) {
     schedule_ = &schedule;
@@ -114,13 +108,7 @@ class DirectExecution : RequestState, Pinned {
  private:
   template <class A>
   void run_phase() {
-    struct Busy {
-      std::atomic<bool>& flag;
-      ~Busy() { flag.store(false, std::memory_order_release); }
-    } const busy{transport_.busy()};
-    busy.flag.store(
-        true);  // before the check, so that a rank that fails the group after it sees it, and waits
-    transport_.check();
+    const Busy busy(transport_);
     if (phase == 0 && !is_bound()) agree_and_bind();
     run_until<A>(phase + 1);
   }
@@ -155,15 +143,11 @@ class DirectExecution : RequestState, Pinned {
   [[gnu::noinline]] void agree_and_bind() {
     for (int peer = 0; peer < transport_.size(); ++peer) {
       const PostedCall& theirs = transport_.call_of(peer, *this);
-      if (theirs.signature != own_.signature && *theirs.signature != *own_.signature)
-        transport_.fail(Failure::mismatch,
-                        mismatch_text(transport_.member(transport_.rank()), *own_.signature,
-                                      transport_.member(peer), *theirs.signature));
+      check_agreement(transport_, *schedule_, own_, peer, theirs, workspace_bytes());
       peers_[peer] = &theirs.arguments;
       versions_[peer] = theirs.version;
     }
     if (own_.arguments.ranges != nullptr && own_.arguments.rows == nullptr) check_row_counts();
-    if constexpr (Transport::one_address_space) check_ranks_are_apart();
     binding_.bind(peers_.begin(), transport_.peer_access());
   }
 
@@ -181,31 +165,6 @@ class DirectExecution : RequestState, Pinned {
     for (const Receive& receive : schedule_->all_receives)
       for (const Source& source : schedule_->sources(receive))
         compare(source.peer, source.from, me, receive.into);
-  }
-
-  /// Nothing, unless the call has one input and one output that ranks must keep apart.
-  [[gnu::noinline]] Footprint footprint(int rank, int buffer) const {
-    const bool is_pair = !schedule_->begins_with_barrier();
-    return {is_pair ? peers_[rank]->buffers[buffer] : Buffer{nullptr, {1}, {1}},
-            is_pair ? schedule_->buffers[buffer].type.bytes : 1};
-  }
-
-  /// Ranks that share an address space can be handed the same memory by mistake.
-  void check_ranks_are_apart() const {
-    const int me = transport_.rank();
-    const Footprint input = footprint(me, input_buffer);
-    const Footprint output = footprint(me, output_buffer);
-    for (int peer = 0; peer < transport_.size(); ++peer) {
-      if (peer == me) continue;
-      const Footprint their_output = footprint(peer, output_buffer);
-      const Index distance = address_of(peers_[peer]->workspace) - address_of(own_.arguments.workspace);
-      if ((distance >= 0 && distance < workspace_bytes()) || their_output.overlaps(output) ||
-          their_output.overlaps(input) || output.overlaps(footprint(peer, input_buffer)))
-        transport_.fail(Failure::usage,
-                        text({to_text(*own_.signature), ": the buffers of rank ", transport_.member(me),
-                              " and rank ", transport_.member(peer),
-                              " overlap. Give every rank an output and a workspace of its own."}));
-    }
   }
 
   Transport transport_;

@@ -54,9 +54,11 @@ inline constexpr Index long_row_bytes = 2048;
 
 [[gnu::noinline]] inline void copy_rows(const Operand& source, Operands targets, const Plane& plane,
                                         Index bytes) {
-  if (plane.stream && bytes >= short_row_bytes)
-    return write_rows<1>(Copied{source.data, source.stride[1], Lookahead(bytes).distance(source)}, targets,
-                         plane.rows, bytes, true);
+  if (plane.stream && bytes >= short_row_bytes) {
+    const Copied copied{source.data, source.stride[1], Lookahead(bytes).distance(source)};
+    for (Index row = 0; row < plane.rows; ++row) write_row<1>(copied, targets, row, bytes, true);
+    return;
+  }
   if (bytes >= long_row_bytes) return copy_long_rows(source, targets, plane.rows, bytes);
   for (const Operand& target : targets) {
     if (bytes >= line_bytes) {

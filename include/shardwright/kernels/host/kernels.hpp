@@ -61,12 +61,37 @@ class Kernels {
  public:
   static void run([[maybe_unused]] const Batch& batch) {
 #if !defined(__CUDA_ARCH__)  // nvcc's pass for the device refuses the vector types, even in host code
-    run_jobs(batch);
+    const bool is_small = batch.whole_bytes > 0 && batch.whole_bytes < Tuning::lockstep_bytes;
+    is_small ? run_small(batch) : run_jobs(batch);
 #endif
   }
 
  private:
-  static void run_jobs(const Batch& batch) {
+  /// Choosing a kernel would take as long as running it.
+  static void run_small(const Batch& batch) {
+    for (const Job& job : batch.jobs) {
+      const std::span<Operand> operands = operands_of(job, batch);
+      const Operands targets = operands.subspan(static_cast<std::size_t>(job.sources));
+      const Index bytes = job.extent[0] * job.width;
+      if (job.is_one_row && job.combine == Combine::copy) {
+        for (const Operand& target : targets)
+          std::memcpy(target.data, operands[0].data, static_cast<std::size_t>(bytes));
+        continue;
+      }
+      if constexpr (A::reduction != Op::none && !A::any_width) {
+        if (job.is_one_row && job.combine == Combine::reduce) {
+          write_row<width>(
+              Reduced<T, A::reduction, A::averages>{operands.first(static_cast<std::size_t>(job.sources)),
+                                                    job.divisor},
+              targets, 0, bytes, false);
+          continue;
+        }
+      }
+      run_loop(job, operands, job.depth - 1, 0, job.extent[job.depth - 1], false);
+    }
+  }
+
+  [[gnu::noinline]] static void run_jobs(const Batch& batch) {
     const auto [stream, steps] = pace_of(batch);
     for (Index step = 0; step < steps; ++step) {
       for (const Job& job : batch.jobs) {
@@ -79,8 +104,8 @@ class Kernels {
   }
 
   /// Trips [first, end) of `loop`, with all the loops inside it.
-  static void run_loop(const Job& job, std::span<Operand> operands, int loop, Index first, Index end,
-                       bool stream) {
+  [[gnu::noinline]] static void run_loop(const Job& job, std::span<Operand> operands, int loop, Index first,
+                                         Index end, bool stream) {
     if (loop == 1) {
       const Shifted rows(operands, 1, first);
       return run_plane(job, operands, {job.extent[0], end - first, stream});

@@ -17,13 +17,13 @@ struct Block {
     Block block;
     SHARDWRIGHT_UNROLL
     for (Index i = 0; i < parts; ++i)
-      std::memcpy(&block.part[i], static_cast<const std::byte*>(from) + i * part_bytes, part_bytes);
+      block.part[i] = load_vector<Part>(static_cast<const std::byte*>(from) + i * part_bytes);
     return block;
   }
 
   [[gnu::always_inline]] void store(std::byte* to) const {
     SHARDWRIGHT_UNROLL
-    for (Index i = 0; i < parts; ++i) std::memcpy(to + i * part_bytes, &part[i], part_bytes);
+    for (Index i = 0; i < parts; ++i) store_vector(to + i * part_bytes, part[i]);
   }
 
   /// Stores past the caches. @pre `to` is aligned to a part.
@@ -34,10 +34,11 @@ struct Block {
     };
     SHARDWRIGHT_UNROLL
     for (Index i = 0; i < parts; ++i) {
+      const Part value = part[i];
       if constexpr (part_bytes > 16 || compiled_for_avx)
-        asm("vmovntdq %1, %0" : "=m"(reinterpret_cast<Target*>(to)[i]) : "x"(part[i]));
+        asm("vmovntdq %1, %0" : "=m"(reinterpret_cast<Target*>(to)[i]) : "x"(value));
       else
-        asm("movntdq %1, %0" : "=m"(reinterpret_cast<Target*>(to)[i]) : "x"(part[i]));
+        asm("movntdq %1, %0" : "=m"(reinterpret_cast<Target*>(to)[i]) : "x"(value));
     }
 #else
     store(to);
@@ -79,7 +80,7 @@ template <Index Size, class T, Op Reduction, bool Divides>
 
 template <Index Size, class To, class Floats>
 [[gnu::always_inline]] inline Block<Size> read(const Converted<To, Floats>& source, Index row, Index at) {
-  const Block<2 * Size> wide = read<2 * Size>(source.floats, row, 2 * at);
+  Block<2 * Size> wide = read<2 * Size>(source.floats, row, 2 * at);
   if constexpr (Size < 16) {
     float values[Size / 2];
     wide.store(reinterpret_cast<std::byte*>(values));
@@ -126,7 +127,7 @@ template <Index Size, class Source>
   for (; at + Size <= end; at += Size) {
     if constexpr (Size >= line_bytes)
       if (stream) source.template prefetch<Size>(row, at);
-    const Block<Size> block = read<Size>(source, row, at);
+    Block<Size> block = read<Size>(source, row, at);  // g++ 12 would keep a const one in memory
     for (const Operand& target : targets) {
       std::byte* const to = row_of(target, row) + at;
       if constexpr (Size >= line_bytes)

@@ -24,22 +24,20 @@ template <Index Unit, class Source>
   if constexpr (Unit < 16) baseline::write_blocks<Unit>(source, targets, row, at, end);
 }
 
-/// Rows of `bytes` from one of the sources of sources.hpp, whose elements have `Unit` bytes.
+/// A row of `bytes` from one of the sources of sources.hpp, whose elements have `Unit` bytes.
 template <Index Unit, class Source>
-[[gnu::noinline]] void write_rows(const Source& source, Operands targets, Index rows, Index bytes,
-                                  bool stream) {
+[[gnu::noinline]] void write_row(const Source& source, Operands targets, Index row, Index bytes,
+                                 bool stream) {
   const KeepSubnormals subnormals(Unit > 1);
-  for (Index row = 0; row < rows; ++row) {
-    // Long rows first bring the first target to the start of a cache line.
-    const Index to_line = -address_of(row_of(targets[0], row)) & (line_bytes - 1);
-    const Index first = bytes >= short_row_bytes && to_line % Unit == 0 ? to_line : 0;
-    const Index end = bytes - (bytes - first) % line_bytes;
-    if (first > 0) write_edge<Unit>(source, targets, row, 0, first);
-    if (first < end)
-      with_lines<Source::is_wide>(
-          [&]<class Lines>(Lines) { Lines::write(source, targets, row, first, end, stream); });
-    if (end < bytes) write_edge<Unit>(source, targets, row, end, bytes);
-  }
+  // Long rows first bring the first target to the start of a cache line.
+  const Index to_line = -address_of(row_of(targets[0], row)) & (line_bytes - 1);
+  const Index first = bytes >= short_row_bytes && to_line % Unit == 0 ? to_line : 0;
+  const Index end = bytes - (bytes - first) % line_bytes;
+  if (first > 0) write_edge<Unit>(source, targets, row, 0, first);
+  if (end < bytes) write_edge<Unit>(source, targets, row, end, bytes);
+  if (first < end)
+    with_lines<Source::is_wide>(
+        [&]<class Lines>(Lines) { Lines::write(source, targets, row, first, end, stream); });
 }
 
 }  // namespace shardwright::detail::host

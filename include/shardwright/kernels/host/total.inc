@@ -1,6 +1,17 @@
 // SPDX-License-Identifier: MIT
 // The running total of one vector's worth of elements. See widths.hpp.
 
+template <class Vector>
+[[gnu::always_inline]] inline Vector load_vector(const void* from) {
+  Vector value;
+  std::memcpy(&value, from, sizeof(value));
+  return value;
+}
+template <class Vector>
+[[gnu::always_inline]] inline void store_vector(void* to, Vector value) {
+  std::memcpy(to, &value, sizeof(value));
+}
+
 /// Keeps a product from being fused with the sum that follows, which only some processors could do.
 template <class Value>
 [[gnu::always_inline]] inline void keep_rounded(Value& value) {
@@ -50,9 +61,7 @@ struct Total<T, Reduction, Size, Weighted> {
   typename VectorOf<Lane, Size>::Type lanes;
 
   [[gnu::always_inline]] static Total load(const std::byte* from) {
-    Total total;
-    std::memcpy(&total.lanes, from, Size);
-    return total;
+    return {load_vector<decltype(lanes)>(from)};
   }
   [[gnu::always_inline]] void add(const Total& term) { lanes = reduce_pair<Reduction>(lanes, term.lanes); }
   [[gnu::always_inline]] void scale_by(Lane weight) { keep_rounded(lanes *= weight); }
@@ -66,7 +75,7 @@ struct Total<T, Reduction, Size, Weighted> {
       lanes = quotient(lanes, static_cast<T>(divisor));
     }
   }
-  [[gnu::always_inline]] void store(void* to) const { std::memcpy(to, &lanes, Size); }
+  [[gnu::always_inline]] void store(void* to) const { store_vector(to, lanes); }
 };
 
 /// Complex numbers are summed part by part.
@@ -88,8 +97,7 @@ struct Total<T, Reduction, Size, Weighted> {
   Reals high;
 
   [[gnu::always_inline]] static Total load(const std::byte* from) {
-    Words pairs;
-    std::memcpy(&pairs, from, Size);
+    const auto pairs = load_vector<Words>(from);
     return {widen(pairs & 0xffffU), widen(pairs >> 16)};
   }
   [[gnu::always_inline]] void add(const Total& term) {
@@ -105,8 +113,7 @@ struct Total<T, Reduction, Size, Weighted> {
     high = quotient(high, static_cast<float>(divisor));
   }
   [[gnu::always_inline]] void store(void* to) const {
-    const Words pairs = narrow(low) | narrow(high) << 16;
-    std::memcpy(to, &pairs, Size);
+    store_vector<Words>(to, narrow(low) | narrow(high) << 16);
   }
 
   static constexpr bool is_half = small_float<T> == Family::ieee;

@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: MIT
+// One call on threads: eager if it is small, and else by the direct executor.
+//
+// In an eager call every rank reads the slots of all others. Among many ranks, a barrier or an all-reduce
+// goes along a chain instead: the first rank of each group reads its group's slots and that of the leader
+// before it, and all ranks wait for the last leader. So no rank touches more lines as the mesh grows.
+#pragma once
+
+#include "shardwright/backend/threads/chain.hpp"
+#include "shardwright/backend/threads/control_block.hpp"
+#include "shardwright/exec/direct/executor.hpp"
+
+namespace shardwright::detail::threads {
+
+template <class BackendType>
+class Execution : RequestState, Pinned {
+  using Stream = HostBackend::Stream;
+
+ public:
+  Execution(const BackendType& backend, const Options& options)
+      : direct_(backend, options), may_be_eager_(options.eager) {
+    timeout = options.timeout;
+    versions_.grow_to(backend.size());
+  }
+
+  void load(const Schedule& schedule) {
+    schedule_ = &schedule;
+    is_eager_ = may_be_eager_ && eager_.load(schedule, backend().size());
+    if (!is_eager_) return direct_.load(schedule);
+    const bool chains =
+        backend().size() > group_ranks && (schedule.form == Form::all_reduce || schedule.form == Form::any);
+    last_leader_ = chains ? (backend().size() - 1) / group_ranks * group_ranks : -1;
+  }
+  void unload() {
+    direct_.unload();
+    eager_.unload();
+  }
+  void set_timeout(Timeout limit) { direct_.set_timeout(timeout = limit); }
+  Index workspace_bytes(Index) const { return is_eager_ ? 0 : direct_.workspace_bytes(); }
+
+  template <class A>
+  void start(const Signature& called, const Arguments& arguments, Stream stream) {
+    if (!is_eager_) return direct_.template start<A>(called, arguments, stream);
+    backend().check();
+    if (arguments.version != own_.arguments.version) renew(called, arguments);
+    advance = [](RequestState& request) { return static_cast<Execution&>(request).template poll<A>(); };
+    Slot& slot = backend().claim(*this);
+    eager_.pack(slot.copy(eager_.bytes()),
+                [](const Batch& batch) { BackendType::template launch<A>(batch, {}); });
+    if (slot.kept.call.version != own_.version) keep_in(slot);
+    backend().show(*this, slot.kept.call);
+    next_peer_ = backend().rank();
+    awaited = -1;
+    if (last_leader_ >= 0) backend().wake(backend().rank() / group_ranks * group_ranks);
+  }
+
+  template <class A>
+  void wait() {
+    if (active) backend().wait(*this, [this] { return poll<A>(); });
+    direct_.template wait<A>();
+  }
+
+  template <class A>
+  void drop(bool unwinding) noexcept {
+    if (active) backend().drop(*this, unwinding);
+    direct_.template drop<A>(unwinding);
+  }
+
+  /// Of an eager call: does what can be done without waiting; true once it is complete.
+  template <class A>
+  bool poll() {
+    if (last_leader_ >= 0 ? !follow_chain<A>() : !meet_all()) return false;
+    BackendType::template launch<A>(
+        eager_.batch([this](int peer) { return last_leader_ >= 0 ? totals_of(peer) : copy_of(peer); }), {});
+    backend().complete(*this);
+    return true;
+  }
+
+ private:
+  const BackendType& backend() const { return direct_.transport(); }
+  std::byte* copy_of(int peer) const { return backend().slot(peer, turn).copy(eager_.bytes()); }
+  std::byte* totals_of(int peer) const { return copy_of(peer) + round_up(eager_.bytes(), 16); }
+
+  [[gnu::noinline]] void renew(const Signature& called, const Arguments& arguments) {
+    own_ = {signature = &called, arguments, backend().new_version(), true};
+    eager_.bind(arguments, last_leader_);
+    for (std::uint64_t& version : versions_) version = 0;
+  }
+
+  [[gnu::noinline]] void keep_in(Slot& slot) const {
+    Slot::Kept& kept = slot.kept;
+    kept.signature = *signature;
+    if (schedule_->form != Form::any)
+      for (const int buffer : {input_buffer, output_buffer})
+        kept.buffers[buffer] = own_.arguments.buffers[buffer];
+    kept.call = {&kept.signature, {kept.buffers}, own_.version, true};
+  }
+
+  void agree_with(int peer) {
+    if (versions_[peer] != backend().version_of(peer, *this)) compare_with(peer);
+  }
+  [[gnu::noinline]] void compare_with(int peer) {
+    const Slot& theirs = backend().slot(peer, turn);
+    if (theirs.call == &theirs.kept.call) {
+      check_agreement(backend(), *schedule_, own_, peer, *theirs.call, 0);
+    } else {
+      const Busy busy(backend());
+      check_agreement(backend(), *schedule_, own_, peer, *theirs.call, 0);
+    }
+    versions_[peer] = theirs.version;
+  }
+
+  bool meet_all() {
+    for (int peer = 0; peer < backend().size(); ++peer) __builtin_prefetch(copy_of(peer));
+    if (!backend().await(*this, {})) return false;
+    for (int peer = 0; peer < backend().size(); ++peer)
+      if (peer != backend().rank()) agree_with(peer);
+    return true;
+  }
+
+  template <class A>
+  [[gnu::noinline]] bool follow_chain() {
+    const int me = backend().rank();
+    if (me % group_ranks == 0 && next_peer_ >= 0) {
+      const int end = static_cast<int>(lesser(me + group_ranks, backend().size()));
+      for (; next_peer_ < end; agree_with(next_peer_++))
+        if (!backend().has_reached(next_peer_, *this, 0)) return waits_for(next_peer_, 0);
+      if (me > 0 && !backend().has_reached(me - group_ranks, *this, 1)) return waits_for(me - group_ranks, 1);
+      if (me > 0) agree_with(me - group_ranks);
+      if constexpr (A::reduction != Op::none) {
+        RunningTotals<A> totals(totals_of(me), me > 0 ? totals_of(me - group_ranks) : nullptr,
+                                schedule_->shape.product());
+        for (int peer = me; peer < end; ++peer) totals.add(copy_of(peer));
+        if (me == last_leader_) totals.finish(schedule_->all_rounds[0].divisor);
+      }
+      backend().reach(*this, 1);
+      next_peer_ = -1;
+      me == last_leader_ ? backend().wake_all() : backend().wake(end);
+    }
+    return backend().has_reached(last_leader_, *this, 1) || waits_for(last_leader_, 1);
+  }
+  bool waits_for(int peer, int their_phase) {
+    awaited = peer;
+    awaited_phase = their_phase;
+    return false;
+  }
+
+  DirectExecution<BackendType> direct_;
+  const Schedule* schedule_ = nullptr;
+  bool may_be_eager_;
+  bool is_eager_ = false;
+  int last_leader_ = -1;  // -1 without a chain
+  int next_peer_ = 0;     // of a leader: the first of its group that has not agreed; -1 once it has passed on
+  EagerBinding eager_;
+  PostedCall own_;
+  List<std::uint64_t> versions_;  // of the peers' calls that have agreed with `own_`
+};
+
+}  // namespace shardwright::detail::threads
