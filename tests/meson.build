@@ -18,7 +18,7 @@ program = executable(
 test('unit_traffic', program, suite: ['unit', 'once'], timeout: 600, verbose: true)
 
 # Programs with many ranks run one at a time: a busy neighbour takes a whole time slice at each of their yields.
-foreach name : ['threads', 'counted', 'reshard_cost']
+foreach name : ['threads', 'eager', 'counted', 'reshard_cost']
   program = executable('own_' + name, 'backend/threads' / name + '_test.cpp', dependencies: main_dep)
   test('own_' + name, program, suite: ['threads', 'concurrent'], timeout: 600, is_parallel: false)
 endforeach
@@ -50,6 +50,13 @@ foreach backend : ['threads', 'staged']
     )
     thinning = name == 'staged_sweep' ? {'SHARDWRIGHT_TEST_THINNING': '4'} : {}
     test(name, program, env: thinning, suite: [backend] + labels, timeout: 1200, is_parallel: false)
+    again = {'suite': [backend] + labels, 'timeout': 1200, 'is_parallel': false}
+    if backend == 'threads' and suite in ['together', 'sweep']
+      test(name + '_not_eager', program, env: {'SHARDWRIGHT_TEST_EAGER': '0'}, kwargs: again)
+    endif
+    foreach bytes : backend == 'threads' and suite in ['kernels', 'reduction'] ? ['16', '32'] : []
+      test('@0@_@1@_bytes'.format(name, bytes), program, env: {'SHARDWRIGHT_TEST_VECTOR_BYTES': bytes}, kwargs: again)
+    endforeach
   endforeach
 
   name = 'conformance_' + backend
@@ -65,10 +72,17 @@ foreach name : ['Api', 'MustFail', 'Headers', 'Layers']
   test('compile_' + name, python, args: arguments, suite: name == 'Headers' ? ['compile', 'once'] : 'compile', timeout: 900, priority: -1)
 endforeach
 
-foreach name : ['FastMath', 'Lifetimes']
+foreach name : ['SameBits', 'Neon', 'Lifetimes']
   arguments = [files('compile/flags_test.py'), name, meson.get_compiler('cpp').cmd_array()]
   test('compile_' + name, python, args: arguments, suite: ['compile', 'once'], timeout: 900, priority: -1)
 endforeach
+
+# The compiler's hooks for ThreadSanitizer report every access, and the test has a runtime of its own for them.
+if meson.get_compiler('cpp').get_id() == 'gcc' and get_option('b_sanitize') == 'none'
+  watched = static_library('watched_all_reduce', 'backend/threads/watched_all_reduce.cpp', cpp_args: ['-fsanitize=thread', '-fno-builtin'], dependencies: own_dep)
+  program = executable('own_lines', 'backend/threads/lines_test.cpp', link_with: watched, link_args: '-Wl,--wrap=memcpy', dependencies: main_dep)
+  test('own_lines', program, suite: ['threads', 'once'], timeout: 600, verbose: true)
+endif
 
 # It limits its own address space, which no sanitizer could work in.
 program = executable('unit_limits', 'unit/limits_test.cpp', dependencies: main_dep)

@@ -220,6 +220,8 @@ TEST_CASE("threads that are given the same workspace or output are refused" *
         if (mesh.rank() == 0) tried = possible;
         if (possible && error_of<sw::UsageError>([&] {
                           trial.call.run(pointers, {.workspace = given});
+                          if (mesh.rank() % 2 == 0)
+                            sw::barrier(mesh);  // an eager call may end well on the other ranks
                         }).find("overlap") != std::string::npos)
           ++refused;
         meeting.arrive_and_wait();  // each rank's memory must outlast the others' calls

@@ -11,12 +11,20 @@
 #pragma once
 
 #include <atomic>
+#include <cstdlib>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 namespace harness {
 
 using ByRank = std::vector<std::vector<double>>;
+
+/// Most tensors of the suites are small enough to be eager, so they also run with SHARDWRIGHT_TEST_EAGER=0.
+inline bool eager() {
+  const char* value = std::getenv("SHARDWRIGHT_TEST_EAGER");
+  return value == nullptr || value != std::string_view("0");
+}
 
 /// What a back end may leave out unless a test needs it.
 struct Demands {

@@ -68,7 +68,7 @@ inline void share(ByRank& values) {
 }
 
 /// So little staging that even small moves go in several pieces.
-inline shardwright::Options options() { return {.staging_bytes = 4096}; }
+inline shardwright::Options options() { return {.staging_bytes = 4096, .eager = eager()}; }
 
 /// Carries an exception between processes, as the place of its type in the list and then its message. Types
 /// that are likelier to be a cause than an effect come first.

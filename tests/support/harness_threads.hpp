@@ -21,10 +21,15 @@ inline bool shares_counters() { return true; }
 using Counter = std::atomic<int>;
 inline void share(ByRank&) {}
 
-inline shardwright::Options options() { return {}; }
+inline shardwright::Options options() { return {.eager = eager()}; }
 
 template <class MeshType, class Body>
 void launch(const MeshType& grid, const Body& body, const shardwright::Options& settings = options()) {
+  // Kernels run at the widest vectors that the processor has, unless the environment names narrower ones.
+  if (const char* bytes = std::getenv("SHARDWRIGHT_TEST_VECTOR_BYTES")) {
+    if (std::atoi(bytes) > shardwright::detail::host::widest_vector_bytes()) std::_Exit(77);  // skipped
+    shardwright::detail::host::chosen_vector_bytes = std::atoi(bytes);
+  }
   shardwright::threads::launch(grid, body, settings);
 }
 

@@ -17,7 +17,7 @@ foreach library, mpi_dep : mpis
   foreach mode, setting : modes[library]
     name = '@0@_@1@_'.format(library, mode)
     launch = [library, setting[0]]
-    memory = {'SHARDWRIGHT_TEST_MEMORY': setting[1]}
+    memory = {'SHARDWRIGHT_TEST_MEMORY': setting[1], 'SHARDWRIGHT_TEST_EAGER': library == 'mpich' ? '1' : '0'}
     thinned = memory + {'SHARDWRIGHT_TEST_THINNING': '20'}
     test(name + 'conformance', python, args: [script, 'Conformance', launch, runner], env: memory, kwargs: in_turn)
     test(name + 'death', python, args: [script, 'Death', launch, own], env: memory, kwargs: in_turn)
@@ -32,9 +32,10 @@ endforeach
 # What does not depend on the MPI is tried with one.
 foreach library, mpi_dep : mpis
   typed = executable('suites_' + library, 'suites.cpp', dependencies: [main_dep, mpi_dep], kwargs: settings)
-  foreach setting : [['one', 'shared'], ['one', 'mixed'], ['one', 'off'], ['two', 'shared'], ['two', 'mixed']]
+  foreach setting : [['one', 'shared'], ['one', 'mixed'], ['one', 'mixed', 'eager'], ['one', 'off'], ['two', 'shared'], ['two', 'mixed']]
     arguments = [library, setting[0], '12', typed, '--minimal', '--no-colors']
     thinned = {'SHARDWRIGHT_TEST_MEMORY': setting[1], 'SHARDWRIGHT_TEST_THINNING': '20'}
+    thinned += {'SHARDWRIGHT_TEST_EAGER': 'eager' in setting or 'two' in setting ? '1' : '0'}
     test('_'.join([library, setting, 'suites']), mpirun, args: arguments, env: thinned, kwargs: in_turn)
   endforeach
   test(library + '_demo', python, args: [script, 'Demo', library, 'one', mpi_demos[library]], kwargs: in_turn)

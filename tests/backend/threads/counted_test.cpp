@@ -74,7 +74,7 @@ TEST_CASE_TEMPLATE("reported and moved counts agree", Planner, sw::Direct, sw::S
       this_rank = mesh.rank();
       run<Planner>(mesh, move, shape);
     };
-    threads::launch<threads::BasicBackend<WatchedKernels>>(sw::Mesh{ranks}, directly, {});
+    threads::launch<threads::BasicBackend<WatchedKernels>>(sw::Mesh{ranks}, directly, {.eager = false});
     compare();
     testing::deferred::launch(sw::Mesh{ranks},
                               [&](const auto& mesh) {

@@ -15,6 +15,8 @@ struct Tuning {
   /// Slots shrink, down to `least_slot_bytes`, to keep one rank's rings in a communicator within this.
   static constexpr Index rings_bytes = 4 << 20;
   static constexpr Index least_slot_bytes = 8 << 10;
+  /// It is more than on threads, since private buffers are copied twice in any case.
+  static constexpr Index eager_bytes = least_slot_bytes;
   /// Up to here, copying a piece in and out of a header on the channel costs less than a message of its own.
   static constexpr Index inline_bytes = 256 << 10;
   static constexpr Index all_inline_bytes = 1 << 20;
@@ -111,9 +113,8 @@ class Communicator : public detail::Communicator {
   /// Takes the start of the next slot back from the peer's cache, while there is nothing else to do.
   void warm(int peer, Index bytes) {
     std::byte* const slot = links_[peer].ring ? links_[peer].ring.back() : nullptr;
-    if (slot == nullptr) return;
-    host::prefetch_to_write(slot, apart);
-    if (bytes > host::line_bytes) host::prefetch_to_write(slot + head_bytes, lesser(bytes, prefetch_bytes));
+    for (Index at = 0; slot != nullptr && at < lesser(bytes, prefetch_bytes); at += host::line_bytes)
+      __builtin_prefetch(slot + head_bytes + at, 1);
   }
   /// @pre This rank has sent its own.
   Header* header_from(int peer) {

@@ -28,7 +28,7 @@ class Execution : Handshake<C> {
 
   void load(const Schedule& schedule) {
     schedule_ = &schedule;
-    is_eager_ = may_be_eager_ && eager_.load(schedule, communicator.size());
+    is_eager_ = may_be_eager_ && eager_.load(schedule, Tuning::eager_bytes, communicator.size());
     if (!is_eager_ && (communicator.is_shared || schedule.local)) direct_.load(schedule);
     staged_.load(schedule);
     broadcast_.load(schedule);
@@ -152,10 +152,7 @@ class Execution : Handshake<C> {
     if (!this->read_headers()) return false;
     communicator.template launch<A>(
         eager_.batch([this](int peer) { return this->copy(peer, eager_.bytes()); }));
-    for (const int peer : this->partners) {
-      communicator.release(peer);
-      communicator.warm(peer, eager_.sent_bytes());
-    }
+    for (const int peer : this->partners) communicator.release(peer);
     this->end();
     return true;
   }

@@ -38,6 +38,7 @@ class Ring {
   /// The oldest unread slot, or null.
   std::byte* front() {
     std::byte* mark = slot(theirs_, popped_);
+    __builtin_prefetch(mark + host::line_bytes);  // the shortest messages go on there
     if (word(mark).load(std::memory_order_acquire) <= popped_) return nullptr;
     freed_ = greater(freed_, word(mark + 8).load(std::memory_order_relaxed));
     return mark;
@@ -71,7 +72,9 @@ class SlotFiller {
 
     // Streaming must win clearly, since it also sends the reader to memory.
     const bool is_better = streamed_ > 0 && cached_ > 1.5 * streamed_;
-    const bool streams = is_better != (++batches_ % try_other_every == 0);
+    const bool tries_other =
+        ++batches_ % (is_better || streamed_ == 0 ? try_other_every : 15 * try_other_every) == 0;
+    const bool streams = is_better != tries_other;
     batch.whole_bytes = streams ? INT64_MAX : 0;
     const auto start = std::chrono::steady_clock::now();
     host::Kernels<A>::run(batch);
@@ -84,6 +87,7 @@ class SlotFiller {
 
  private:
   static constexpr Index least_timed_bytes = 32 << 10;
+  /// Or more seldom, if the other is streaming: its cost hardly changes.
   static constexpr unsigned try_other_every = 17;
 
   double cached_ = 0;  // seconds a byte

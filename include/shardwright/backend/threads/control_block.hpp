@@ -8,6 +8,9 @@
 
 namespace shardwright::detail::threads {
 
+/// Past this, copying the input costs more than a second handshake.
+inline constexpr Index eager_bytes = 2048;
+
 /// A small all-reduce or a barrier among more ranks than this goes along a chain of groups of this many.
 inline constexpr int group_ranks = 8;
 
@@ -39,7 +42,7 @@ class ControlBlock {
 
   [[gnu::cold]] void set_up(Communicator group) {
     communicator = std::move(group);
-    const Index copy_bytes = EagerBinding::most_bytes(communicator.size());
+    const Index copy_bytes = EagerBinding::most_bytes(eager_bytes, communicator.size());
     // The totals of a chain follow the copy, and may be twice as wide.
     slot_bytes_ =
         round_up(Index{sizeof(Slot)} + (communicator.size() > group_ranks ? 3 : 1) * copy_bytes, apart);

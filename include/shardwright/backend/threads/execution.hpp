@@ -25,7 +25,7 @@ class Execution : RequestState, Pinned {
 
   void load(const Schedule& schedule) {
     schedule_ = &schedule;
-    is_eager_ = may_be_eager_ && eager_.load(schedule, backend().size());
+    is_eager_ = may_be_eager_ && eager_.load(schedule, eager_bytes, backend().size());
     if (!is_eager_) return direct_.load(schedule);
     const bool chains =
         backend().size() > group_ranks && (schedule.form == Form::all_reduce || schedule.form == Form::any);

@@ -124,10 +124,9 @@ class DirectBinding {
   /// output stays in cache, over those that their prefetchers run on into. Both ranks work this out alike.
   [[gnu::noinline]] static bool is_pulled(const Job& loops, const Operand& from, const Operand& into) {
     const Index written = dense_bytes(loops, into);
-    if (loops.combine != Combine::copy || written >= 4096 || written >= dense_bytes(loops, from))
-      return false;
+    if (loops.combine != Combine::copy || written >= 4096 || written > dense_bytes(loops, from)) return false;
     const Index bytes = loops.elements() * loops.width;
-    return (written < 256 && written % 64 != 0) || (bytes >= (32 << 10) && bytes < (4 << 20));
+    return (written < 1024 && written % 64 != 0) || (bytes >= (32 << 10) && bytes < (4 << 20));
   }
 
   void bind_round(int round) {

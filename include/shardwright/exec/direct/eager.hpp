@@ -10,20 +10,21 @@ namespace shardwright::detail {
 /// The jobs of such a call. A copy has the strides of the whole tensor, which every rank knows.
 class EagerBinding {
  public:
-  /// The largest tensor that goes this way. A rank may read the copies of all its peers.
-  static constexpr Index most_bytes(int ranks) {
-    return greater(8192 / greater(ranks - 1, 1) / 64 * 64, 256);
+  /// The largest tensor that goes this way, given that for two ranks. A rank may read all its peers' copies.
+  static constexpr Index most_bytes(Index for_two, int ranks) {
+    return greater(for_two / greater(ranks - 1, 1) / 64 * 64, 256);
   }
 
   /// Whether it takes the schedule. Every rank gives the same answer.
-  [[gnu::noinline]] bool load(const Schedule& schedule, int ranks) {
+  [[gnu::noinline]] bool load(const Schedule& schedule, Index for_two, int ranks) {
     schedule_ = &schedule;
     ranks_ = ranks;
     bytes_ = 0;
     if (schedule.local || schedule.form == Form::any)
-      return !schedule.local && schedule.rounds() == 1 && schedule.begins_with_barrier();
+      return !schedule.local && schedule.rounds() == 1 && schedule.begins_with_barrier() &&
+             schedule.only_relays_scratch;
     bytes_ = saturated_product(schedule.shape.product(), schedule.buffers[input_buffer].type.bytes);
-    if (bytes_ > most_bytes(ranks)) return false;
+    if (bytes_ > most_bytes(for_two, ranks)) return false;
     const Index jobs = 2 + schedule.all_receives.size();
     const Index operands = 2 + jobs + ranks + schedule.all_sources.size();
     jobs_ = JobList(jobs, operands, schedule.runs.arena());
@@ -35,15 +36,13 @@ class EagerBinding {
 
   /// Of the whole tensor, and so the room that a copy needs.
   Index bytes() const { return bytes_; }
-  /// Those of this rank's copy that it writes, from the start.
-  Index sent_bytes() const { return sent_bytes_; }
 
   /// With a `finisher`, the output is just what that rank's copy holds.
   [[gnu::noinline]] void bind(const Arguments& own, int finisher = -1) {
     const Schedule& schedule = *schedule_;
     jobs_.clear();
     anchors_.clear();
-    sent_bytes_ = packing_jobs_ = 0;
+    first_ = end_ = packing_jobs_ = 0;
     if (bytes_ == 0) return;
     const ElementType& type = schedule.buffers[input_buffer].type;
     const Buffer copy{origin(), schedule.shape, schedule.shape.dense_strides()};
@@ -82,7 +81,8 @@ class EagerBinding {
   template <class Launch>
   void pack(std::byte* copy, const Launch& launch) {
     if (packing_jobs_ == 0) {
-      if (sent_bytes_ > 0) std::memcpy(copy, dense_input_, static_cast<std::size_t>(sent_bytes_));
+      if (first_ < end_)
+        std::memcpy(copy + first_, dense_input_ + first_, static_cast<std::size_t>(end_ - first_));
       return;
     }
     const Batch batch = jobs_.batch(0, 1);
@@ -118,24 +118,37 @@ class EagerBinding {
   [[gnu::noinline]] void bind_packing(const Buffer& input, const Buffer& copy, Index width) {
     if (input.extents.product() == 0) return;
     const Box whole = Box::whole(input.extents);
-    jobs_.add(job_of(whole, width, Combine::copy), operand_of(input, whole, width),
-              operand_of(copy, whole, width));
-    sent_bytes_ = width;
-    for (int dim = 0; dim < whole.dims; ++dim)
-      sent_bytes_ += (input.extents[dim] - 1) * copy.strides[dim] * width;
-    const Batch batch = jobs_.batch(0, 1);
-    const Job& job = batch.jobs[0];
-    const bool is_dense =
-        job.extent[0] * width == sent_bytes_ && (job.extent[0] == 1 || batch.operands[0].stride[0] == width);
+    const Dims dense = input.extents.dense_strides();
+    for (int dim = 0; dim < whole.dims; ++dim) {
+      if (input.extents[dim] == 1 || (input.strides[dim] == dense[dim] && copy.strides[dim] == dense[dim]))
+        continue;
+      packing_jobs_ = 1;
+      return jobs_.add(job_of(whole, width, Combine::copy), operand_of(input, whole, width),
+                       operand_of(copy, whole, width));
+    }
     dense_input_ = input.data;
-    is_dense ? jobs_.clear() : void(packing_jobs_ = 1);
+    end_ = input.extents.product() * width;
+    if (schedule_->form == Form::all_reduce) return;
+    first_ = std::exchange(end_, 0);
+    for (const Send& send : schedule_->all_sends) {
+      const Box box = schedule_->box(send.from);
+      Index first = 0;
+      Index last = 0;
+      for (int dim = 0; dim < box.dims; ++dim) {
+        first += box.at[dim].start * dense[dim];
+        last += (box.at[dim].end() - 1) * dense[dim];
+      }
+      first_ = lesser(first_, first * width);
+      end_ = greater(end_, (last + 1) * width);
+    }
   }
 
   const Schedule* schedule_ = nullptr;
   int ranks_ = 0;
   Index bytes_ = 0;
-  Index sent_bytes_ = 0;
   const std::byte* dense_input_ = nullptr;
+  Index first_ = 0;  // the bytes of it that peers read lie between these
+  Index end_ = 0;
   int packing_jobs_ = 0;  // 1 if the copy is more than a memcpy of `dense_input_`
   JobList jobs_;
   List<Anchor> anchors_;

@@ -55,9 +55,9 @@ class StagedPipeline : public StagedPieces {
     first_round_ = schedule.begins_with_barrier() ? 1 : 0;
     if (!schedule.row_transfers.empty()) by_rank_.grow_to(ranks());
     if (replays_.has_room()) return;
-    // Only steps with many short jobs gain, so there is no need to keep all the steps of a long stream.
+    // A long stream is bound by memory, so there is no need to keep all its steps.
     const Index transfers = Index{schedule.all_sends.size()} + schedule.all_receives.size();
-    const Index steps = lesser(schedule.rounds() + transfers / 8, 1 << 20);
+    const Index steps = lesser(16 * schedule.rounds() + transfers / 8, 1 << 20);
     const Index jobs = transfers + 4 * steps + most_jobs_;
     replays_ = Replays(static_cast<int>(stages * steps), jobs, 2 * jobs + schedule.all_sources.size());
   }

@@ -50,15 +50,11 @@ inline void copy_long_rows(const Operand& source, Operands targets, Index rows, 
                     static_cast<std::size_t>(lesser(piece, bytes - at)));
 }
 
-inline constexpr Index long_row_bytes = 2048;
-
 [[gnu::noinline]] inline void copy_rows(const Operand& source, Operands targets, const Plane& plane,
                                         Index bytes) {
-  if (plane.stream && bytes >= short_row_bytes) {
-    const Copied copied{source.data, source.stride[1], Lookahead(bytes).distance(source)};
-    for (Index row = 0; row < plane.rows; ++row) write_row<1>(copied, targets, row, bytes, true);
-    return;
-  }
+  if (plane.stream && bytes >= short_row_bytes)
+    return write_rows<1>(Copied{source.data, source.stride[1], Lookahead(bytes).distance(source)}, targets,
+                         plane.rows, bytes, Stores::streamed);
   if (bytes >= long_row_bytes) return copy_long_rows(source, targets, plane.rows, bytes);
   for (const Operand& target : targets) {
     if (bytes >= line_bytes) {
@@ -86,9 +82,12 @@ template <Index Width>
   alignas(line_bytes) std::byte tile[side * side * Width];
   const Operand buffer{tile, {Width, side * Width}};
   Operand place = target;
-  for (Index column = 0; column < plane.columns; column += side) {
+  // The first tiles are narrower, so that the others begin on the target's lines.
+  const Index past_line = address_of(target.data) % line_bytes;
+  Index columns = side - (past_line % Width == 0 ? past_line / Width % side : 0);
+  for (Index column = 0; column < plane.columns; column += std::exchange(columns, side)) {
     for (Index row = 0; row < plane.rows; row += side) {
-      const Plane part{lesser(side, plane.columns - column), lesser(side, plane.rows - row), plane.stream};
+      const Plane part{lesser(columns, plane.columns - column), lesser(side, plane.rows - row), plane.stream};
       const std::byte* corner = source.data + column * source.stride[0] + row * Width;
       // A tile reads more rows at once than the processor can follow.
       for (Index i = 0; plane.stream && i < part.columns; ++i)

@@ -23,7 +23,7 @@ void perform(Processor, const Task& task) {
       std::memset(target.data, 0, static_cast<std::size_t>(task.bytes));
     } else if (const std::byte* from = task.from(item)) {
       if (stream && (!task.to.staged || task.to.places[item].rank == task.to.me)) {
-        write_row<1>(Copied{from, 0, task.from.own.pitch}, {&target, 1}, 0, task.bytes, true);
+        write_rows<1>(Copied{from, 0, task.from.own.pitch}, {&target, 1}, 1, task.bytes, Stores::streamed);
       } else {
         std::memmove(target.data, from, static_cast<std::size_t>(task.bytes));
       }
@@ -34,7 +34,8 @@ void perform(Processor, const Task& task) {
 
 template <class T>
 void write_weighted(const WeightedSum<T>& sum, const Operand& target, Index columns, bool stream) {
-  write_row<sizeof(T)>(sum, {&target, 1}, 0, columns * Index{sizeof(T)}, stream);
+  write_rows<sizeof(T)>(sum, {&target, 1}, 1, columns * Index{sizeof(T)},
+                        stream ? Stores::streamed : Stores::cached);
 }
 
 template <class T>

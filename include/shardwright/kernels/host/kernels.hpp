@@ -10,11 +10,11 @@ struct Tuning {
   /// A batch that writes this much goes past the caches. Streaming gains about 1.4 times on outputs that do
   /// not fit, and loses 2 to 3 times on those that do.
   static constexpr Index stream_from_bytes = 8 << 20;
-  /// Jobs over parts of rows often share cache lines and pages, so a few such jobs advance together, about
+  /// Jobs over parts of rows often share cache lines and pages, so such jobs advance together, about
   /// this much at a time.
   static constexpr Index lockstep_bytes = 16 << 10;
+  static constexpr Index lockstep_job_bytes = 8 << 10;  ///< and no less for each, to pay for its set-up
   static constexpr Index lockstep_below_row_bytes = 32 << 10;
-  static constexpr std::size_t most_lockstep_jobs = 64;
 };
 
 inline std::span<Operand> operands_of(const Job& job, const Batch& batch) {
@@ -32,13 +32,13 @@ inline std::span<Operand> operands_of(const Job& job, const Batch& batch) {
   Index bytes = 0;
   for (const Job& job : batch.jobs) bytes += job.elements() * job.width * job.targets;
   const bool stream = greater(bytes, batch.whole_bytes) >= Tuning::stream_from_bytes;
-  if (bytes < Tuning::lockstep_bytes || batch.jobs.size() == 1 ||
-      batch.jobs.size() > Tuning::most_lockstep_jobs)
-    return {stream, 1};
+  if (bytes < Tuning::lockstep_bytes || batch.jobs.size() == 1) return {stream, 1};
   Index lockstep_bytes = 0;
   for (const Job& job : batch.jobs)
     if (takes_steps(job, batch, stream)) lockstep_bytes += job.elements() * job.width;
-  return {stream, lesser(1 + lockstep_bytes / Tuning::lockstep_bytes, INT32_MAX)};
+  const Index step_bytes =
+      greater(Tuning::lockstep_bytes, std::ssize(batch.jobs) * Tuning::lockstep_job_bytes);
+  return {stream, lesser(1 + lockstep_bytes / step_bytes, INT32_MAX)};
 }
 
 /// Those of a job's outermost loop, from the first to the end.
@@ -80,10 +80,10 @@ class Kernels {
       }
       if constexpr (A::reduction != Op::none && !A::any_width) {
         if (job.is_one_row && job.combine == Combine::reduce) {
-          write_row<width>(
+          write_rows<width>(
               Reduced<T, A::reduction, A::averages>{operands.first(static_cast<std::size_t>(job.sources)),
                                                     job.divisor},
-              targets, 0, bytes, false);
+              targets, 1, bytes, Stores::cached);
           continue;
         }
       }

@@ -16,8 +16,13 @@ struct Block {
   [[gnu::always_inline]] static Block load(const void* from) {
     Block block;
     SHARDWRIGHT_UNROLL
-    for (Index i = 0; i < parts; ++i)
+    for (Index i = 0; i < parts; ++i) {
       block.part[i] = load_vector<Part>(static_cast<const std::byte*>(from) + i * part_bytes);
+#if defined(__aarch64__)
+      if constexpr (part_bytes == 16)
+        asm("" : "+w"(block.part[i]));  // g++ would copy through integer registers
+#endif
+    }
     return block;
   }
 
@@ -123,15 +128,16 @@ template <Index Size, class T>
 /// is stored, so a target may be one of the terms.
 template <Index Size, class Source>
 [[gnu::always_inline]] inline void write_blocks(const Source& source, Operands targets, Index row, Index& at,
-                                                Index end, [[maybe_unused]] bool stream = false) {
+                                                Index end, [[maybe_unused]] Stores stores = Stores::cached) {
   for (; at + Size <= end; at += Size) {
     if constexpr (Size >= line_bytes)
-      if (stream) source.template prefetch<Size>(row, at);
+      if (stores != Stores::cached) source.template prefetch<Size>(row, at);
     Block<Size> block = read<Size>(source, row, at);  // g++ 12 would keep a const one in memory
     for (const Operand& target : targets) {
       std::byte* const to = row_of(target, row) + at;
       if constexpr (Size >= line_bytes)
-        stream&& is_aligned(to, vector_bytes) ? block.stream_aligned(to) : block.store(to);
+        stores == Stores::streamed&& is_aligned(to, vector_bytes) ? block.stream_aligned(to)
+                                                                  : block.store(to);
       else
         block.store(to);
     }
@@ -149,14 +155,17 @@ template <Index Size>
 }
 
 struct Lines {
-  /// Bytes [at, end) of a row, which are a whole number of lines.
+  /// Bytes [first, end) of some rows, which are a whole number of lines.
   template <class Source>
-  [[gnu::noinline]] static void write(const Source& shared, Operands targets, Index row, Index at, Index end,
-                                      bool stream) {
+  [[gnu::noinline]] static void write(const Source& shared, Operands targets, Rows rows, Index first,
+                                      Index end, Stores stores) {
     const Source source = shared;  // which no store can then change
-    if constexpr (4 * vector_bytes > line_bytes)
-      write_blocks<4 * vector_bytes>(source, targets, row, at, end, stream);
-    write_blocks<line_bytes>(source, targets, row, at, end, stream);
+    for (Index row = rows.first; row < rows.end; ++row) {
+      Index at = first;
+      if constexpr (4 * vector_bytes > line_bytes)
+        write_blocks<4 * vector_bytes>(source, targets, row, at, end, stores);
+      write_blocks<line_bytes>(source, targets, row, at, end, stores);
+    }
   }
 
   /// Rows of a line or more, through the cache.

@@ -14,9 +14,10 @@ template <class T, Op Reduction, bool Divides, class To = T>
 void reduce_rows(Operands sources, Operands targets, const Plane& plane, int divisor) {
   const Reduced<T, Reduction, Divides> total{sources, divisor, Lookahead(plane.columns * Index{sizeof(T)})};
   const Index bytes = plane.columns * Index{sizeof(To)};
-  for (Index row = 0; row < plane.rows; ++row)
-    write_row<sizeof(To)>(Reducing<T, Reduction, Divides, To>{total}, targets, row, bytes,
-                          plane.stream && bytes >= short_row_bytes);
+  Stores stores = plane.stream && bytes >= short_row_bytes ? Stores::streamed : Stores::cached;
+  for (const Operand& source : sources)
+    if (stores == Stores::streamed && source.data == targets[0].data) stores = Stores::in_place;
+  write_rows<sizeof(To)>(Reducing<T, Reduction, Divides, To>{total}, targets, plane.rows, bytes, stores);
 }
 
 /// Moves operands by some trips of a loop, for as long as it lives.

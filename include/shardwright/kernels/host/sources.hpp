@@ -18,6 +18,17 @@ struct Plane {
   bool stream = false;  ///< the targets are too large to stay in cache
 };
 
+enum class Stores {
+  cached,
+  in_place,  ///< too large for the cache, but to lines that have just been read
+  streamed,
+};
+
+struct Rows {
+  Index first;
+  Index end;
+};
+
 using Operands = std::span<const Operand>;
 
 [[gnu::always_inline]] inline std::byte* row_of(const Operand& operand, Index row) {

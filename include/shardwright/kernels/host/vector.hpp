@@ -47,17 +47,6 @@ template <Index Size, bool Keep = false>
     __builtin_prefetch(reinterpret_cast<const void*>(address_of(from) + distance + i), 0, Keep ? 2 : 0);
 }
 
-/// Takes the lines of `bytes` from other cores' caches, so that stores to them need not wait.
-inline void prefetch_to_write(std::byte* data, Index bytes) {
-  for (Index at = 0; at < bytes; at += line_bytes) {
-#if defined(__SSE2__)
-    asm volatile("prefetchw (%0)" : : "r"(data + at));  // the builtin needs a flag to mean this
-#else
-    __builtin_prefetch(data + at, 1);
-#endif
-  }
-}
-
 /// Makes streamed stores visible before any later store.
 inline void finish_streaming() {
 #if defined(SHARDWRIGHT_STREAMING_STORES)

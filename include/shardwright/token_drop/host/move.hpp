@@ -30,10 +30,10 @@ void stream_tokens(const TokenPairs<I>& pairs, Index bytes, Index ahead = 768) {
     prefetch<line_bytes, true>(next, 0);
     const Index bulk = greater(bytes - ahead - (address_of(target.data) + bytes) % line_bytes, 0);
     if (from != nullptr) {
-      write_row<1>(Copied{from, 0, ahead}, {&target, 1}, 0, bulk, true);
+      write_rows<1>(Copied{from, 0, ahead}, {&target, 1}, 1, bulk, Stores::streamed);
       target.data += bulk;
       const Copied rest{from + bulk, 0, address_of(next) - address_of(from + bulk)};
-      write_row<1>(rest, {&target, 1}, 0, bytes - bulk, true);
+      write_rows<1>(rest, {&target, 1}, 1, bytes - bulk, Stores::streamed);
     }
     target.data = next_to;
     from = next;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 // Prints a digest of the bits of every kind of arithmetic that the library does, on awkward values. It makes
-// its inputs from integers, so its output must not depend on -ffast-math. tests/compile/flags_test.py
-// compares.
+// its inputs from integers, so its output must not depend on flags, on the processor, or on its argument,
+// which is the widest vector that it may use. tests/compile/flags_test.py compares.
 #include <bit>
 #include <complex>
 #include <cstdio>
@@ -16,7 +16,7 @@ namespace sw = shardwright;
 using Device = sw::threads::DeviceMesh<sw::Mesh<3>>;
 using sw::Shape, sw::make_view;
 
-constexpr int columns = 203;  // so that a row ends in blocks of every size
+constexpr int columns = 235;  // so that a row ends in blocks of every size
 
 template <class T>
 struct RealOf {
@@ -156,9 +156,14 @@ void token_gradients(const Device& mesh) {
 
 }  // namespace
 
-int main() {
+int main(int argc, char** argv) {
+  int& width = sw::detail::host::chosen_vector_bytes;
+  if (argc > 1 && std::atoi(argv[1]) > width) return 77;
+  if (argc > 1) width = std::atoi(argv[1]);
   sw::threads::launch(sw::Mesh<3>{}, [](const Device& mesh) {
     reduce<float, sw::Sum>(mesh, "Sum");
+    reduce<sw::BFloat16, sw::Sum>(mesh, "Sum");
+    reduce<std::complex<float>, sw::Sum>(mesh, "Sum");
     reductions<float>(mesh);
     reductions<double>(mesh);
     reductions<sw::Half>(mesh);
@@ -170,4 +175,5 @@ int main() {
     weighted_sums<sw::BFloat16>(mesh);
     token_gradients(mesh);
   });
+  return 0;
 }
