@@ -71,7 +71,6 @@ __global__ void __launch_bounds__(most_threads, 2)
   constexpr unsigned width = sizeof(Unit);
   __shared__ Vector shared[most_threads / 32][Shape::rows][33];
   const KeptIndices<const I>& indices = task.indices;
-  check_rule(indices, fault);
   const unsigned lane = threadIdx.x % 32;
   Vector(*const staged)[33] = shared[threadIdx.x / 32];
   for (Index number = first_thread() / 32; number < Shape::Tile::count(task); number += all_threads() / 32) {
@@ -87,6 +86,7 @@ __global__ void __launch_bounds__(most_threads, 2)
       const Index column = tokens[tile.first_key + ::umin(lane + 32 * i, keys - 1)];
       is_inside &= indices.has(column);
       offsets[i] = static_cast<unsigned>(column) * static_cast<unsigned>(task.mask_stride[3] * width);
+      asm volatile("" : "+r"(offsets[i]));  // without this, narrow elements spill on sm_100
     }
     const Index token = tokens[tile.first_query + ::umin(lane, queries - 1)];
     if (__all_sync(~0U, is_inside && indices.has(token)) == 0) continue;
@@ -132,6 +132,7 @@ __global__ void __launch_bounds__(most_threads, 2)
       }
     }
   }
+  check_rule(indices, fault);
 }
 
 template <class I, class Element>
