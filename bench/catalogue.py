@@ -86,6 +86,7 @@ TARGETS = [
     Target("redist/2/.*/1MiB", FASTER, speed_up, MEAN, "1.8 or more"),
     Target("redist/2/.*/64MiB", FASTER, speed_up, MEAN, "1.8 or more"),
     Target("redist/2/.*/64MiB", "of memcpy's time", time_over("memcpy"), MEAN, "1.15 or less"),
+    Target("redist/2/P-.*/64MiB", "of a streaming add's time", time_over("add"), MEAN, "none"),
     Target("redist/2x2/", FASTER, speed_up, MEAN, "1.5 or more"),
     Target("transpose/", FASTER, speed_up, MEAN, "above 1"),
     Target("cut/", "of plain Shard's time, at worst", time_over("plain"), max, "1.2 or less"),
@@ -104,6 +105,10 @@ TARGETS = [
         for ours in ("shared", "private")
     ),
     *(
+        Target("tcp/", f"{OVER_MPI}, for {ours} at worst", speed_of(ours), min, "1 or more")
+        for ours in ("shared", "private")
+    ),
+    *(
         Target(
             f"batch/.*/{size}",
             "times the speed of a call a tensor, at worst",
@@ -116,6 +121,10 @@ TARGETS = [
     Target("link/", "of the time without the host map", time_over("plain"), max, "0.6 or less"),
     Target("plan/", "ms, at worst", lambda row: row["threads"] / 1e3, max, "under 5"),
     Target("compile/", "s, at worst", lambda row: row["threads"] / 1e6, max, "under 8"),
+    *(
+        Target(f"compile/{name}", "of the release's time", time_over("plain"), max, "0.9 or less")
+        for name in ("g", "clang")
+    ),
 ]
 
 
@@ -137,7 +146,7 @@ def print_table(times: Times) -> None:
     def cell(value: float | None) -> str:
         return f"{'-':>12}" if value is None else f"{value:12.2f}"
 
-    contenders = ("threads", "shared", "private", "reshard", "memcpy", "plain", *PEERS)
+    contenders = ("threads", "shared", "private", "reshard", "memcpy", "add", "plain", *PEERS)
     print(
         f"{'median, in microseconds':36}"
         + "".join(f"{name:>12}" for name in (*contenders, "peer/thread", "ours/limit"))

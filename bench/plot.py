@@ -3,12 +3,12 @@
 import math
 from xml.sax.saxutils import escape
 
-LEFT, WIDTH, ROW, TOP = 290, 420, 20, 44
-TICKS = (1, 2, 4, 8, 16, 32, 64, 128)
+LEFT, WIDTH, ROW, TOP = 440, 420, 18, 44
+TICKS = (0.5, 1, 2, 4, 8, 16, 32, 64)
 
 
 def position(ratio: float) -> float:
-    return LEFT + WIDTH * math.log2(ratio) / math.log2(TICKS[-1])
+    return LEFT + WIDTH * math.log2(ratio / TICKS[0]) / math.log2(TICKS[-1] / TICKS[0])
 
 
 def draw(bars: list[tuple[str, float]]) -> str:
@@ -27,6 +27,7 @@ def draw(bars: list[tuple[str, float]]) -> str:
         start, end = sorted((position(1), position(ratio)))
         y = TOP + ROW * row
         parts.append(f'<text x="12" y="{y + 12}">{escape(label)}</text>')
-        parts.append(f'<rect x="{start:.0f}" y="{y + 1}" width="{end - start:.0f}" height="14" fill="#3572a5"/>')
+        colour = "#3572a5" if ratio >= 1 else "#c0392b"
+        parts.append(f'<rect x="{start:.0f}" y="{y + 1}" width="{end - start:.0f}" height="14" fill="{colour}"/>')
         parts.append(f'<text x="{end + 5:.0f}" y="{y + 12}">{ratio:.2f}</text>')
     return "\n".join([*parts, "</svg>\n"])

@@ -11,9 +11,11 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import call_table
+import call_turns
 import catalogue
 import plot
 
@@ -25,6 +27,8 @@ PEER_ENVIRONMENT = {"GLIBC_TUNABLES": KEEP_FREED_MEMORY, "GLOO_SOCKET_IFNAME": "
 
 # Small moves take three times as long while the cores are far apart, so their median needs more samples.
 SMALL_TURNS = 5
+
+RELEASE = "16a4fbf"  # whose compile time is the yardstick
 
 SKIPPED = 77  # the status of tools/mpirun if it cannot make two hosts
 
@@ -100,13 +104,21 @@ def time_compile(name: str, build: Path, samples: Samples) -> None:
     if shutil.which(compiler) is None:
         print(f"skipped {name}: {compiler} is not installed", file=sys.stderr)
         return
-    command = [compiler, "-std=c++20", "-O2", "-pthread", "-Iinclude", "examples/first_program.cpp"]
-    start = time.perf_counter()
-    subprocess.run(
-        [*command, "-o", str(build / "timed")], cwd=ROOT, env={**os.environ, "CCACHE_DISABLE": "1"}, check=True
-    )
-    samples[name, "threads", ""].append((time.perf_counter() - start) * 1e6)
-    subprocess.run([build / "timed"], check=True)
+    released = build / "released"
+    released.mkdir(exist_ok=True)
+    archive = subprocess.run(["git", "archive", RELEASE, "include"], cwd=ROOT, capture_output=True, check=False)
+    trees = {"threads": ROOT}
+    if archive.returncode == 0:
+        subprocess.run(["tar", "-x"], cwd=released, input=archive.stdout, check=True)
+        trees["plain"] = released
+    for contender, tree in trees.items():
+        command = [compiler, "-std=c++20", "-O2", "-pthread", f"-I{tree}/include", "examples/first_program.cpp"]
+        start = time.perf_counter()
+        subprocess.run(
+            [*command, "-o", str(build / "timed")], cwd=ROOT, env={**os.environ, "CCACHE_DISABLE": "1"}, check=True
+        )
+        samples[name, contender, ""].append((time.perf_counter() - start) * 1e6)
+        subprocess.run([build / "timed"], check=True)
 
 
 def best_variants(samples: Samples) -> catalogue.Times:
@@ -117,25 +129,10 @@ def best_variants(samples: Samples) -> catalogue.Times:
     return times
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__.split(".")[0])
-    parser.add_argument("regex", nargs="?", default="", help="run the workloads whose name it matches")
-    parser.add_argument("--json", action="store_true", help="print one line per workload and contender")
-    parser.add_argument("--passes", type=int, default=3, help="how often each contender has a turn")
-    parser.add_argument("--svg", type=Path, metavar="FILE", help="also draw the ratios to the peers")
-    parser.add_argument("--portable", action="store_true", help="build without -march=native")
-    parser.add_argument("--no-python", action="store_true", help="skip PyTorch and JAX")
-    arguments = parser.parse_args()
-    try:
-        names = [name for name in catalogue.WORKLOADS if re.search(arguments.regex, name)]
-    except re.error as error:
-        parser.error(f"{arguments.regex!r} is not a regular expression: {error}")
-    if not names or arguments.passes < 1:
-        parser.error(f"nothing to run. The workloads are: {' '.join(catalogue.WORKLOADS)}")
-
+def run(names: list[str], arguments: argparse.Namespace) -> catalogue.Times:
     with_peers = any(catalogue.has_peers(name) for name in names)
     with_mpi = with_peers or any(catalogue.is_reshard(name) for name in names)
-    wishes = [str(int(flag)) for flag in (arguments.portable, with_mpi, with_peers and not arguments.no_python)]
+    wishes = [str(int(flag)) for flag in (not arguments.native, with_mpi, with_peers and not arguments.no_python)]
     ready = subprocess.run([ROOT / "bench/prepare", *wishes], stdout=subprocess.PIPE, text=True, check=False)
     if ready.returncode != 0:
         raise SystemExit(ready.returncode)
@@ -149,13 +146,43 @@ def main() -> None:
         for name in names:
             if name.startswith("compile"):
                 time_compile(name, Path(folder), samples)
+    return best_variants(samples)
 
-    times = best_variants(samples)
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__.split(".")[0])
+    parser.add_argument("regex", nargs="?", default="", help="run the workloads whose name it matches")
+    parser.add_argument("--json", action="store_true", help="print one line per workload and contender")
+    parser.add_argument("--passes", type=int, default=3, help="how often each contender has a turn")
+    parser.add_argument("--svg", type=Path, metavar="FILE", help="also draw the ratios to the peers")
+    builds = parser.add_mutually_exclusive_group()
+    builds.add_argument("--native", action="store_true", help="build us with -march=native, as the peers always are")
+    builds.add_argument("--portable", action="store_true", help="build us with plain -O2, which is the default")
+    parser.add_argument("--no-python", action="store_true", help="skip PyTorch and JAX")
+    arguments = parser.parse_args()
+    workloads = call_turns.WORKLOADS + catalogue.WORKLOADS
+    try:
+        names = [name for name in workloads if re.search(arguments.regex, name)]
+    except re.error as error:
+        parser.error(f"{arguments.regex!r} is not a regular expression: {error}")
+    if not names or arguments.passes < 1:
+        parser.error(f"nothing to run. The workloads are: {' '.join(workloads)}")
+
+    chosen_calls = [name for name in names if name in call_turns.WORKLOADS]
+    others = [name for name in names if name not in chosen_calls]
+    calls = call_turns.run(chosen_calls, arguments.passes) if chosen_calls else []
+    times = run(others, arguments) if others else {}
     if arguments.svg:
-        arguments.svg.write_text(plot.draw(catalogue.speed_ups(times)))
+        bars = (call_table.speed_ups(calls) if calls else []) + catalogue.speed_ups(times)
+        arguments.svg.write_text(plot.draw(bars))
     if not arguments.json:
-        catalogue.print_table({name: times[name] for name in names if name in times})
+        if calls:
+            call_table.print_table(calls)
+        if others:
+            catalogue.print_table({name: times[name] for name in names if name in times})
         return
+    for sample in calls:
+        print(json.dumps(asdict(sample) | {"workload": f"calls/{sample.workload}"}))
     for name in names:
         for contender, median in times.get(name, {}).items():
             print(json.dumps({"workload": name, "contender": contender, "median_us": round(median, 3)}))

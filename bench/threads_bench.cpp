@@ -1,31 +1,12 @@
 // SPDX-License-Identifier: MIT
 // Shardwright on threads, beside memcpy: `threads_bench WORKLOAD...`.
-#if defined(__SSE2__)
-#include <immintrin.h>
-#endif
-
+#include "limits.hpp"
 #include "shardings.hpp"
 #include "thread_team.hpp"
 
 namespace {
 
 using namespace bench;
-
-/// Past the caches, which the C library does only above a size of its own choosing. @pre Both are
-/// page-aligned.
-void streaming_copy(float* to, const float* from, std::size_t bytes) {
-  std::size_t done = 0;
-#if defined(__AVX512F__)
-  for (; (done + 16) * sizeof(float) <= bytes; done += 16)
-    _mm512_stream_ps(to + done, _mm512_load_ps(from + done));
-#elif defined(__SSE2__)
-  for (; (done + 4) * sizeof(float) <= bytes; done += 4) _mm_stream_ps(to + done, _mm_load_ps(from + done));
-#endif
-#if defined(__SSE2__)
-  _mm_sfence();
-#endif
-  std::memcpy(to + done, from + done, bytes - done * sizeof(float));
-}
 
 /// Each rank copies as many bytes as its output has, by itself.
 class Memcpy {
@@ -43,6 +24,28 @@ class Memcpy {
  private:
   Buffer from_;
   Buffer to_;
+};
+
+/// The same for sums: each rank adds two arrays as long as its output.
+class Add {
+ public:
+  explicit Add(long count) : terms_(2 * count), to_(count), count_(count) {
+    std::fill_n(terms_.data(), 2 * count, 1.0F);
+  }
+
+  Variant variant() const {
+    return {"add",
+            "streaming",
+            &terms_,
+            &to_,
+            [this] { streaming_add(to_.data(), terms_.data(), terms_.data() + count_, to_.bytes()); },
+            [this] { return std::count(to_.data(), to_.data() + count_, 2.0F) == count_; }};
+  }
+
+ private:
+  Buffer terms_;
+  Buffer to_;
+  long count_;
 };
 
 template <class MeshType, class Body>
@@ -71,6 +74,9 @@ void redistribute(const Workload& work) {
                                    [&] { return work.is_right(out.data(), mesh.rank()); }}};
     const Memcpy limit(wanted.size());
     limit.add_to(variants);
+    const bool sums = work.pair.starts_with("P");
+    const Add sum_limit(sums ? wanted.size() : 0);
+    if (sums) variants.push_back(sum_limit.variant());
     measure(team, work.name, variants);
   });
 }
