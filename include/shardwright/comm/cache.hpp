@@ -52,8 +52,8 @@ class PlanCache {
   }
 
   /// `bytes` are those of the call's own workspace.
-  [[gnu::noinline]] void add(int group, const Options& options, const CallKey& key,
-                             std::shared_ptr<void> call, Index bytes) {
+  [[gnu::cold, gnu::noinline]] void add(int group, const Options& options, const CallKey& key,
+                                        std::shared_ptr<void> call, Index bytes) {
     if (options.cache_bytes == 0 || bytes > options.cache_bytes) return;
     while (plans_.size() == most_plans || bytes_ > options.cache_bytes - bytes) {
       Plan* oldest = plans_.begin();
@@ -66,7 +66,7 @@ class PlanCache {
     bytes_ += bytes;
   }
 
-  void clear() {
+  [[gnu::cold]] void clear() {
     plans_.clear();
     bytes_ = 0;
   }
@@ -117,7 +117,7 @@ class BlockCache {
   }
 
   /// Whether it had any. One that `closes` keeps no more.
-  bool clear(bool closes = false) {
+  [[gnu::cold, gnu::noinline]] bool clear(bool closes = false) {
     const Lock lock(locked_);
     is_closed_ = closes;
     const bool had_any = count_ > 0;
@@ -155,7 +155,7 @@ struct MeshCache : Pinned {
   PlanCache plans;
   std::shared_ptr<BlockCache<Memory>> blocks = std::make_shared<BlockCache<Memory>>();
 
-  ~MeshCache() { blocks->clear(true); }
+  [[gnu::cold]] ~MeshCache() { blocks->clear(true); }
 };
 
 /// A tensor's memory. If it was not zeroed, it goes to the mesh's cache afterwards, unless the mesh has gone.

@@ -41,7 +41,7 @@ struct Batch {
 };
 
 /// A box of a buffer, as two loops per dimension.
-inline Operand operand_of(const Buffer& buffer, const Box& box, Index element_bytes) {
+[[gnu::noinline]] inline Operand operand_of(const Buffer& buffer, const Box& box, Index element_bytes) {
   Operand operand{buffer.data};
   for (int dim = 0; dim < box.dims; ++dim) {
     const Run& run = box.at[dim];
@@ -56,7 +56,7 @@ inline Operand operand_of(const Buffer& buffer, const Box& box, Index element_by
 }
 
 /// A job with the loops of `operand_of`, and no operands yet.
-inline Job job_of(const Box& box, Index width, Combine combine, int divisor = 1) {
+[[gnu::noinline]] inline Job job_of(const Box& box, Index width, Combine combine, int divisor = 1) {
   Job job{width, combine, divisor};
   for (int dim = box.dims - 1; dim >= 0; --dim) {
     job.extent[job.depth++] = box.at[dim].length;
@@ -130,7 +130,8 @@ inline Operand packed_operand(const Job& loops, std::byte* data, Index width) {
 class JobList {
  public:
   JobList() = default;
-  JobList(Index most_jobs, Index most_operands, Arena* arena) : jobs_(arena), operands_(arena) {
+  [[gnu::noinline]] JobList(Index most_jobs, Index most_operands, Arena* arena)
+      : jobs_(arena), operands_(arena) {
     jobs_.reserve(most_jobs);
     operands_.reserve(most_operands);
   }
@@ -144,7 +145,7 @@ class JobList {
   }
 
   /// Opens a job. Add its sources, then its targets, and close it.
-  void open(const Job& job) { jobs_.push_back(job).first_operand = operands_.size(); }
+  [[gnu::noinline]] void open(const Job& job) { jobs_.push_back(job).first_operand = operands_.size(); }
   [[gnu::noinline]] void add_source(const Operand& source) {
     operands_.push_back(source);
     ++jobs_.back().sources;
@@ -163,7 +164,7 @@ class JobList {
     operands_.shrink_to(job.first_operand);
     jobs_.shrink_to(jobs_.size() - 1);
   }
-  void add(const Job& job, const Operand& source, const Operand& target) {
+  [[gnu::noinline]] void add(const Job& job, const Operand& source, const Operand& target) {
     open(job);
     add_source(source);
     add_target(target);

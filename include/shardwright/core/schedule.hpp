@@ -192,7 +192,7 @@ struct Schedule : ScheduleHeader {
   constexpr std::span<const Source> sources(const Receive& receive) const {
     return all_sources.part(receive.first_source, receive.source_count);
   }
-  constexpr Box box(const Region& region) const {
+  [[gnu::noinline]] constexpr Box box(const Region& region) const {
     Box box{region.dims};
     for (int dim = 0; dim < box.dims; ++dim) box.at[dim] = runs[region.first_run + dim];
     return box;

@@ -31,8 +31,8 @@ template <class BackendType>
 class MoveCall : public Call<BackendType> {
  public:
   /// `first` is the schedule for the largest shape on `hosts`.
-  MoveCall(const BackendType& group, const Options& options, Recipe&& recipe, const ElementType& type,
-           Schedule&& first, List<int>&& hosts = {})
+  [[gnu::cold]] MoveCall(const BackendType& group, const Options& options, Recipe&& recipe,
+                         const ElementType& type, Schedule&& first, List<int>&& hosts = {})
       : Call<BackendType>(group, options, recipe.signature.of(type, recipe.largest),
                           (first.set_type(type), std::move(first)),
                           recipe.resizable ? recipe.largest.product() : 0),

@@ -17,7 +17,7 @@ class Execution : RequestState, Pinned {
   using Stream = HostBackend::Stream;
 
  public:
-  Execution(const BackendType& backend, const Options& options)
+  [[gnu::cold]] Execution(const BackendType& backend, const Options& options)
       : direct_(backend, options), may_be_eager_(options.eager) {
     timeout = options.timeout;
     versions_.grow_to(backend.size());
@@ -39,36 +39,29 @@ class Execution : RequestState, Pinned {
   Index workspace_bytes(Index) const { return is_eager_ ? 0 : direct_.workspace_bytes(); }
 
   template <class A>
-  void start(const Signature& called, const Arguments& arguments, Stream stream) {
+  [[gnu::noinline]] void start(const Signature& called, const Arguments& arguments, Stream stream) {
     if (!is_eager_) return direct_.template start<A>(called, arguments, stream);
-    backend().check();
-    if (arguments.version != own_.arguments.version) renew(called, arguments);
-    advance = [](RequestState& request) { return static_cast<Execution&>(request).template poll<A>(); };
-    Slot& slot = backend().claim(*this);
+    advance = [](RequestState& own) { return static_cast<Execution&>(own).template poll<A>(); };
+    Slot& slot = claim_slot(called, arguments);
     eager_.pack(slot.copy(eager_.bytes()),
                 [](const Batch& batch) { BackendType::template launch<A>(batch, {}); });
-    if (slot.kept.call.version != own_.version) keep_in(slot);
-    backend().show(*this, slot.kept.call);
-    next_peer_ = backend().rank();
-    awaited = -1;
-    if (last_leader_ >= 0) backend().wake(backend().rank() / group_ranks * group_ranks);
+    show(slot);
   }
 
   template <class A>
-  void wait() {
-    if (active) backend().wait(*this, [this] { return poll<A>(); });
-    direct_.template wait<A>();
+  [[gnu::noinline]] void wait() {
+    if (request().active)
+      backend().wait(request(), [this] { return is_eager_ ? poll<A>() : direct_.template poll<A>(); });
   }
 
   template <class A>
   void drop(bool unwinding) noexcept {
-    if (active) backend().drop(*this, unwinding);
-    direct_.template drop<A>(unwinding);
+    if (request().active) backend().drop(request(), unwinding);
   }
 
   /// Of an eager call: does what can be done without waiting; true once it is complete.
   template <class A>
-  bool poll() {
+  [[gnu::noinline]] bool poll() {
     if (last_leader_ >= 0 ? !follow_chain<A>() : !meet_all()) return false;
     BackendType::template launch<A>(
         eager_.batch([this](int peer) { return last_leader_ >= 0 ? totals_of(peer) : copy_of(peer); }), {});
@@ -78,8 +71,24 @@ class Execution : RequestState, Pinned {
 
  private:
   const BackendType& backend() const { return direct_.transport(); }
+  RequestState& request() { return is_eager_ ? *this : direct_.request(); }
   std::byte* copy_of(int peer) const { return backend().slot(peer, turn).copy(eager_.bytes()); }
-  std::byte* totals_of(int peer) const { return copy_of(peer) + round_up(eager_.bytes(), 16); }
+  [[gnu::noinline]] std::byte* totals_of(int peer) const {
+    return copy_of(peer) + round_up(eager_.bytes(), 16);
+  }
+
+  [[gnu::noinline]] Slot& claim_slot(const Signature& called, const Arguments& arguments) {
+    backend().check();
+    if (arguments.version != own_.arguments.version) renew(called, arguments);
+    return backend().claim(*this);
+  }
+  [[gnu::noinline]] void show(Slot& slot) {
+    if (slot.kept.call.version != own_.version) keep_in(slot);
+    backend().show(*this, slot.kept.call);
+    next_peer_ = backend().rank();
+    awaited = -1;
+    if (last_leader_ >= 0) backend().wake(backend().rank() / group_ranks * group_ranks);
+  }
 
   [[gnu::noinline]] void renew(const Signature& called, const Arguments& arguments) {
     own_ = {signature = &called, arguments, backend().new_version(), true};
@@ -119,30 +128,45 @@ class Execution : RequestState, Pinned {
   }
 
   template <class A>
-  [[gnu::noinline]] bool follow_chain() {
+  bool follow_chain() {
     const int me = backend().rank();
     if (me % group_ranks == 0 && next_peer_ >= 0) {
-      const int end = static_cast<int>(lesser(me + group_ranks, backend().size()));
-      for (; next_peer_ < end; agree_with(next_peer_++))
-        if (!backend().has_reached(next_peer_, *this, 0)) return waits_for(next_peer_, 0);
-      if (me > 0 && !backend().has_reached(me - group_ranks, *this, 1)) return waits_for(me - group_ranks, 1);
-      if (me > 0) agree_with(me - group_ranks);
-      if constexpr (A::reduction != Op::none) {
-        RunningTotals<A> totals(totals_of(me), me > 0 ? totals_of(me - group_ranks) : nullptr,
-                                schedule_->shape.product());
-        for (int peer = me; peer < end; ++peer) totals.add(copy_of(peer));
-        if (me == last_leader_) totals.finish(schedule_->all_rounds[0].divisor);
-      }
-      backend().reach(*this, 1);
-      next_peer_ = -1;
-      me == last_leader_ ? backend().wake_all() : backend().wake(end);
+      if (!meet_group()) return false;
+      if constexpr (A::reduction != Op::none) add_group<A>(me);
+      pass_on();
     }
-    return backend().has_reached(last_leader_, *this, 1) || waits_for(last_leader_, 1);
+    return has_reached(last_leader_, 1);
   }
-  bool waits_for(int peer, int their_phase) {
+
+  /// Whether the leader's group, and the leader before it, are ready and agree with it.
+  [[gnu::noinline]] bool meet_group() {
+    const int me = backend().rank();
+    for (; next_peer_ < lesser(me + group_ranks, backend().size()); agree_with(next_peer_++))
+      if (!has_reached(next_peer_, 0)) return false;
+    if (me > 0 && !has_reached(me - group_ranks, 1)) return false;
+    if (me > 0) agree_with(me - group_ranks);
+    return true;
+  }
+
+  template <class A>
+  [[gnu::noinline]] void add_group(int me) const {
+    RunningTotals<A> totals(totals_of(me), me > 0 ? totals_of(me - group_ranks) : nullptr,
+                            schedule_->shape.product());
+    for (int peer = me; peer < next_peer_; ++peer) totals.add(copy_of(peer));
+    if (me == last_leader_) totals.finish(schedule_->all_rounds[0].divisor);
+  }
+
+  [[gnu::noinline]] void pass_on() {
+    backend().reach(*this, 1);
+    backend().rank() == last_leader_ ? backend().wake_all() : backend().wake(next_peer_);
+    next_peer_ = -1;
+  }
+
+  /// If not, that is what this rank waits for.
+  [[gnu::noinline]] bool has_reached(int peer, int their_phase) {
     awaited = peer;
     awaited_phase = their_phase;
-    return false;
+    return backend().has_reached(peer, *this, their_phase);
   }
 
   DirectExecution<BackendType> direct_;

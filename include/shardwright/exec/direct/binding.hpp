@@ -109,12 +109,15 @@ class DirectBinding {
   /// Half `part` of a transfer, or with -1 all of it.
   [[gnu::noinline]] void add_copy(int sender, const Region& from, int receiver, const Region& into,
                                   int part) {
-    const auto box = [&](const Region& region) {
-      return part < 0 ? schedule_->box(region) : schedule_->box(region).slice(part, 2);
-    };
-    jobs_.add(job_of(box(from), schedule_->type_of(from).bytes, Combine::copy),
-              operand_in(*schedule_, from, box(from), *arguments_[sender]),
-              operand_in(*schedule_, into, box(into), *arguments_[receiver]));
+    Box source = schedule_->box(from);
+    Box target = schedule_->box(into);
+    if (part >= 0) {
+      source = source.slice(part, 2);
+      target = target.slice(part, 2);
+    }
+    jobs_.add(job_of(source, schedule_->type_of(from).bytes, Combine::copy),
+              operand_in(*schedule_, from, source, *arguments_[sender]),
+              operand_in(*schedule_, into, target, *arguments_[receiver]));
   }
 
   /// Whether only the receiver can carry out a transfer that the schedule marks as `pulled`, or does not.

@@ -40,7 +40,8 @@ class DirectExecution : RequestState, Pinned {
   using Stream = typename Transport::Stream;
 
  public:
-  DirectExecution(Transport transport, const Options& options) : transport_(std::move(transport)) {
+  [[gnu::cold]] DirectExecution(Transport transport, const Options& options)
+      : transport_(std::move(transport)) {
     static_assert(PeerMemory<Transport>);
     timeout = options.timeout;
     peers_.grow_to(transport_.size());
@@ -48,6 +49,7 @@ class DirectExecution : RequestState, Pinned {
   }
 
   const Transport& transport() const { return transport_; }
+  RequestState& request() { return *this; }
 
   void load(const Schedule& schedule) {
     schedule_ = &schedule;
@@ -63,21 +65,9 @@ class DirectExecution : RequestState, Pinned {
 
   template <class A>
   void start(const Signature& called, const Arguments& arguments, Stream stream) {
-    transport_.check();
-    stream_ = stream;
-    next_part_ = 0;
-    const bool changed = arguments.version != own_.arguments.version;
-    if (changed) own_ = {signature = &called, arguments, transport_.new_version()};
-    if (!schedule_->local) {
-      advance = [](RequestState& request) {
-        return static_cast<DirectExecution&>(request).template poll<A>();
-      };
-      return transport_.post(*this, own_);
-    }
-    transport_.skip_call();
-    peers_[transport_.rank()] = &own_.arguments;
-    if (changed) binding_.bind(peers_.begin());
-    run_until<A>(binding_.phases());
+    advance = [](RequestState& request) { return static_cast<DirectExecution&>(request).template poll<A>(); };
+    begin(called, arguments, stream);
+    if (schedule_->local) run_until<A>(binding_.phases());
   }
 
   template <class A>
@@ -92,7 +82,7 @@ class DirectExecution : RequestState, Pinned {
 
   /// Does what can be done without waiting; true once the started call is complete.
   template <class A>
-  bool poll() {
+  [[gnu::noinline]] bool poll() {
     while (transport_.await(*this, stream_)) {
       if (phase == binding_.phases()) {
         transport_.complete(*this);
@@ -106,6 +96,18 @@ class DirectExecution : RequestState, Pinned {
   }
 
  private:
+  [[gnu::noinline]] void begin(const Signature& called, const Arguments& arguments, Stream stream) {
+    transport_.check();
+    stream_ = stream;
+    next_part_ = 0;
+    const bool changed = arguments.version != own_.arguments.version;
+    if (changed) own_ = {signature = &called, arguments, transport_.new_version()};
+    if (!schedule_->local) return transport_.post(*this, own_);
+    transport_.skip_call();
+    peers_[transport_.rank()] = &own_.arguments;
+    if (changed) binding_.bind(peers_.begin());
+  }
+
   template <class A>
   void run_phase() {
     const Busy busy(transport_);
@@ -114,7 +116,7 @@ class DirectExecution : RequestState, Pinned {
   }
 
   template <class A>
-  void run_until(int end_phase) {
+  [[gnu::noinline]] void run_until(int end_phase) {
     for (; next_part_ < binding_.parts().size() && binding_.parts()[next_part_].phase < end_phase;
          ++next_part_) {
       const Round& round = schedule_->all_rounds[binding_.parts()[next_part_].round];

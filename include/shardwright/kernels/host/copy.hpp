@@ -11,7 +11,7 @@ namespace shardwright::detail::host {
 template <Index Size>
 inline void copy_pieces(std::byte* to, Index to_stride, const std::byte* from, Index from_stride,
                         Index count) {
-  SHARDWRIGHT_LOOP("GCC unroll 8")
+  SHARDWRIGHT_LOOP("GCC unroll 4")
   for (Index i = 0; i < count; ++i) std::memcpy(to + i * to_stride, from + i * from_stride, Size);
 }
 

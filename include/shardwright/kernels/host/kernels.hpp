@@ -68,7 +68,7 @@ class Kernels {
 
  private:
   /// Choosing a kernel would take as long as running it.
-  static void run_small(const Batch& batch) {
+  [[gnu::noinline]] static void run_small(const Batch& batch) {
     for (const Job& job : batch.jobs) {
       const std::span<Operand> operands = operands_of(job, batch);
       const Operands targets = operands.subspan(static_cast<std::size_t>(job.sources));

@@ -31,35 +31,26 @@
 
 namespace shardwright::detail::host {
 
-/// SSE2 or NEON.
-namespace baseline {
+namespace baseline {  // SSE2 or NEON
 inline constexpr Index vector_bytes = 16;
-#include "shardwright/kernels/host/lines.inc"
-}  // namespace baseline
-
-#if defined(SHARDWRIGHT_WIDE_VECTORS)
-SHARDWRIGHT_BEGIN_TARGET("avx2")
+}
 namespace avx2 {
 inline constexpr Index vector_bytes = 32;
-#include "shardwright/kernels/host/lines.inc"
-}  // namespace avx2
-SHARDWRIGHT_END_TARGET
-
-SHARDWRIGHT_BEGIN_TARGET("avx512f,avx512bw,avx512dq,avx512vl")
+}
 namespace avx512 {
 inline constexpr Index vector_bytes = 64;
-#include "shardwright/kernels/host/lines.inc"
-}  // namespace avx512
-SHARDWRIGHT_END_TARGET
-#endif
+}
+
+#define SHARDWRIGHT_EACH_WIDTH "shardwright/kernels/host/lines.inc"
+#include "shardwright/kernels/host/each_width.inc"
 
 /// The widest that the processor has, and that SHARDWRIGHT_VECTOR_BYTES allows.
 inline int widest_vector_bytes() {
   int bytes = 16;
 #if defined(SHARDWRIGHT_WIDE_VECTORS)
   __builtin_cpu_init();
-  if (__builtin_cpu_supports("avx2")) bytes = 32;
-  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2")) bytes = 32;
+  if (bytes == 32 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl"))
     bytes = 64;
 #endif
@@ -72,7 +63,7 @@ inline int widest_vector_bytes() {
 /// Set as the program starts. A kernel that runs earlier sees 0, and takes the baseline.
 inline int chosen_vector_bytes = widest_vector_bytes();
 
-/// Calls `run` with the Lines of the chosen width.
+/// Calls `run` with the Lines of the chosen width, which as an argument also finds its namespace's functions.
 template <bool Wide = true, class Run>
 [[gnu::always_inline]] inline void with_lines(const Run& run) {
 #if defined(SHARDWRIGHT_WIDE_VECTORS)

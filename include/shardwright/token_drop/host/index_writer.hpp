@@ -7,15 +7,6 @@
 
 namespace shardwright::detail::host {
 
-/// Of the processor that the program is compiled for.
-#if defined(__AVX512F__)
-inline constexpr Index compiled_vector_bytes = 64;
-#elif defined(__AVX2__)
-inline constexpr Index compiled_vector_bytes = 32;
-#else
-inline constexpr Index compiled_vector_bytes = 16;
-#endif
-
 /// For each byte, where its ones are and how many it has.
 struct OnesOfBytes {
   alignas(32) std::uint32_t place[256][8] = {};
@@ -38,9 +29,10 @@ class IndexWriter : Pinned {
   ~IndexWriter() { flush(); }
 
   /// Tokens `first` to `first + 63`.
+  template <Index PartBytes = 16>
   [[gnu::always_inline]] void add(std::uint64_t bits, Index first) {
     if (bits == 0) return;
-    using Part = typename VectorOf<std::uint32_t, lesser(compiled_vector_bytes, 32)>::Type;
+    using Part = typename VectorOf<std::uint32_t, PartBytes>::Type;
     constexpr unsigned lanes = sizeof(Part) / sizeof(std::uint32_t);
     const Part base = Part{} + static_cast<std::uint32_t>(first);
     std::uint32_t* end = buffer_ + held_;

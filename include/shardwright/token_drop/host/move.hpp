@@ -23,7 +23,8 @@ void for_each_pair(const TokenPairs<I>& pairs, const Visit& visit) {
 /// Copies dense tokens past the caches, one at a time: four together took 1.3 to 3 times as long on Zen 3.
 /// The processor cannot guess where the next starts, so each copy waits until its end can prefetch that.
 template <bool Scatters, class I>
-void stream_tokens(const TokenPairs<I>& pairs, Index bytes, Index ahead = 768) {
+void stream_tokens(const TokenPairs<I>& pairs, Index bytes) {
+  constexpr Index ahead = Lookahead::ahead_bytes;
   Operand target;
   const std::byte* from = nullptr;
   const auto push = [&](std::byte* next_to, const std::byte* next) {

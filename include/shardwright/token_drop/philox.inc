@@ -1,10 +1,5 @@
 // SPDX-License-Identifier: MIT
-// Philox4x32-10, the counter-based generator of Salmon, Moraes, Dror and Shaw (2011).
-#pragma once
-
-#include "shardwright/core/config.hpp"
-
-namespace shardwright::detail {
+// Philox4x32-10, the counter-based generator of Salmon, Moraes, Dror and Shaw (2011). It is part of draw.inc.
 
 /// How many blocks are worked on at once. A `Word` has a 64-bit integer for each of them.
 struct OneLane {
@@ -66,5 +61,3 @@ class Philox {
 
   Word keys_[rounds][2];
 };
-
-}  // namespace shardwright::detail
