@@ -47,7 +47,8 @@ void device_meshes(const Plane& mesh) {
   const sw::Options options{.timeout = std::chrono::seconds(1),
                             .staging_bytes = 1 << 20,
                             .own_workspace = false,
-                            .native_collectives = false};
+                            .native_collectives = false,
+                            .eager = false};
   const Plane copy = mesh.with_options(options);
   mesh.with_options({.cache_bytes = 0}).empty_cache();
   const sw::Mesh<2, sw::dyn> ranks = mesh.grid();

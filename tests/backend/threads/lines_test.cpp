@@ -81,11 +81,13 @@ void __tsan_vptr_update(void*, void*) {}
 void __tsan_read_range(void* at, std::size_t bytes) { touch(at, bytes); }
 void __tsan_write_range(void* at, std::size_t bytes) { touch(at, bytes); }
 
+std::uint32_t __tsan_atomic32_fetch_sub(volatile std::uint32_t* at, std::uint32_t value, int) {
+  return __atomic_fetch_sub(at, value, __ATOMIC_RELAXED);  // only when a rank wakes
+}
+
 #define PLAIN(BYTES)                                      \
   void __tsan_read##BYTES(void* at) { touch(at, BYTES); } \
   void __tsan_write##BYTES(void* at) { touch(at, BYTES); }
-PLAIN(1)
-PLAIN(2) PLAIN(4) PLAIN(8) PLAIN(16)
 #define ATOMIC(BITS, T)                                                                         \
   T __tsan_atomic##BITS##_load(const volatile T* at, int) { return touch(at, sizeof(T)), *at; } \
   T __tsan_atomic##BITS##_exchange(volatile T* at, T value, int) {                              \
@@ -99,9 +101,10 @@ PLAIN(2) PLAIN(4) PLAIN(8) PLAIN(16)
     touch(at, sizeof(T));                                                                       \
     return __atomic_fetch_add(at, value, __ATOMIC_RELAXED);                                     \
   }
-    std::uint32_t __tsan_atomic32_fetch_sub(volatile std::uint32_t* at, std::uint32_t value, int) {
-  return __atomic_fetch_sub(at, value, __ATOMIC_RELAXED);  // only when a rank wakes
-}
+
+// clang-format off
+PLAIN(1) PLAIN(2) PLAIN(4) PLAIN(8) PLAIN(16)
 ATOMIC(8, std::uint8_t) ATOMIC(32, std::uint32_t) ATOMIC(64, std::uint64_t)
+// clang-format on
 }
 // NOLINTEND(bugprone-macro-parentheses)
