@@ -25,7 +25,8 @@ ROOT = Path(__file__).resolve().parent.parent
 KEEP_FREED_MEMORY = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184:glibc.malloc.arena_max=1"
 PEER_ENVIRONMENT = {"GLIBC_TUNABLES": KEEP_FREED_MEMORY, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
-# Small moves take three times as long while the cores are far apart, so their median needs more samples.
+# Small moves take three times as long while the cores are far apart, and those between hosts half as long again when
+# two busy ranks share a core. So their median needs more samples.
 SMALL_TURNS = 5
 
 RELEASE = "16a4fbf"  # whose compile time is the yardstick
@@ -73,7 +74,7 @@ def turns(names: list[str], build: Path, python: str | None) -> Iterator[Turn]:
                 yield Turn(under_mpirun(build / "bench/reshard_bench", group), rate)
             continue
         ours, peer = PROGRAMS.get(family, ("threads_bench", "mpi_peer"))
-        for _ in range(SMALL_TURNS if size in ("4KiB", "t64") else 1):
+        for _ in range(SMALL_TURNS if size in ("4KiB", "t64") or (family, size) == ("tcp", "1MiB") else 1):
             if family != "tcp":
                 yield Turn([str(build / "bench" / ours), *group], {})
             if peer and catalogue.has_peers(group[0]) and (build / "bench" / peer).exists():
