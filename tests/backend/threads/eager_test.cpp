@@ -25,7 +25,7 @@ void check_same_bits(const auto& mesh) {
   const auto direct = mesh.with_options({.eager = false});
   for (const std::int64_t rows : {0, 1, 3, 10}) {
     std::vector<T> terms(static_cast<std::size_t>(rows * 3));
-    for (T& term : terms) term = static_cast<T>(static_cast<float>(dice() % 2000) / 700.0F + 0.5F);
+    for (T& term : terms) term = static_cast<T>(static_cast<float>(350 + dice() % 2000) / 700.0F);
     std::vector<T> expected = terms;
     std::vector<T> got = terms;
     const auto in = sw::make_view(terms.data(), Shape{rows, 3});

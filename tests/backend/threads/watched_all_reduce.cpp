@@ -40,7 +40,9 @@ bool all_reduce_on(int ranks, void (*watch)(int)) {
     });
     for (int left = ranks; left > 0;)
       as_each_rank([&](Rank& own) {
-        if (!own.is_done && (own.is_done = own.call->execution.poll<A>())) --left;
+        if (own.is_done) return;
+        own.is_done = own.call->execution.poll<A>();
+        if (own.is_done) --left;
       });
   }
   for (const Rank& own : all)

@@ -57,7 +57,7 @@ class StagedPipeline : public StagedPieces {
     if (replays_.has_room()) return;
     // A long stream is bound by memory, so there is no need to keep all its steps.
     const Index transfers = Index{schedule.all_sends.size()} + schedule.all_receives.size();
-    const Index steps = lesser(16 * schedule.rounds() + transfers / 8, 1 << 20);
+    const Index steps = lesser(Index{16} * schedule.rounds() + transfers / 8, 1 << 20);
     const Index jobs = transfers + 4 * steps + most_jobs_;
     replays_ = Replays(static_cast<int>(stages * steps), jobs, 2 * jobs + schedule.all_sources.size());
   }
