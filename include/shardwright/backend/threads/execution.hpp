@@ -43,8 +43,7 @@ class Execution : RequestState, Pinned {
     if (!is_eager_) return direct_.template start<A>(called, arguments, stream);
     advance = [](RequestState& own) { return static_cast<Execution&>(own).template poll<A>(); };
     Slot& slot = claim_slot(called, arguments);
-    eager_.pack(slot.copy(eager_.bytes()),
-                [](const Batch& batch) { BackendType::template launch<A>(batch, {}); });
+    eager_.pack(slot.copy(eager_.bytes()), launch<A>);
     show(slot);
   }
 
@@ -63,13 +62,17 @@ class Execution : RequestState, Pinned {
   template <class A>
   [[gnu::noinline]] bool poll() {
     if (last_leader_ >= 0 ? !follow_chain<A>() : !meet_all()) return false;
-    BackendType::template launch<A>(
-        eager_.batch([this](int peer) { return last_leader_ >= 0 ? totals_of(peer) : copy_of(peer); }), {});
+    launch<A>(eager_.batch([this](int peer) { return last_leader_ >= 0 ? totals_of(peer) : copy_of(peer); }));
     backend().complete(*this);
     return true;
   }
 
  private:
+  template <class A>
+  static void launch(const Batch& batch) {
+    BackendType::template launch<A>(batch, {});
+  }
+
   const BackendType& backend() const { return direct_.transport(); }
   RequestState& request() { return is_eager_ ? *this : direct_.request(); }
   std::byte* copy_of(int peer) const { return backend().slot(peer, turn).copy(eager_.bytes()); }
