@@ -4,6 +4,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <shardwright/backend/processes/backend.hpp>
@@ -47,6 +48,8 @@ class MemoryChannel {
   static constexpr int largest_tag = 100;
   const shardwright::detail::Timeout timeout = std::chrono::seconds(60);
   Index bytes_sent = 0;
+  /// Runs after a poll that finds nothing, where an MPI may give up the processor.
+  std::function<void()> after_miss;
 
   MemoryChannel(Network& network, int rank) : network_(network), rank_(rank) {}
   MemoryChannel(const MemoryChannel&) = delete;
@@ -80,8 +83,10 @@ class MemoryChannel {
   bool is_done(Transfer& transfer) {
     if (!transfer.pending) return true;
     Link& from = link(transfer.peer, rank_);
-    const std::lock_guard lock(from.mutex);
+    std::unique_lock lock(from.mutex);
     const auto message = from.messages[transfer.tag].extract(transfer.number);
+    lock.unlock();
+    if (message.empty() && after_miss) after_miss();
     if (message.empty()) return false;
     if (std::ssize(message.mapped()) > transfer.bytes)
       throw std::length_error("a message is longer than its receive");

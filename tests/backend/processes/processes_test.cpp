@@ -223,4 +223,25 @@ TEST_CASE("the digest that ranks compare is FNV-1a, whatever the standard librar
   CHECK(digest_of("bar", digest_of("foo")) == 0x85944171f73967e8U);
 }
 
+TEST_CASE("a rank that is slow to end one call gets its peers' later failure from its next") {
+  std::atomic<bool> is_stalled = false;
+  std::atomic<bool> has_ended = false;
+  const auto body = [&](const auto& mesh) {
+    auto& connection = *mesh.backend().connection();
+    if (mesh.rank() == 1) {
+      connection.channel().after_miss = [&, misses = 0]() mutable {
+        if (++misses < 300) return;  // until then it may only spin
+        for (is_stalled = true; !connection.host.has_failed();) std::this_thread::yield();
+      };
+    }
+    while (mesh.rank() != 1 && !is_stalled) std::this_thread::yield();
+    const auto pair = mesh.template submesh<1>();
+    if (mesh.rank() == 1) has_ended = true;
+    int value = 0;
+    mesh.rank() == 0 ? sw::all_reduce(mesh, sw::make_view(&value, Shape{1})) : sw::barrier(mesh);
+  };
+  CHECK_THROWS_AS(launch(Mesh{2, 2}, body), sw::MismatchError);
+  CHECK(has_ended);
+}
+
 }  // namespace

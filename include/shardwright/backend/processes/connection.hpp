@@ -79,9 +79,9 @@ class Connection {
   /// `setup` names a request that has no signature.
   template <class Poll>
   void wait(const RequestState& request, const Poll& poll, const char* setup = nullptr) {
-    int gone = -1;
+    Watch watch;
     requests.await(request, host.is_crowded, poll,
-                   [&](WaitTimer& timer) { idle(request, setup, timer, gone); });
+                   [&](WaitTimer& timer) { idle(request, setup, timer, watch); });
     host.set_awaited(-1);
   }
 
@@ -121,6 +121,12 @@ class Connection {
   static constexpr Index most_setup_bytes = 64;
   static constexpr Timeout look_for_deaths_after{20};
 
+  struct Watch {
+    int gone = -1;  ///< a peer that had left before the last poll
+    /// After word of a failure. A peer may have failed in its next call, having done its part in this one.
+    int last_polls = 16;
+  };
+
   /// With the cause that this rank, its host or its channel already has.
   [[noreturn, gnu::cold, gnu::noinline]] void fail_as_told() { fail(channel_->trouble().value_or(Cause{})); }
 
@@ -131,19 +137,23 @@ class Connection {
                             channel_->rank(), "'s output."});
   }
 
-  /// `gone` is a peer that had left before the last poll.
-  [[gnu::noinline]] void idle(const RequestState& request, const char* setup, WaitTimer& timer, int& gone) {
-    check();
+  [[gnu::noinline]] void idle(const RequestState& request, const char* setup, WaitTimer& timer,
+                              Watch& watch) {
+    if (has_failed() || channel_->is_finalized()) fail_as_told();
+    if (host.has_failed() || channel_->trouble()) {
+      if (watch.last_polls-- == 0) fail_as_told();
+      return;
+    }
     if (timer.measure() >= WaitTimer::yield_for) {
       channel_->listen();
-      if (channel_->trouble()) fail_as_told();
+      if (channel_->trouble()) return;
       const detail::Communicator& group = *request.group;
       const int peer = group.awaited;
       const int member = group.member(peer);
       host.set_awaited(member);
       const auto call = [&] { return setup != nullptr ? std::string(setup) : to_text(*request.signature); };
       const auto blame = [&](const char* deed) { return waiting_text(call(), group, peer) + deed; };
-      if (group.unheard && gone == peer)
+      if (group.unheard && watch.gone == peer)
         fail({Failure::peer, channel_->has_thrown(member) ? blame(", which threw and has left.")
                                                           : left_text(call(), group, peer)});
       if (timer.is_past(look_for_deaths_after) && host.has_died(member))
@@ -151,7 +161,7 @@ class Connection {
       if (timer.is_past(request.timeout))
         fail({Failure::timeout, overdue_text(call(), request, peer, channel_->size(),
                                              [this](int rank) { return host.awaited_by(rank); })});
-      gone = channel_->has_left(member) ? peer : -1;
+      watch.gone = channel_->has_left(member) ? peer : -1;
     }
     timer.rest();
   }
