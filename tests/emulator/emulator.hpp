@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <string>
 
 struct ncclComm;
@@ -88,6 +89,32 @@ enum class ThreadOrder { ascending, descending };
 /// Starts as SHARDWRIGHT_EMULATOR_ORDER says. It applies when work runs, not when it is enqueued.
 SHARDWRIGHT_EMULATOR_API ThreadOrder thread_order();
 SHARDWRIGHT_EMULATOR_API void set_thread_order(ThreadOrder order);
+
+/// With a seed other than 0, launches, blocks and warps take their turns by chance, and kernels on different
+/// streams interleave. Starts as SHARDWRIGHT_EMULATOR_SEED says.
+SHARDWRIGHT_EMULATOR_API std::uint64_t seed();
+SHARDWRIGHT_EMULATOR_API void set_seed(std::uint64_t seed);
+
+/// Whether a data race is a failure. Starts as SHARDWRIGHT_EMULATOR_RACES says. Change it only while no work
+/// is enqueued.
+SHARDWRIGHT_EMULATOR_API bool detects_races();
+SHARDWRIGHT_EMULATOR_API void set_detects_races(bool detects);
+
+/// From now on, kernels whose mangled name contains `kernel_name` are launched with one change. The changes
+/// are numbered from 0 in the order of the code: each barrier or fence is removed, each acquire and release
+/// is dropped, and each scope of those is narrowed. A negative `number` ends this.
+SHARDWRIGHT_EMULATOR_API void set_mutant(const std::string& kernel_name, int number);
+
+/// What has come of the last `set_mutant`.
+struct Mutant {
+  /// Such as "bar.sync removed". Empty if no kernel that was launched has so many changes.
+  std::string change;
+  bool was_executed = false;
+};
+SHARDWRIGHT_EMULATOR_API Mutant mutant();
+
+/// Whether devices can be given access to one another's memory; true at the start.
+SHARDWRIGHT_EMULATOR_API void set_peers_reachable(bool reachable);
 
 /// How long a blocking wait may see no progress anywhere, and how long one kernel may compute.
 /// Starts as SHARDWRIGHT_EMULATOR_DEADLOCK_MS says, or at 30 seconds.

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/state.hpp"
+#include "races/shadow.hpp"
 
 namespace shardwright::emulator {
 namespace {
@@ -59,6 +60,8 @@ std::string take_failure() {
   if (shared.sticky_error != cudaSuccess) {
     shared.sticky_error = cudaSuccess;
     ++shared.generation;
+    forget_accesses();
+    Clock::of_hosts() = {};
     this_thread().last_error = cudaSuccess;
   }
   return std::exchange(shared.failure_message, {});

@@ -11,6 +11,7 @@
 #include "core/failure.hpp"
 #include "core/limits.hpp"
 #include "core/state.hpp"
+#include "races/shadow.hpp"
 
 namespace shardwright::emulator {
 namespace {
@@ -85,6 +86,7 @@ const Allocation& allocate(std::size_t size, int owner) {
 void release(const Allocation& allocation) {
   if (allocation.owner != host_owner) heap().used_bytes.at(allocation.owner) -= allocation.size;
   std::free(allocation.bytes);
+  forget_accesses(allocation.address, allocation.size);
   const std::uint64_t address = allocation.address;
   heap().allocations.erase(address);
 }
@@ -109,7 +111,8 @@ const Allocation& checked_allocation(std::uint64_t address, std::size_t size, Ac
   }
   if (allocation->owner == host_owner) {
     if (accessor == Accessor::collective) throw bad_access("a host pointer (pinned)");
-  } else if (allocation->owner != device && accessor != Accessor::copy) {
+  } else if (allocation->owner != device && accessor != Accessor::copy &&
+             !(accessor == Accessor::kernel && state().peer_access.contains({device, allocation->owner}))) {
     throw bad_access(text("memory of device ", allocation->owner, " used on device ", device));
   }
   return *allocation;

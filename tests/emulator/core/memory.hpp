@@ -41,7 +41,7 @@ bool is_device_address(std::uint64_t address);
 
 /// Who wants to touch memory.
 enum class Accessor {
-  kernel,      ///< reaches its own device's memory and pinned memory
+  kernel,      ///< reaches its own device's memory, that of enabled peers, and pinned memory
   collective,  ///< reaches its own device's memory
   copy,        ///< reaches every allocation
 };

@@ -9,6 +9,10 @@
 
 namespace shardwright::emulator {
 
+namespace {
+const Operation* running = nullptr;
+}
+
 /// Walks the graph of operations with a stack of its own, since a stream can be very long.
 class Scheduler {
  public:
@@ -52,10 +56,13 @@ class Scheduler {
       return;
     }
     if (!operation.started()) return;
+    if (state().detects_races && !operation.work_.chain) join_chain(operation);
     operation.dependencies_.clear();
     obstacles_.needed.clear();
+    running = &operation;
     if (operation.advance(obstacles_)) {
       operation.finished_ = true;
+      if (operation.work_.chain) operation.clock_.add(operation.work_);
       ++state().activity;
     } else if (step.stage == Stage::first_try && !obstacles_.needed.empty()) {
       steps_.push_back({step.operation, Stage::second_try});
@@ -63,10 +70,26 @@ class Scheduler {
     }
   }
 
+  /// It continues the chain of a dependency if it can.
+  static void join_chain(Operation& operation) {
+    std::shared_ptr<Chain>& chain = operation.work_.chain;
+    for (const OperationPointer& other : operation.dependencies_) {
+      if (!other->finished_ || !other->work_.chain) continue;
+      operation.clock_.join(other->clock_);
+      if (other->work_.position + 1 == other->work_.chain->length) chain = other->work_.chain;
+    }
+    if (!chain) chain = std::make_shared<Chain>();
+    operation.work_.position = chain->length++;
+  }
+
   void schedule(const std::vector<OperationPointer>& operations) {
     const auto first = static_cast<std::ptrdiff_t>(steps_.size());
     for (const OperationPointer& operation : operations) steps_.push_back({operation, Stage::dependencies});
-    if (state().order == ThreadOrder::ascending) std::reverse(steps_.begin() + first, steps_.end());
+    if (state().seed != 0) {
+      std::shuffle(steps_.begin() + first, steps_.end(), state().dice);
+    } else if (state().order == ThreadOrder::ascending) {
+      std::reverse(steps_.begin() + first, steps_.end());
+    }
   }
 
   std::vector<Step> steps_;
@@ -92,6 +115,13 @@ std::string describe_obstacles(const OperationPointer& target) {
   return Scheduler::drive(target, true).description;
 }
 
+/// Whether it has finished, which the hosts then know.
+bool is_seen_to_finish(const OperationPointer& target) {
+  if (target && !target->finished()) return false;
+  if (target && !target->settled()) target->clock().observe();
+  return true;
+}
+
 Failure deadlock(const std::string& description) {
   return Failure("deadlock: " + description, cudaErrorLaunchTimeout);
 }
@@ -112,10 +142,16 @@ Operation::~Operation() {
 }
 
 void Operation::depend_on(const OperationPointer& other) {
-  if (other && !other->finished()) dependencies_.push_back(other);
+  if (other && !other->settled()) dependencies_.push_back(other);
 }
 
 bool Operation::finished() const { return finished_ || generation_ != state().generation; }
+
+bool Operation::settled() const {
+  return generation_ != state().generation || (finished_ && (!work_.chain || work_.is_observed()));
+}
+
+const Operation& running_operation() { return *running; }
 
 bool Operation::started() const {
   return std::ranges::all_of(dependencies_, [](const OperationPointer& other) { return other->finished(); });
@@ -126,12 +162,12 @@ Recipe recipe_for(std::function<void()> action) {
 }
 
 void wait_for(const OperationPointer& target, bool watched) {
-  if (!target || target->finished()) return;
+  if (is_seen_to_finish(target)) return;
   // The caller's pointer may be reassigned by another thread while this one sleeps.
   wait_until(
       [target, watched] {
         const Obstacles obstacles = Scheduler::drive(target);
-        if (target->finished()) return true;
+        if (is_seen_to_finish(target)) return true;
         if (obstacles.abandoned ? !watched : !obstacles.host_can_help)
           throw deadlock(describe_obstacles(target));
         return false;
@@ -140,10 +176,10 @@ void wait_for(const OperationPointer& target, bool watched) {
 }
 
 bool poll(const OperationPointer& target) {
-  if (!target || target->finished()) return true;
+  if (is_seen_to_finish(target)) return true;
   if (Scheduler::first_poll(*target)) return false;
   const Obstacles obstacles = Scheduler::drive(target);
-  if (target->finished()) return true;
+  if (is_seen_to_finish(target)) return true;
   if (!obstacles.abandoned && !obstacles.host_can_help) throw deadlock(describe_obstacles(target));
   return false;
 }
@@ -151,15 +187,19 @@ bool poll(const OperationPointer& target) {
 void wait_until(const std::function<bool()>& ready, const std::function<std::string()>& describe) {
   State& shared = state();
   const std::uint64_t generation = shared.generation;
-  while (!ready()) {
-    const std::uint64_t activity = shared.activity;
+  std::uint64_t activity = shared.activity;
+  auto moved = std::chrono::steady_clock::now();
+  for (shared.kernel_spins = false; !ready();) {
+    if (std::exchange(activity, shared.activity) != shared.activity) moved = std::chrono::steady_clock::now();
     const std::chrono::milliseconds patience = shared.deadlock_time;
+    const auto pause = std::exchange(shared.kernel_spins, false) ? std::chrono::milliseconds(1) : patience;
     std::unique_lock lock(shared.mutex, std::adopt_lock);
-    const bool active = shared.changed.wait_for(lock, patience, [&] { return shared.activity != activity; });
+    const bool active = shared.changed.wait_for(lock, pause, [&] { return shared.activity != activity; });
     lock.release();
     refuse_after_failure();
     refuse_unless(shared.generation == generation, cudaErrorLaunchFailure);
-    if (!active) throw deadlock(text("nothing has moved for ", patience.count(), " ms: ", describe()));
+    if (!active && std::chrono::steady_clock::now() - moved >= patience)
+      throw deadlock(text("nothing has moved for ", patience.count(), " ms: ", describe()));
   }
 }
 

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "races/clock.hpp"
+
 namespace shardwright::emulator {
 
 class Operation;
@@ -39,12 +41,23 @@ class Operation {
   Operation& operator=(const Operation&) = delete;
   virtual ~Operation();
 
-  /// Ignores null and finished operations.
+  /// Ignores null and settled operations.
   void depend_on(const OperationPointer& other);
   [[nodiscard]] bool finished() const;
+  /// Whether new work need not depend on it. For the race detector, a host must also know that it has
+  /// finished.
+  [[nodiscard]] bool settled() const;
   /// Whether all its dependencies have finished, so that a device would be running it.
   [[nodiscard]] bool started() const;
   [[nodiscard]] const std::vector<OperationPointer>& dependencies() const { return dependencies_; }
+
+  // For the race detector, once it has been advanced.
+  [[nodiscard]] const Work& work() const { return work_; }
+  /// What it follows, and itself once it has finished.
+  [[nodiscard]] const Clock& clock() const { return clock_; }
+
+ protected:
+  void follow(const Clock& other) { clock_.join(other); }
 
  private:
   friend class Scheduler;
@@ -53,11 +66,16 @@ class Operation {
   virtual bool advance(Obstacles& /*obstacles*/) { return true; }
 
   std::vector<OperationPointer> dependencies_;
+  Work work_;
+  Clock clock_ = Clock::of_hosts();
   std::uint64_t generation_;
   std::uint64_t last_visit_ = 0;
   bool finished_ = false;
   bool polled_ = false;
 };
+
+/// The one that is being advanced.
+const Operation& running_operation();
 
 /// Makes a fresh operation each time it is called: once for a stream, once per launch for a graph.
 using Recipe = std::function<OperationPointer()>;

@@ -5,12 +5,20 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "races/shadow.hpp"
+
 namespace shardwright::emulator {
 namespace {
 
 [[noreturn]] void reject_environment(const char* rule) {
   std::fprintf(stderr, "emulator: %s\n", rule);
   std::_Exit(EXIT_FAILURE);
+}
+
+/// Near seeds would otherwise begin alike.
+std::minstd_rand dice_for(std::uint64_t seed) {
+  std::seed_seq sequence{seed, seed >> 32};
+  return std::minstd_rand(sequence);
 }
 
 struct ConfiguredState : State {
@@ -26,6 +34,17 @@ struct ConfiguredState : State {
       connects_lazily = std::string_view(value) == "lazy";
       if (!connects_lazily && std::string_view(value) != "eager")
         reject_environment("SHARDWRIGHT_EMULATOR_CONNECT must be eager or lazy");
+    }
+    if (const char* value = std::getenv("SHARDWRIGHT_EMULATOR_RACES")) {
+      detects_races = std::string_view(value) == "detect";
+      if (!detects_races && std::string_view(value) != "ignore")
+        reject_environment("SHARDWRIGHT_EMULATOR_RACES must be detect or ignore");
+    }
+    if (const char* value = std::getenv("SHARDWRIGHT_EMULATOR_SEED")) {
+      char* end = nullptr;
+      seed = std::strtoull(value, &end, 10);
+      if (*end != '\0') reject_environment("SHARDWRIGHT_EMULATOR_SEED must be a number");
+      dice = dice_for(seed);
     }
     if (const char* value = std::getenv("SHARDWRIGHT_EMULATOR_DEADLOCK_MS")) {
       char* end = nullptr;
@@ -64,6 +83,33 @@ ThreadOrder thread_order() {
 void set_thread_order(ThreadOrder order) {
   const std::lock_guard lock(state().mutex);
   state().order = order;
+}
+
+std::uint64_t seed() {
+  const std::lock_guard lock(state().mutex);
+  return state().seed;
+}
+
+void set_seed(std::uint64_t seed) {
+  const std::lock_guard lock(state().mutex);
+  state().seed = seed;
+  state().dice = dice_for(seed);
+}
+
+bool detects_races() {
+  const std::lock_guard lock(state().mutex);
+  return state().detects_races;
+}
+
+void set_detects_races(bool detects) {
+  const std::lock_guard lock(state().mutex);
+  state().detects_races = detects;
+  forget_accesses();
+}
+
+void set_peers_reachable(bool reachable) {
+  const std::lock_guard lock(state().mutex);
+  state().peers_reachable = reachable;
 }
 
 std::chrono::milliseconds deadlock_time() {

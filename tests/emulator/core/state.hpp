@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <random>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -33,6 +35,16 @@ struct State {
   ThreadOrder order = ThreadOrder::ascending;
   std::chrono::milliseconds deadlock_time{30'000};
   bool connects_lazily = false;
+  std::uint64_t seed = 0;
+  std::minstd_rand dice;
+  bool detects_races = false;
+  bool peers_reachable = true;
+  /// Each device that has enabled access to a peer, with that peer.
+  std::set<std::pair<int, int>> peer_access;
+  /// Set by a kernel that waits, since the host or the time may release it with no call of CUDA's.
+  bool kernel_spins = false;
+  /// What %globaltimer reads. It advances only while kernels wait and nothing else moves.
+  std::chrono::nanoseconds device_time{1'000'000'000};
   std::vector<int> compute_capabilities = std::vector<int>(limits::device_count, 80);
   /// By device, for those that are being profiled.
   std::map<int, Profile> profiles;
@@ -64,6 +76,11 @@ struct HostThread {
 
 State& state();
 HostThread& this_thread();
+
+/// A number below `count` by the seed; 0 without one.
+inline unsigned draw(unsigned count) {
+  return state().seed == 0 ? 0 : static_cast<unsigned>(state().dice() >> 8) % count;
+}
 
 /// Wakes the blocked host threads. Call it after anything that may let one of them go on.
 void announce_change();

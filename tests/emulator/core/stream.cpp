@@ -37,7 +37,7 @@ StreamPointer make_stream(int device, bool blocking, bool legacy) {
 std::vector<StreamPointer>& busy_streams(int device) {
   std::vector<StreamPointer>& busy = streams().devices.at(device).busy;
   std::erase_if(busy, [](const StreamPointer& stream) {
-    if (stream->tail->finished()) stream->tail = nullptr;
+    if (stream->tail->settled()) stream->tail = nullptr;
     return stream->tail == nullptr;
   });
   return busy;
@@ -110,6 +110,14 @@ OperationPointer pending_work(Stream& stream) {
     enqueue(stream, std::make_shared<Operation>());
   }
   return stream.tail;
+}
+
+std::vector<OperationPointer> all_pending_work() {
+  std::vector<OperationPointer> tails;
+  for (int device = 0; device < limits::device_count; ++device) {
+    for (const StreamPointer& stream : busy_streams(device)) tails.push_back(stream->tail);
+  }
+  return tails;
 }
 
 OperationPointer pending_work(int device) {

@@ -50,6 +50,9 @@ void submit(const std::vector<StreamPointer>& streams, Recipe recipe);
 /// What a host thread waits for when it waits for `stream`; null if there is nothing.
 OperationPointer pending_work(Stream& stream);
 
+/// The last work of every stream of every device.
+std::vector<OperationPointer> all_pending_work();
+
 /// Everything that is enqueued on `device`.
 OperationPointer pending_work(int device);
 

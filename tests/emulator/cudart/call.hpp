@@ -51,6 +51,10 @@ cudaError_t query_call(Body body) {
   return cudaErrorNotReady;
 }
 
+inline void check_device(int device) {
+  refuse_unless(device >= 0 && device < limits::device_count, cudaErrorInvalidDevice);
+}
+
 /// The place for a result. @throws Refusal if the caller gave none.
 template <class T>
 T& output(T* pointer) {

@@ -10,6 +10,7 @@
 #include "core/memory.hpp"
 #include "core/stream.hpp"
 #include "cudart/call.hpp"
+#include "races/shadow.hpp"
 
 namespace shardwright::emulator {
 namespace {
@@ -32,6 +33,12 @@ struct Range {
   [[nodiscard]] void* bytes() const {
     return residence == Residence::pageable ? const_cast<void*>(pointer)
                                             : checked_bytes(pointer, size, Accessor::copy, 0);
+  }
+  /// The same, for a copy that is running.
+  [[nodiscard]] void* access(bool writes) const {
+    void* const checked = bytes();
+    record_access("a copy", pointer, size, writes);
+    return checked;
   }
   [[nodiscard]] bool on_device() const { return residence == Residence::device; }
 
@@ -58,10 +65,11 @@ void submit_copy(const StreamPointer& stream, const Range& target, const Range& 
     const auto* first = static_cast<const std::byte*>(source.pointer);
     const auto staged = std::make_shared<std::vector<std::byte>>(first, first + source.size);
     submit({stream},
-           recipe_for([target, staged] { std::memcpy(target.bytes(), staged->data(), target.size); }));
+           recipe_for([target, staged] { std::memcpy(target.access(true), staged->data(), target.size); }));
   } else {
-    submit({stream},
-           recipe_for([target, source] { std::memcpy(target.bytes(), source.bytes(), target.size); }));
+    submit({stream}, recipe_for([target, source] {
+             std::memcpy(target.access(true), source.access(false), target.size);
+           }));
   }
   ++this_thread().counters.copies;
 }
@@ -121,7 +129,10 @@ cudaError_t cudaMemsetAsync(void* target, int value, size_t size, cudaStream_t s
       return checked_bytes(target, size, Accessor::kernel, device);
     };
     bytes();
-    submit({queue}, recipe_for([=] { std::memset(bytes(), value, size); }));
+    submit({queue}, recipe_for([=] {
+             std::memset(bytes(), value, size);
+             record_access("a memset", target, size, true);
+           }));
     ++this_thread().counters.memsets;
   });
 }

@@ -11,10 +11,6 @@ using namespace shardwright::emulator;
 
 namespace {
 
-void check_device(int device) {
-  refuse_unless(device >= 0 && device < limits::device_count, cudaErrorInvalidDevice);
-}
-
 cudaDeviceProp properties_of(int device) {
   check_device(device);
   cudaDeviceProp properties{};
@@ -101,14 +97,6 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
   return unconditional_call([&] { output(value) = attribute_of(properties_of(device), attribute); });
-}
-
-cudaError_t cudaDeviceCanAccessPeer(int* can_access, int device, int peer) {
-  return unconditional_call([&] {
-    check_device(device);
-    check_device(peer);
-    output(can_access) = 0;
-  });
 }
 
 cudaError_t cudaDeviceSynchronize() {

@@ -38,6 +38,8 @@ constexpr std::array error_texts{
     SHARDWRIGHT_ERROR(cudaErrorIllegalAddress, "illegal memory access"),
     SHARDWRIGHT_ERROR(cudaErrorLaunchOutOfResources, "the launch needs more resources than there are"),
     SHARDWRIGHT_ERROR(cudaErrorLaunchTimeout, "the work can never finish"),
+    SHARDWRIGHT_ERROR(cudaErrorPeerAccessAlreadyEnabled, "access to that peer is enabled already"),
+    SHARDWRIGHT_ERROR(cudaErrorPeerAccessNotEnabled, "access to that peer is not enabled"),
     SHARDWRIGHT_ERROR(cudaErrorAssert, "a device assertion failed"),
     SHARDWRIGHT_ERROR(cudaErrorMisalignedAddress, "misaligned address"),
     SHARDWRIGHT_ERROR(cudaErrorLaunchFailure, "work on the device failed"),

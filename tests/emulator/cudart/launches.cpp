@@ -9,6 +9,8 @@
 #include "cudart/call.hpp"
 #include "cudart/registry.hpp"
 #include "ptx/launch.hpp"
+#include "ptx/mutation.hpp"
+#include "ptx/residency.hpp"
 
 using namespace shardwright::emulator;
 
@@ -47,7 +49,7 @@ void check_shape(const Launch& launch) {
                       launch.block[axis] >= 1 && launch.block[axis] <= limits::block_extents[axis],
                   cudaErrorInvalidConfiguration);
   }
-  const unsigned threads = launch.block[0] * launch.block[1] * launch.block[2];
+  const unsigned threads = launch.threads();
   refuse_unless(threads <= limits::threads_per_block, cudaErrorInvalidConfiguration);
   refuse_unless(threads <= launch.kernel->max_threads);
 }
@@ -71,7 +73,7 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
     refuse_unless(queue->device == thread.device, cudaErrorInvalidResourceHandle);
 
     const auto launch = std::make_shared<Launch>();
-    launch->kernel = &registered.parsed();
+    launch->kernel = &kernel_to_launch(registered.parsed());
     launch->device = thread.device;
     launch->grid = {grid.x, grid.y, grid.z};
     launch->block = {block.x, block.y, block.z};
@@ -81,7 +83,7 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
     copy_arguments(*launch, arguments);
 
     refuse_unless(!thread.launch_error.strikes(), cudaErrorLaunchOutOfResources);
-    submit({queue}, recipe_for([launch] { run_grid(*launch); }));
+    submit({queue}, [launch] { return operation_for(launch); });
     ++thread.counters.kernel_launches;
   });
 }
@@ -166,11 +168,7 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const voi
                                                           size_t shared_bytes) {
   return runtime_call([&] {
     refuse_unless(threads > 0);
-    const std::size_t bytes =
-        std::max<std::size_t>(loaded_kernel(function).parsed().shared.declared_bytes + shared_bytes, 1);
-    output(blocks) =
-        std::min({limits::blocks_per_multiprocessor, limits::threads_per_multiprocessor / threads,
-                  static_cast<int>(limits::shared_bytes_per_multiprocessor / bytes)});
+    output(blocks) = occupancy(loaded_kernel(function).parsed(), threads, shared_bytes);
   });
 }
 

@@ -7,6 +7,7 @@
 #include "core/failure.hpp"
 #include "core/state.hpp"
 #include "nccl/collectives.hpp"
+#include "races/shadow.hpp"
 
 namespace shardwright::emulator {
 namespace {
@@ -49,7 +50,12 @@ class Batch : public Operation {
     for (std::size_t index = 0; index < requests_.size(); ++index) {
       if (!met_[index] && !try_to_meet(index, obstacles)) all_met = false;
     }
-    return all_met;
+    if (!all_met) return false;
+    for (const Request& request : requests_) {
+      record_access("NCCL", request.source, request.source_bytes(rank_, clique_->size()), false);
+      record_access("NCCL", request.target, request.target_bytes(clique_->size()), true);
+    }
+    return true;
   }
 
   /// The first request of `queue`, or null. Drops those that a claimed failure has made void.

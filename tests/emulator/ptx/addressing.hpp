@@ -7,6 +7,7 @@
 #include "core/failure.hpp"
 #include "core/memory.hpp"
 #include "ptx/thread.hpp"
+#include "races/block_order.hpp"
 
 /// Turns the addresses of a thread into checked host pointers.
 namespace shardwright::emulator {
@@ -49,17 +50,24 @@ inline std::byte* locate(const Instruction* self, Thread& thread, std::uint64_t 
   } else {
     Grid& grid = *thread.grid;
     if ((address & (size - 1)) != 0) fail_access("misaligned", address, size, cudaErrorMisalignedAddress);
+    const auto record = [&](std::uint64_t where) {
+      if (thread.order == nullptr) return;
+      const auto position = static_cast<std::size_t>(self - grid.kernel.code.data());
+      thread.order->access(thread.index, position, space, where, size, writes);
+    };
     if constexpr (space == Space::global) {
       Allocation& recent =
           grid.recent_allocations[address_of(self) / sizeof(Instruction) % grid.recent_allocations.size()];
       if (!recent.holds(address, size))
         recent = checked_allocation(address, size, Accessor::kernel, grid.launch.device);
+      record(address);
       return recent.bytes + (address - recent.address);
     } else if constexpr (space == Space::shared) {
       // A shared address may come from a 32-bit register.
       const auto offset = static_cast<std::uint32_t>(address);
       if (!grid.shared.holds(offset, size))
         fail_access("out of bounds of every shared variable", offset, size);
+      record(offset);
       return thread.shared + offset;
     } else if constexpr (space == Space::local) {
       if (!grid.kernel.local.holds(address, size))

@@ -4,6 +4,7 @@
 #include <bit>
 #include <functional>
 
+#include "ptx/control_instructions.hpp"
 #include "ptx/handler.hpp"
 #include "ptx/statement.hpp"
 
@@ -21,6 +22,7 @@ const Instruction* unpack(const Instruction* self, Registers registers, Thread& 
 Handler decode_move(Statement& statement) {
   statement.instruction.type = statement.take_type();
   const std::size_t parts = statement.operands.size() - 1;
+  if (parts == 1 && statement.operands[1] == slots::global_timer) return read_global_timer;
   if (parts == 1) return computes([](Operands in) { return in[1]; });
   statement.require(parts == 2 || parts == 4);
   statement.instruction.count = static_cast<std::uint8_t>(parts);

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <span>
 
+#include "core/state.hpp"
 #include "ptx/module.hpp"
 #include "ptx/synchronization_instructions.hpp"
 
@@ -29,7 +30,7 @@ std::string coordinates(const Extents& index) {
 void Block::attach(Grid& grid) {
   grid_ = &grid;
   const Extents& extents = grid.launch.block;
-  thread_count_ = extents[0] * extents[1] * extents[2];
+  thread_count_ = grid.launch.threads();
   if (extents != indexed_extents_) {
     indexed_extents_ = extents;
     thread_indices_.resize(thread_count_);
@@ -44,7 +45,8 @@ void Block::attach(Grid& grid) {
   used_frames_ = 0;
 }
 
-void Block::start(std::uint64_t index) {
+void Block::start(std::uint64_t index, std::unique_ptr<BlockOrder> order) {
+  order_ = std::move(order);
   index_ = unflatten(index, grid_->launch.grid);
   shared_.assign(grid_->shared.extent, std::byte{poison_byte});
   live_threads_ = thread_count_;
@@ -59,8 +61,9 @@ bool Block::run() {
   global_polls_ = 0;
   const auto warp_count = static_cast<unsigned>(warps_.size());
   while (global_polls_ < global_polls_per_turn) {
+    const unsigned first = draw(warp_count);
     for (unsigned turn = 0; turn < warp_count; ++turn)
-      run_warp(grid_->descending ? warp_count - 1 - turn : turn);
+      run_warp((first + (grid_->descending ? warp_count - 1 - turn : turn)) % warp_count);
     if (live_threads_ == 0) return true;
     if (std::ranges::all_of(warps_, [](const Warp& warp) { return warp.runnable == 0; })) complete_barrier();
   }
@@ -117,7 +120,8 @@ inline void Block::begin_thread(unsigned index) {
   Registers registers = take_frame();
   auto* local = reinterpret_cast<std::byte*>(registers + kernel.slot_count);
   if (kernel.local.extent != 0) std::memset(local, poison_byte, kernel.local.extent);
-  threads_[index] = {registers, kernel.code.data(), grid_, shared_.data(), local, &global_polls_};
+  threads_[index] = {registers, kernel.code.data(), grid_,        shared_.data(),
+                     local,     &global_polls_,     order_.get(), index};
   for (Slot axis = 0; axis < 3; ++axis) {
     registers[slots::thread_index + axis] = thread_indices_[index][axis];
     registers[slots::block_index + axis] = index_[axis];
@@ -182,19 +186,29 @@ void Block::complete_barrier() {
     }
   }
   complete_block_barrier(threads);
+  if (order_) order_->pass_barrier();
   for (Thread& thread : threads) {
     if (thread.status != Status::exited) thread.pause(Status::runnable, thread.resume + 1);
   }
   for (Warp& warp : warps_) warp.runnable = warp.live;
 }
 
-void Block::fail(const Failure& failure, unsigned thread_index, const Instruction* position) const {
+std::string Block::describe(unsigned thread_index, const Instruction* position) const {
   const Kernel& kernel = grid_->kernel;
   const Origin& origin = kernel.origins[static_cast<std::size_t>(position - kernel.code.data())];
-  throw Failure(text(failure.what(), "\n  at ", origin.opcode, " ", kernel.module->locate(origin), "\n  in ",
-                     kernel.name, "\n  on device ", grid_->launch.device, ", block ", coordinates(index_),
-                     ", thread ", coordinates(thread_indices_[thread_index])),
-                failure.code);
+  return text("\n  at ", origin.opcode, " ", kernel.module->locate(origin), "\n  in ", kernel.name,
+              "\n  on device ", grid_->launch.device, ", block ", coordinates(index_), ", thread ",
+              coordinates(thread_indices_[thread_index]));
+}
+
+std::string Block::describe_wait() const {
+  const auto warp = std::ranges::find_if(warps_, [](const Warp& each) { return each.runnable != 0; });
+  const auto index = static_cast<unsigned>(warp - warps_.begin()) * warp_size + *lanes_of(warp->runnable);
+  return describe(index, threads_[index].resume - 1);
+}
+
+void Block::fail(const Failure& failure, unsigned thread_index, const Instruction* position) const {
+  throw Failure(failure.what() + describe(thread_index, position), failure.code);
 }
 
 }  // namespace shardwright::emulator

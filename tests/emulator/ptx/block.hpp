@@ -4,10 +4,13 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <string>
 #include <vector>
 
 #include "core/failure.hpp"
 #include "ptx/thread.hpp"
+#include "races/block_order.hpp"
 
 namespace shardwright::emulator {
 
@@ -17,10 +20,14 @@ class Block {
  public:
   /// Prepares for blocks of `grid`.
   void attach(Grid& grid);
-  /// Prepares for the block with this linear index.
-  void start(std::uint64_t index);
+  /// Prepares for the block with this linear index. `order` is null unless races are detected.
+  void start(std::uint64_t index, std::unique_ptr<BlockOrder> order);
   /// Returns true when all threads have exited, or false if they seem to be waiting for another block.
   bool run();
+
+  [[nodiscard]] BlockOrder* order() const { return order_.get(); }
+  /// Where a thread spins. @pre `run` has returned false.
+  [[nodiscard]] std::string describe_wait() const;
 
  private:
   /// Sets of lanes.
@@ -37,9 +44,11 @@ class Block {
   std::uint32_t complete_warp_operations(unsigned warp_index);
   void complete_barrier();
   Registers take_frame();
+  [[nodiscard]] std::string describe(unsigned thread_index, const Instruction* position) const;
   [[noreturn]] void fail(const Failure& failure, unsigned thread_index, const Instruction* position) const;
 
   Grid* grid_ = nullptr;
+  std::unique_ptr<BlockOrder> order_;
   Extents index_{};
   unsigned thread_count_ = 0;
   unsigned live_threads_ = 0;

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/failure.hpp"
+#include "core/state.hpp"
 #include "ptx/thread.hpp"
 
 namespace shardwright::emulator {
@@ -49,6 +50,11 @@ const Instruction* branch_indexed(const Instruction* self, Registers registers, 
 
 const Instruction* exit_thread(const Instruction* self, Registers /*registers*/, Thread& thread) {
   return thread.pause(Thread::Status::exited, self);
+}
+
+const Instruction* read_global_timer(const Instruction* self, Registers registers, Thread& thread) {
+  registers[self->operands[0]] = static_cast<std::uint64_t>(state().device_time.count());
+  return continue_after_poll(self, thread, true);
 }
 
 const Instruction* trap(const Instruction* /*self*/, Registers /*registers*/, Thread& /*thread*/) {

@@ -14,6 +14,7 @@ const Instruction* branch_unless(const Instruction* self, Registers registers, T
 const Instruction* branch_indexed(const Instruction* self, Registers registers, Thread& thread);
 
 const Instruction* exit_thread(const Instruction* self, Registers registers, Thread& thread);
+const Instruction* read_global_timer(const Instruction* self, Registers registers, Thread& thread);
 const Instruction* trap(const Instruction* self, Registers registers, Thread& thread);
 
 /// The operands are the local addresses of the condition, the file and the line that `assert` passes.

@@ -28,11 +28,26 @@ inline constexpr Slot lane = 12;
 inline constexpr Slot warp = 13;
 inline constexpr Slot lane_masks = 14;  // eq, lt, le, gt, ge
 inline constexpr Slot dynamic_shared_bytes = 19;
-inline constexpr Slot sink = 20;
-inline constexpr Slot first_free = 21;
+inline constexpr Slot global_timer = 20;
+inline constexpr Slot sink = 21;
+inline constexpr Slot first_free = 22;
 }  // namespace slots
 
 enum class Space : std::uint8_t { generic, global, shared, local, parameter };
+
+/// From the narrowest. An access without one is weak.
+enum class Scope : std::uint8_t { none, cta, gpu, sys };
+
+/// An instruction's part in the memory model.
+struct Ordering {
+  Scope scope = Scope::none;
+  bool acquires : 1 = false;
+  bool releases : 1 = false;
+  bool returns_value : 1 = false;  ///< `ld` or `atom`. What `red` reads, it cannot acquire
+  bool modifies : 1 = false;       ///< `atom` or `red`
+  bool non_coherent : 1 = false;
+  bool only_orders : 1 = false;  ///< a fence, or a barrier with no result
+};
 
 struct Instruction;
 struct Thread;
@@ -59,6 +74,7 @@ struct Instruction {
   bool clamp_negative = false;
   /// Whether this load may be what a thread spins on.
   bool polls = false;
+  Ordering ordering{};
 };
 
 /// A variable's place in its state space.

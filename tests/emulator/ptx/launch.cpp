@@ -5,16 +5,14 @@
 #include <memory>
 
 #include "core/state.hpp"
+#include "core/stream.hpp"
 #include "ptx/block.hpp"
 #include "ptx/module.hpp"
 #include "ptx/profiler.hpp"
+#include "ptx/residency.hpp"
 
 namespace shardwright::emulator {
 namespace {
-
-// CUB's look-back spins on earlier blocks. In descending order they have not run, so the spinning blocks stay
-// resident; once there are this many, blocks are taken from the low end to let them finish.
-constexpr std::size_t resident_block_limit = 32;
 
 // Processor time, so that a busy machine does not make a kernel look stuck.
 double thread_seconds() {
@@ -23,13 +21,123 @@ double thread_seconds() {
   return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) * 1e-9;
 }
 
+/// Lets the time pass that nothing has moved for.
+void pass_device_time() {
+  static std::uint64_t activity = 0;
+  static std::chrono::steady_clock::time_point since;
+  const auto now = std::chrono::steady_clock::now();
+  if (std::exchange(activity, state().activity) == state().activity) state().device_time += now - since;
+  since = now;
+}
+
+class KernelRun : public Operation {
+ public:
+  explicit KernelRun(std::shared_ptr<const Launch> launch)
+      : launch_(std::move(launch)),
+        occupancy_(
+            occupancy(*launch_->kernel, static_cast<int>(launch_->threads()), launch_->dynamic_shared_bytes)),
+        high_(std::uint64_t{launch_->grid[0]} * launch_->grid[1] * launch_->grid[2]) {}
+
+ private:
+  using Blocks = std::vector<std::unique_ptr<Block>>;
+
+  /// A kernel that keeps signalling while it spins must still let the others run.
+  static constexpr int most_rounds = 1024;
+
+  bool advance(Obstacles& obstacles) override {
+    if (!grid_) begin();
+    grid_->resume();
+    bool waits = false;
+    for (int rounds = 0; !waits && rounds < most_rounds && draw(4) != 1; rounds += places_.empty() ? 0 : 1) {
+      const std::uint64_t activity = state().activity;
+      run_round();
+      if (low_ == high_ && places_.empty()) return end();
+      waits = state().activity == activity;
+    }
+    grid_->suspend(waits);
+    obstacles.needed = all_pending_work();
+    if (!waits) return ++state().activity, false;
+
+    pass_device_time();
+    state().kernel_spins = obstacles.host_can_help = true;
+    if (obstacles.describe) {
+      obstacles.explain(places_.empty()
+                            ? text("device ", launch_->device, " has no room for ", launch_->kernel->name)
+                            : "a kernel is still running, and spins" + blocks_[0]->describe_wait());
+    }
+    return false;
+  }
+
+  void begin() {
+    if (state().profiles.contains(launch_->device)) profiler_ = std::make_unique<Profiler>(*launch_);
+    grid_ = std::make_unique<Grid>(*launch_, profiler_.get());
+    if (work().chain) before_ = std::make_shared<Clock>(clock());
+  }
+
+  bool end() {
+    const auto profile = state().profiles.find(launch_->device);
+    if (profiler_ && profile != state().profiles.end()) profiler_->add_to(profile->second);
+    std::ranges::move(blocks_, std::back_inserter(immortal<Blocks>()));
+    blocks_.clear();
+    grid_ = nullptr;
+    profiler_ = nullptr;
+    return true;
+  }
+
+  /// Starts a block if there is room, and gives a turn to those that are resident.
+  void run_round() {
+    if (const int room = free_places(launch_->device, occupancy_); low_ < high_ && room > 0) {
+      // CUB's look-back spins on earlier blocks. In descending order they have not run, so the device's last
+      // place goes to a block from the low end.
+      const bool from_top = grid_->descending && room > 1;
+      start(from_top ? --high_ : low_++);
+      if (run(places_.size() - 1) || from_top) return;
+    }
+    for (std::size_t position = places_.size(); position-- > 0;) run(position);
+  }
+
+  void start(std::uint64_t index) {
+    if (places_.size() == blocks_.size()) {
+      auto& spare = immortal<Blocks>();
+      if (spare.empty()) spare.push_back(std::make_unique<Block>());
+      blocks_.emplace_back(std::move(spare.back()))->attach(*grid_);
+      spare.pop_back();
+    }
+    blocks_[places_.size()]->start(
+        index, before_ ? std::make_unique<BlockOrder>(*launch_, work(), before_, index) : nullptr);
+    places_.push_back(take_place(launch_->device, occupancy_));
+    ++state().activity;
+  }
+
+  /// Whether the resident block at `position` has ended.
+  bool run(std::size_t position) {
+    if (!blocks_[position]->run()) return false;
+    if (BlockOrder* order = blocks_[position]->order()) follow(order->end());
+    leave_place(launch_->device, occupancy_, std::exchange(places_[position], places_.back()));
+    places_.pop_back();
+    std::swap(blocks_[position], blocks_[places_.size()]);
+    ++state().activity;
+    return true;
+  }
+
+  std::shared_ptr<const Launch> launch_;
+  int occupancy_;
+  std::uint64_t low_ = 0;  // the blocks from here to `high_` have not started
+  std::uint64_t high_;
+  std::unique_ptr<Profiler> profiler_;
+  std::unique_ptr<Grid> grid_;
+  std::shared_ptr<const Clock> before_;
+  Blocks blocks_;                    // the resident ones first
+  std::vector<std::size_t> places_;  // the multiprocessor of each of those
+};
+
 }  // namespace
 
 Grid::Grid(const Launch& launch, Profiler* profiler)
     : launch(launch),
       profiler(profiler),
       kernel(profiler != nullptr ? profiler->kernel() : *launch.kernel),
-      descending(state().order == ThreadOrder::descending),
+      descending(state().seed != 0 ? draw(2) == 1 : state().order == ThreadOrder::descending),
       constants(kernel.constants),
       shared(kernel.shared) {
   for (Slot axis = 0; axis < 3; ++axis) {
@@ -46,41 +154,26 @@ Grid::Grid(const Launch& launch, Profiler* profiler)
   }
 }
 
-void Grid::check_clock() {
-  const double now = thread_seconds();
-  if (first_check_seconds_ < 0) first_check_seconds_ = now;
-  if (std::chrono::duration<double>(now - first_check_seconds_) > state().deadlock_time) {
+void Grid::resume() {
+  resumed_seconds_ = thread_seconds();
+  recent_allocations = {};  // they may have been freed meanwhile
+}
+
+void Grid::suspend(bool waits) {
+  check_clock();
+  computed_seconds_ = waits ? 0 : computed_seconds_ + thread_seconds() - resumed_seconds_;
+}
+
+void Grid::check_clock() const {
+  if (std::chrono::duration<double>(computed_seconds_ + thread_seconds() - resumed_seconds_) >
+      state().deadlock_time) {
     throw Failure(text("deadlock: a kernel is still running after ", state().deadlock_time.count(), " ms"),
                   cudaErrorLaunchTimeout);
   }
 }
 
-void run_grid(const Launch& launch) {
-  const auto profile = state().profiles.find(launch.device);
-  const auto profiler = profile != state().profiles.end() ? std::make_unique<Profiler>(launch) : nullptr;
-  Grid grid(launch, profiler.get());
-  // The first `resident` blocks are suspended; those up to `attached` are ready for this grid.
-  auto& blocks = immortal<std::vector<std::unique_ptr<Block>>>();
-  std::size_t resident = 0;
-  std::size_t attached = 0;
-  std::uint64_t low = 0;
-  std::uint64_t high = std::uint64_t{launch.grid[0]} * launch.grid[1] * launch.grid[2];
-
-  while (low < high || resident != 0) {
-    if (low < high) {
-      if (resident == blocks.size()) blocks.push_back(std::make_unique<Block>());
-      if (resident == attached) blocks[attached++]->attach(grid);
-      const bool from_top = grid.descending && resident < resident_block_limit;
-      blocks[resident]->start(from_top ? --high : low++);
-      if (blocks[resident]->run()) continue;
-      ++resident;
-      if (from_top) continue;
-    }
-    for (std::size_t position = resident; position-- > 0;) {
-      if (blocks[position]->run()) std::swap(blocks[position], blocks[--resident]);
-    }
-  }
-  if (profiler) profiler->add_to(profile->second);
+OperationPointer operation_for(std::shared_ptr<const Launch> launch) {
+  return std::make_shared<KernelRun>(std::move(launch));
 }
 
 }  // namespace shardwright::emulator

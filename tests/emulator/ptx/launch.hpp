@@ -3,8 +3,10 @@
 
 #include <array>
 #include <cstddef>
+#include <memory>
 #include <vector>
 
+#include "core/operation.hpp"
 #include "ptx/kernel.hpp"
 
 namespace shardwright::emulator {
@@ -20,10 +22,12 @@ struct Launch {
   std::uint32_t dynamic_shared_bytes = 0;
   /// Laid out as `kernel->parameters` says.
   std::vector<std::byte> parameters;
+
+  [[nodiscard]] unsigned threads() const { return block[0] * block[1] * block[2]; }
 };
 
-/// Runs every block to its end, one at a time unless a block spins on another.
-/// @throws Failure that names the kernel, the block, the thread and the source line.
-void run_grid(const Launch& launch);
+/// It runs one block at a time, unless a block spins. When all its blocks wait, it lets other work run.
+/// A Failure of its own names the kernel, the block, the thread and the source line.
+OperationPointer operation_for(std::shared_ptr<const Launch> launch);
 
 }  // namespace shardwright::emulator

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT
 // Loads, stores, atomics and address conversions. One thread runs at a time, so memory is sequentially
-// consistent.
+// consistent; it is the race detector that holds a program to its orders and scopes.
 #include <algorithm>
 #include <cstring>
 
+#include "core/state.hpp"
 #include "ptx/addressing.hpp"
 #include "ptx/handler.hpp"
 #include "ptx/statement.hpp"
@@ -21,19 +22,41 @@ Space take_space(Statement& statement) {
   return statement.instruction.space = variable_decides ? statement.variable_space.value_or(space) : space;
 }
 
-/// Returns whether the access is one that threads may use to signal each other.
-bool take_ordering(Statement& statement) {
-  statement.ignore({"weak", "cta", "gpu", "sys"});
-  return statement.take_one_of({"volatile", "relaxed", "acquire", "release", "acq_rel", "cv", "cg"})
-      .has_value();
+/// An atomic is relaxed and of the scope `gpu` unless it says otherwise. `volatile` means `relaxed.sys`.
+void take_ordering(Statement& statement, bool atomic) {
+  Ordering& ordering = statement.instruction.ordering;
+  const bool both = statement.take("acq_rel");
+  ordering.acquires = both || statement.take("acquire");
+  ordering.releases = both || statement.take("release");
+  ordering.modifies = atomic;
+  ordering.returns_value = statement.opcode() != "st" && statement.opcode() != "red";
+  const bool strong = statement.take("relaxed") || ordering.acquires || ordering.releases || atomic;
+  if (const auto scope = statement.take_one_of({"cta", "gpu", "sys"})) {
+    statement.require(strong);
+    ordering.scope = static_cast<Scope>(*scope + 1);
+  } else {
+    statement.require(!strong || atomic);
+    ordering.scope = atomic ? Scope::gpu : statement.take("volatile") ? Scope::sys : Scope::none;
+  }
+  statement.ignore({"weak"});
+}
+
+/// Goes on after a strong write has changed global memory, which may be what another thread waits for.
+const Instruction* continue_after_signal(const Instruction* self, Thread& thread) {
+  ++state().activity;
+  if (draw(2) == 0) return self + 1;
+  *thread.global_polls += global_polls_per_turn;
+  return thread.pause(Thread::Status::runnable, self + 1);
 }
 
 void take_access_shape(Statement& statement) {
   Instruction& instruction = statement.instruction;
   const auto vector = statement.take_one_of({"v2", "v4"});
   instruction.count = vector ? 2 << *vector : 1;
-  instruction.polls = take_ordering(statement);
-  statement.ignore({"nc", "ca", "cs", "lu", "wb", "wt", "L1::evict_normal", "L1::evict_unchanged",
+  take_ordering(statement, false);
+  instruction.ordering.non_coherent = statement.take("nc");
+  instruction.polls = statement.take_one_of({"cv", "cg"}) || instruction.ordering.scope != Scope::none;
+  statement.ignore({"ca", "cs", "lu", "wb", "wt", "L1::evict_normal", "L1::evict_unchanged",
                     "L1::evict_first", "L1::evict_last", "L1::no_allocate", "L2::64B", "L2::128B",
                     "L2::256B"});
   statement.require(statement.take_signature(1U + instruction.count).bytes() * instruction.count <= 16);
@@ -104,10 +127,13 @@ const Instruction* store(const Instruction* self, Registers registers, Thread& t
   const Operands operands{*self, registers};
   const std::uint64_t address = operands[0] + static_cast<std::uint64_t>(self->offset);
   std::byte* bytes = locate<space>(self, thread, address, sizeof(T) * self->count, true);
+  bool signals = false;
   for (unsigned index = 0; index < self->count; ++index) {
     const T value = operands.as<T>(1 + index);
+    if (self->polls && std::memcmp(bytes + index * sizeof(T), &value, sizeof value) != 0) signals = true;
     std::memcpy(bytes + index * sizeof(T), &value, sizeof value);
   }
+  if (signals && reaches_global(*self, address)) return continue_after_signal(self, thread);
   return proceed(self + 1, registers, thread);
 }
 
@@ -196,7 +222,8 @@ const Instruction* update_atomically(const Instruction* self, Registers register
   // Blocks that draw tickets would otherwise run in the order of their tickets, and never have to wait.
   if (global && thread.grid->descending) *thread.global_polls += global_polls_per_turn;
   // An atomic that changes nothing is how a thread waits for a lock or a flag.
-  return updated == old ? continue_after_poll(self, thread, global) : self + 1;
+  if (updated == old) return continue_after_poll(self, thread, global);
+  return global ? continue_after_signal(self, thread) : self + 1;
 }
 
 Handler decode_atomic(Statement& statement) {
@@ -207,7 +234,7 @@ Handler decode_atomic(Statement& statement) {
   const Type type = statement.take_signature(instruction.variant == compare_exchange ? 4 : 3);
   statement.require(!type.is_float() || instruction.variant == add);
   statement.ignore({"noftz"});
-  take_ordering(statement);
+  take_ordering(statement, true);
   statement.require(take_space(statement) <= Space::shared);
   return update_atomically;
 }

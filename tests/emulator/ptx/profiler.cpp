@@ -18,8 +18,6 @@ std::uint64_t flatten(const std::uint64_t* index, const Extents& extents) {
   return (index[2] * extents[1] + index[1]) * extents[0] + index[0];
 }
 
-unsigned threads_of(const Launch& launch) { return launch.block[0] * launch.block[1] * launch.block[2]; }
-
 /// How many different blocks of `size` bytes the addresses are in.
 std::size_t count_blocks(const std::map<unsigned, std::uint64_t>& addresses, unsigned size) {
   std::set<std::uint64_t> blocks;
@@ -67,7 +65,7 @@ void Profiler::note(std::size_t position, const std::uint64_t* registers) {
   if (origin.leads) ++instructions_;
   const std::uint64_t block = flatten(registers + slots::block_index, launch_.grid);
   const auto thread = static_cast<unsigned>(flatten(registers + slots::thread_index, launch_.block));
-  Watch& watch = watches_[block * threads_of(launch_) + thread];
+  Watch& watch = watches_[block * launch_.threads() + thread];
 
   const bool loads = origin.opcode.starts_with("ld.");
   const bool stores = origin.opcode.starts_with("st.");
@@ -104,7 +102,7 @@ std::size_t Profiler::bytes_in_flight() const {
   double sum = 0;
   for (const auto& [thread, watch] : watches_) sum += watch.bytes == 0 ? 0 : watch.squares / watch.bytes;
   const unsigned resident =
-      watched_.max_threads * watched_.least_blocks / threads_of(launch_) * threads_of(launch_);
+      watched_.max_threads * watched_.least_blocks / launch_.threads() * launch_.threads();
   return static_cast<std::size_t>(sum / static_cast<double>(watches_.size()) * resident);
 }
 

@@ -10,27 +10,18 @@ namespace shardwright::emulator {
 namespace {
 
 // In the order of their slots.
-constexpr std::array<std::string_view, slots::first_free> special_registers{"%tid.x",
-                                                                            "%tid.y",
-                                                                            "%tid.z",
-                                                                            "%ntid.x",
-                                                                            "%ntid.y",
-                                                                            "%ntid.z",
-                                                                            "%ctaid.x",
-                                                                            "%ctaid.y",
-                                                                            "%ctaid.z",
-                                                                            "%nctaid.x",
-                                                                            "%nctaid.y",
-                                                                            "%nctaid.z",
-                                                                            "%laneid",
-                                                                            "%warpid",
-                                                                            "%lanemask_eq",
-                                                                            "%lanemask_lt",
-                                                                            "%lanemask_le",
-                                                                            "%lanemask_gt",
-                                                                            "%lanemask_ge",
-                                                                            "%dynamic_smem_size",
-                                                                            "_"};
+constexpr std::array<std::string_view, slots::first_free> special_registers{
+    "%tid.x",       "%tid.y",
+    "%tid.z",       "%ntid.x",
+    "%ntid.y",      "%ntid.z",
+    "%ctaid.x",     "%ctaid.y",
+    "%ctaid.z",     "%nctaid.x",
+    "%nctaid.y",    "%nctaid.z",
+    "%laneid",      "%warpid",
+    "%lanemask_eq", "%lanemask_lt",
+    "%lanemask_le", "%lanemask_gt",
+    "%lanemask_ge", "%dynamic_smem_size",
+    "%globaltimer", "_"};
 
 constexpr std::uint32_t dynamic_shared_alignment = 1024;
 

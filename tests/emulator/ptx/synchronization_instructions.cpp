@@ -6,6 +6,7 @@
 
 #include "ptx/handler.hpp"
 #include "ptx/statement.hpp"
+#include "races/block_order.hpp"
 
 namespace shardwright::emulator {
 namespace {
@@ -132,6 +133,7 @@ Handler decode_barrier(Statement& statement) {
   if (statement.take("warp")) {
     statement.require(statement.take("sync") && operands.size() == 1);
     instruction.variant = warp_barrier;
+    instruction.ordering.only_orders = true;
     operands.insert(operands.begin(), warp_members, slots::sink);
     return wait_for_warp;
   }
@@ -143,6 +145,7 @@ Handler decode_barrier(Statement& statement) {
   } else {
     statement.require(statement.take("sync") && operands.size() == 1);
     instruction.variant = plain;
+    instruction.ordering.only_orders = true;
     operands.insert(operands.begin(), slots::sink);
   }
   return wait_for_block;
@@ -152,18 +155,24 @@ Handler decode_barrier(Statement& statement) {
 Handler decode_active_mask(Statement& statement) {
   statement.take_signature(1);
   return [](const Instruction* self, Registers registers, Thread& thread) {
-    const Extents& block = thread.grid->launch.block;
-    const std::uint64_t* index = registers + slots::thread_index;
-    registers[self->operands[0]] =
-        1U << (index[0] + block[0] * (index[1] + block[1] * index[2])) % limits::warp_size;
+    registers[self->operands[0]] = 1U << thread.index % limits::warp_size;
     return self + 1;
   };
 }
 
+/// The total order of `fence.sc` is not followed, so it counts as `fence.acq_rel`.
 Handler decode_fence(Statement& statement) {
+  Ordering& ordering = statement.instruction.ordering;
   statement.ignore({"sc", "acq_rel"});
-  statement.require_one_of({"cta", "gl", "gpu", "sys"});
-  return [](const Instruction* self, Registers /*registers*/, Thread& /*thread*/) { return self + 1; };
+  ordering.acquires = !statement.take("release");
+  ordering.releases = !statement.take("acquire");
+  ordering.only_orders = true;
+  ordering.scope = std::array{Scope::cta, Scope::gpu, Scope::gpu, Scope::sys}.at(
+      statement.require_one_of({"cta", "gl", "gpu", "sys"}));
+  return [](const Instruction* self, Registers /*registers*/, Thread& thread) {
+    if (thread.order != nullptr) thread.order->fence(thread.index, self->ordering);
+    return self + 1;
+  };
 }
 
 Handler decode_sleep(Statement& statement) {
@@ -177,7 +186,11 @@ Handler decode_sleep(Statement& statement) {
 
 void complete_warp_operation(Thread* lanes, std::uint32_t members) {
   const std::uint8_t operation = lanes[*lanes_of(members)].resume->variant;
-  if (operation == warp_barrier) return;
+  if (operation == warp_barrier) {
+    const Thread& first = lanes[*lanes_of(members)];
+    if (first.order != nullptr) first.order->pass_warp_barrier(first.index - *lanes_of(members), members);
+    return;
+  }
   Contributions warp{{}, members};
   for (const unsigned lane : lanes_of(members))
     warp.values[lane] = operands_of(lanes[lane]).typed(warp_value);

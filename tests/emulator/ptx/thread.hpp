@@ -13,6 +13,7 @@
 
 namespace shardwright::emulator {
 
+class BlockOrder;
 class Profiler;
 
 /// What the blocks of one running launch share.
@@ -23,6 +24,10 @@ struct Grid {
   void count_branch() {
     if (++branches % branches_per_clock_check == 0) check_clock();
   }
+
+  /// Around each stretch in which it runs. A kernel that `waits` has not been computing.
+  void resume();
+  void suspend(bool waits);
 
   const Launch& launch;
   /// Null unless the device is being profiled.
@@ -39,8 +44,9 @@ struct Grid {
 
  private:
   static constexpr std::uint32_t branches_per_clock_check = 1U << 18;
-  void check_clock();
-  double first_check_seconds_ = -1;
+  void check_clock() const;
+  double resumed_seconds_ = 0;
+  double computed_seconds_ = 0;  // before that
 };
 
 /// One CUDA thread, as the handlers see it.
@@ -63,6 +69,10 @@ struct Thread {
   std::byte* local = nullptr;
   /// The block's count of reads that may be waiting for another block.
   std::uint32_t* global_polls = nullptr;
+  /// Null unless races are detected.
+  BlockOrder* order = nullptr;
+  /// In its block.
+  unsigned index = 0;
   std::uint8_t polls = 0;
   Status status = Status::runnable;
   bool carry = false;

@@ -22,6 +22,8 @@ emulator_test = executable(
   'arithmetic_test.cu',
   'cub_test.cu',
   'profile_test.cu',
+  'concurrency_test.cu',
+  'races_test.cu',
   objects: emulator_per_thread_test.extract_all_objects(recursive: false),
   cpp_args: ['-isystem', emulator_toolkit_include],
   cuda_args: emulator_cuda_args,

@@ -88,6 +88,58 @@ class Impatience {
   std::chrono::milliseconds usual_ = emulator::deadlock_time();
 };
 
+/// Makes a device the current one for a scope.
+class OnDevice {
+ public:
+  explicit OnDevice(int device) {
+    cudaGetDevice(&usual_);
+    cudaSetDevice(device);
+  }
+  OnDevice(const OnDevice&) = delete;
+  OnDevice& operator=(const OnDevice&) = delete;
+  ~OnDevice() { cudaSetDevice(usual_); }
+
+ private:
+  int usual_ = 0;
+};
+
+/// Lets devices 0 and 1 reach each other for a scope.
+class PeerAccess {
+ public:
+  PeerAccess() {
+    for (const int device : {0, 1}) {
+      const OnDevice on(device);
+      SUCCEEDS(cudaDeviceEnablePeerAccess(1 - device, 0));
+    }
+  }
+  PeerAccess(const PeerAccess&) = delete;
+  PeerAccess& operator=(const PeerAccess&) = delete;
+  ~PeerAccess() {
+    for (const int device : {0, 1}) {
+      const OnDevice on(device);
+      cudaDeviceDisablePeerAccess(1 - device);
+    }
+  }
+};
+
+class Seeded {
+ public:
+  explicit Seeded(int seed) { emulator::set_seed(static_cast<std::uint64_t>(seed)); }
+  Seeded(const Seeded&) = delete;
+  Seeded& operator=(const Seeded&) = delete;
+  ~Seeded() { emulator::set_seed(usual_); }
+
+ private:
+  std::uint64_t usual_ = emulator::seed();
+};
+
+/// Its first launch would otherwise wait for the device.
+template <class... Parameters>
+void load(void (*kernel)(Parameters...)) {
+  cudaFuncAttributes attributes{};
+  SUCCEEDS(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(kernel)));
+}
+
 inline constexpr int poison_word = static_cast<int>(0xCDCDCDCDU);
 
 /// Checks that `bug`, with the device's work after it, fails with `expected` in its message; returns the
