@@ -100,9 +100,10 @@ SHARDWRIGHT_EMULATOR_API void set_seed(std::uint64_t seed);
 SHARDWRIGHT_EMULATOR_API bool detects_races();
 SHARDWRIGHT_EMULATOR_API void set_detects_races(bool detects);
 
-/// From now on, kernels whose mangled name contains `kernel_name` are launched with one change. The changes
-/// are numbered from 0 in the order of the code: each barrier or fence is removed, each acquire and release
-/// is dropped, and each scope of those is narrowed. A negative `number` ends this.
+/// From now on, one of the kernels whose name contains `kernel_name` is launched with one change: a barrier
+/// or a fence is removed, an acquire or a release is dropped, or the scope of one of those is narrowed.
+/// Changes are numbered from 0, in the order of the kernels' first launches and then of their code. An empty
+/// name ends this. Call it only while no work is enqueued.
 SHARDWRIGHT_EMULATOR_API void set_mutant(const std::string& kernel_name, int number);
 
 /// What has come of the last `set_mutant`.

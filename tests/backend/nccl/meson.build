@@ -8,6 +8,7 @@ sources = {
   'emulated': [files('emulated_test.cu'), []],
   'failure': [files('failure_test.cu'), []],
   'profile': [files('profile_test.cu'), []],
+  'mutants': [files('mutants_test.cu'), '-lineinfo'],
   'conformance': [files('suite.cu'), '-DSHARDWRIGHT_SUITE="conformance/main.cpp"'],
   'example': [files('../../../examples/gpu_program.cu'), []],
   'bench': [files('../../../bench/gpu_bench.cu'), []],
@@ -54,7 +55,7 @@ foreach name, source : sources
     endforeach
   endif
 
-  if name not in ['emulated', 'profile']
+  if name not in ['emulated', 'profile', 'mutants']
     real = executable('real_' + name, objects: objects, dependencies: nccl_dep, link_language: 'cuda')
     test('real_' + name, real, args: arguments, suite: 'gpu', timeout: 1200, is_parallel: false)
   endif

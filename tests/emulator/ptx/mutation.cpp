@@ -21,11 +21,11 @@ struct Mutation {
 
 struct Mutants {
   std::string kernel_name;
-  int number = -1;
+  int number = -1;  ///< among the changes of the kernels that have yet to be launched
   Mutant report;
   std::map<const Kernel*, const Kernel*> by_original;
   std::deque<Kernel> kernels;
-  std::map<const Kernel*, Handler> handlers;  ///< of each one's changed instruction
+  Handler handler = nullptr;  ///< of the changed instruction
 };
 
 const Instruction* skip(const Instruction* self, Registers /*registers*/, Thread& /*thread*/) {
@@ -35,7 +35,7 @@ const Instruction* skip(const Instruction* self, Registers /*registers*/, Thread
 const Instruction* report_and_execute(const Instruction* self, Registers registers, Thread& thread) {
   auto& mutants = immortal<Mutants>();
   mutants.report.was_executed = true;
-  return mutants.handlers.at(thread.grid->launch.kernel)(self, registers, thread);
+  return mutants.handler(self, registers, thread);
 }
 
 std::vector<Mutation> mutations_of(const Kernel& kernel) {
@@ -61,16 +61,19 @@ std::vector<Mutation> mutations_of(const Kernel& kernel) {
 
 const Kernel& kernel_to_launch(const Kernel& kernel) {
   auto& mutants = immortal<Mutants>();
-  if (mutants.number < 0 || kernel.name.find(mutants.kernel_name) == std::string::npos) return kernel;
+  if (mutants.kernel_name.empty() || kernel.name.find(mutants.kernel_name) == std::string::npos)
+    return kernel;
   const auto [entry, is_new] = mutants.by_original.try_emplace(&kernel, &kernel);
-  if (!is_new) return *entry->second;
+  if (!is_new || mutants.number < 0) return *entry->second;
   const std::vector<Mutation> all = mutations_of(kernel);
-  if (mutants.number >= std::ssize(all)) return kernel;
+  const auto number = static_cast<std::size_t>(mutants.number);
+  mutants.number -= static_cast<int>(all.size());
+  if (number >= all.size()) return kernel;
 
-  const auto& [position, replacement, change] = all[static_cast<std::size_t>(mutants.number)];
+  const auto& [position, replacement, change] = all[number];
   Kernel& mutant = mutants.kernels.emplace_back(kernel);
   mutant.code[position] = replacement;
-  mutants.handlers[&mutant] = std::exchange(mutant.code[position].execute, report_and_execute);
+  mutants.handler = std::exchange(mutant.code[position].execute, report_and_execute);
   const Origin& origin = kernel.origins[position];
   mutants.report.change = text(origin.opcode, " ", change, " ", kernel.module->locate(origin));
   return *(entry->second = &mutant);

@@ -154,7 +154,15 @@ class BodyParser {
     if (directive == ".loc") {
       origin_.file = static_cast<std::uint32_t>(lexer_.number());
       origin_.line = static_cast<std::uint32_t>(lexer_.number());
-      lexer_.skip_past('\n');
+      const std::string_view rest = lexer_.skip_past('\n');
+      // Every __syncwarp() would otherwise be at one line of the toolkit's.
+      if (const std::size_t caller = rest.find("inlined_at");
+          caller != std::string_view::npos && lexer_.peek() == "bar.warp.sync") {
+        Lexer place(rest.substr(caller));
+        place.expect("inlined_at");
+        origin_.file = static_cast<std::uint32_t>(place.number());
+        origin_.line = static_cast<std::uint32_t>(place.number());
+      }
       return;
     }
     if (directive == ".pragma") {

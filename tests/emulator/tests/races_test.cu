@@ -25,7 +25,7 @@ int check_every_mutant_races(const char* kernel, const Program& program) {
     cudaDeviceSynchronize();
     const std::string failure = emulator::take_failure();
     const emulator::Mutant mutant = emulator::mutant();
-    emulator::set_mutant("", -1);
+    emulator::set_mutant("", 0);
     if (mutant.change.empty()) return number;
     CAPTURE(mutant.change);
     CHECK(mutant.was_executed);
