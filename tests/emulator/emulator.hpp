@@ -61,6 +61,9 @@ struct Profile {
   /// Of global memory. What several lanes of one access name counts once.
   std::size_t bytes_loaded = 0;
   std::size_t bytes_stored = 0;
+  /// Those of them that are in another device's memory.
+  std::size_t peer_bytes_loaded = 0;
+  std::size_t peer_bytes_stored = 0;
   /// Those of both that moved 16 at a time.
   std::size_t vector_bytes = 0;
   /// Accesses that touch more than 8 sectors of 32 bytes, and use less than half of what those hold.
@@ -101,9 +104,9 @@ SHARDWRIGHT_EMULATOR_API bool detects_races();
 SHARDWRIGHT_EMULATOR_API void set_detects_races(bool detects);
 
 /// From now on, one of the kernels whose name contains `kernel_name` is launched with one change: a barrier
-/// or a fence is removed, an acquire or a release is dropped, or the scope of one of those is narrowed.
-/// Changes are numbered from 0, in the order of the kernels' first launches and then of their code. An empty
-/// name ends this. Call it only while no work is enqueued.
+/// or a fence is removed, an acquire or a release is dropped, or the scope of one of those or of an atomic is
+/// narrowed. Changes are numbered from 0, in the order of the kernels' first launches and then of their code.
+/// An empty name ends this. Call it only while no work is enqueued.
 SHARDWRIGHT_EMULATOR_API void set_mutant(const std::string& kernel_name, int number);
 
 /// What has come of the last `set_mutant`.
@@ -114,8 +117,9 @@ struct Mutant {
 };
 SHARDWRIGHT_EMULATOR_API Mutant mutant();
 
-/// Whether devices can be given access to one another's memory; true at the start.
-SHARDWRIGHT_EMULATOR_API void set_peers_reachable(bool reachable);
+/// So many neighbouring devices can be given access to one another's memory, with or without native atomics.
+/// At the start all 32 can, with them.
+SHARDWRIGHT_EMULATOR_API void set_nodes(int devices_per_node = 32, bool has_atomics = true);
 
 /// How long a blocking wait may see no progress anywhere, and how long one kernel may compute.
 /// Starts as SHARDWRIGHT_EMULATOR_DEADLOCK_MS says, or at 30 seconds.

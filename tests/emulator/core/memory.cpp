@@ -3,10 +3,12 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <utility>
 
 #include "core/failure.hpp"
 #include "core/limits.hpp"
@@ -83,7 +85,22 @@ const Allocation& allocate(std::size_t size, int owner) {
   return all.allocations[address] = {address, size, static_cast<std::byte*>(bytes), owner};
 }
 
+const Allocation& import_allocation(const Allocation& allocation, int device) {
+  Heap& all = heap();
+  const std::uint64_t address =
+      std::exchange(all.next, all.next + (allocation.size / alignment + 1) * alignment + gap_bytes);
+  return all.allocations[address] = {address,          allocation.size,    allocation.bytes,
+                                     allocation.owner, allocation.address, device};
+}
+
+bool is_imported(const Allocation& allocation) {
+  return std::ranges::any_of(heap().allocations, [&](const auto& other) {
+    return other.second.importer >= 0 && other.second.original == allocation.address;
+  });
+}
+
 void release(const Allocation& allocation) {
+  if (allocation.importer >= 0) return void(heap().allocations.erase(std::uint64_t{allocation.address}));
   if (allocation.owner != host_owner) heap().used_bytes.at(allocation.owner) -= allocation.size;
   std::free(allocation.bytes);
   forget_accesses(allocation.address, allocation.size);
@@ -111,6 +128,9 @@ const Allocation& checked_allocation(std::uint64_t address, std::size_t size, Ac
   }
   if (allocation->owner == host_owner) {
     if (accessor == Accessor::collective) throw bad_access("a host pointer (pinned)");
+  } else if (allocation->importer >= 0) {
+    if (allocation->importer != device)
+      throw bad_access(text("a mapping of device ", allocation->importer, " used on device ", device));
   } else if (allocation->owner != device && accessor != Accessor::copy &&
              !(accessor == Accessor::kernel && state().peer_access.contains({device, allocation->owner}))) {
     throw bad_access(text("memory of device ", allocation->owner, " used on device ", device));

@@ -19,6 +19,9 @@ struct Allocation {
   std::size_t size = 0;
   std::byte* bytes = nullptr;
   int owner = host_owner;
+  /// Of a mapping that cudaIpcOpenMemHandle made: the original's address, and the one device that may use it.
+  std::uint64_t original = address;
+  int importer = -1;
 
   [[nodiscard]] bool holds(std::uint64_t first, std::size_t count) const {
     return first - address < size && count <= size - (first - address);
@@ -31,6 +34,9 @@ inline std::uint64_t address_of(const void* pointer) { return reinterpret_cast<s
 /// @throws Refusal if `owner` is out of memory.
 const Allocation& allocate(std::size_t size, int owner);
 void release(const Allocation& allocation);
+/// The same bytes at a new address.
+const Allocation& import_allocation(const Allocation& allocation, int device);
+bool is_imported(const Allocation& allocation);
 std::size_t allocated_bytes(int device);
 
 /// The allocation that `address` lies in, or null.

@@ -107,9 +107,10 @@ void set_detects_races(bool detects) {
   forget_accesses();
 }
 
-void set_peers_reachable(bool reachable) {
+void set_nodes(int devices_per_node, bool has_atomics) {
   const std::lock_guard lock(state().mutex);
-  state().peers_reachable = reachable;
+  state().devices_per_node = devices_per_node;
+  state().has_peer_atomics = has_atomics;
 }
 
 std::chrono::milliseconds deadlock_time() {

@@ -38,7 +38,8 @@ struct State {
   std::uint64_t seed = 0;
   std::minstd_rand dice;
   bool detects_races = false;
-  bool peers_reachable = true;
+  int devices_per_node = limits::device_count;
+  bool has_peer_atomics = true;
   /// Each device that has enabled access to a peer, with that peer.
   std::set<std::pair<int, int>> peer_access;
   /// Set by a kernel that waits, since the host or the time may release it with no call of CUDA's.

@@ -25,12 +25,14 @@ void* allocate_for_caller(std::size_t size, int owner) {
 
 const Allocation& allocation_to_free(const void* pointer, bool pinned) {
   const Allocation* allocation = find_allocation(address_of(pointer));
-  if (allocation == nullptr || allocation->address != address_of(pointer) ||
+  if (allocation == nullptr || allocation->original != address_of(pointer) ||
       (allocation->owner == host_owner) != pinned) {
     throw Failure(text(pinned ? "cudaFreeHost" : "cudaFree", " of ", hexadecimal(address_of(pointer)),
                        ", which is not the start of a live ", pinned ? "pinned" : "device", " allocation"),
                   cudaErrorInvalidValue);
   }
+  if (is_imported(*allocation))
+    throw Failure("cudaFree of memory that cudaIpcOpenMemHandle still maps", cudaErrorInvalidValue);
   return *allocation;
 }
 

@@ -60,7 +60,7 @@ inline std::byte* locate(const Instruction* self, Thread& thread, std::uint64_t 
           grid.recent_allocations[address_of(self) / sizeof(Instruction) % grid.recent_allocations.size()];
       if (!recent.holds(address, size))
         recent = checked_allocation(address, size, Accessor::kernel, grid.launch.device);
-      record(address);
+      record(recent.original + (address - recent.address));
       return recent.bytes + (address - recent.address);
     } else if constexpr (space == Space::shared) {
       // A shared address may come from a 32-bit register.

@@ -51,7 +51,8 @@ std::vector<Mutation> mutations_of(const Kernel& kernel) {
       if (ordering.acquires) add("without its acquire").ordering.acquires = false;
       if (ordering.releases) add("without its release").ordering.releases = false;
     }
-    if (ordering.scope > Scope::cta && (ordering.acquires || ordering.releases))
+    const bool is_global_atomic = ordering.modifies && kernel.code[position].space != Space::shared;
+    if (ordering.scope > Scope::cta && (ordering.acquires || ordering.releases || is_global_atomic))
       add("with a narrower scope").ordering.scope = ordering.scope == Scope::sys ? Scope::gpu : Scope::cta;
   }
   return all;

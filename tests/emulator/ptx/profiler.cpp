@@ -25,6 +25,17 @@ std::size_t count_blocks(const std::map<unsigned, std::uint64_t>& addresses, uns
   return blocks.size();
 }
 
+/// How many different addresses are in another device's memory.
+std::size_t count_peers(const std::map<unsigned, std::uint64_t>& addresses, int device) {
+  std::set<std::uint64_t> found;
+  for (const auto& [lane, address] : addresses) {
+    const Allocation* allocation = find_allocation(address);
+    if (allocation != nullptr && allocation->owner != host_owner && allocation->owner != device)
+      found.insert(address);
+  }
+  return found.size();
+}
+
 /// Accesses of 8 bytes are served half a warp at a time, and those of 16 a quarter.
 std::size_t count_conflicts(const std::map<unsigned, std::uint64_t>& addresses, unsigned bytes) {
   const unsigned words = std::max(bytes / 4, 1U);
@@ -118,6 +129,8 @@ void Profiler::add_to(Profile& profile) const {
     }
     const std::size_t bytes = count_blocks(access.addresses, access.bytes) * access.bytes;
     (access.stores ? profile.bytes_stored : profile.bytes_loaded) += bytes;
+    (access.stores ? profile.peer_bytes_stored : profile.peer_bytes_loaded) +=
+        count_peers(access.addresses, launch_.device) * access.bytes;
     if (access.bytes == 16) profile.vector_bytes += bytes;
     if (const std::size_t sectors = count_blocks(access.addresses, sector_bytes);
         sectors > 8 && 2 * bytes < sectors * sector_bytes)

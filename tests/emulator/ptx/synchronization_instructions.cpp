@@ -178,7 +178,8 @@ Handler decode_fence(Statement& statement) {
 Handler decode_sleep(Statement& statement) {
   statement.take_signature(1);
   return [](const Instruction* self, Registers /*registers*/, Thread& thread) {
-    return continue_after_poll(self, thread, true);
+    *thread.global_polls += global_polls_per_turn;
+    return thread.pause(Thread::Status::runnable, self + 1);
   };
 }
 

@@ -79,9 +79,13 @@ void forget_accesses(std::uint64_t address, std::size_t size) {
 
 void record_access(const char* call, const void* pointer, std::size_t size, bool writes) {
   const Operation& operation = running_operation();
-  if (!operation.work().chain || find_allocation(address_of(pointer)) == nullptr) return;
+  if (!operation.work().chain) return;
+  const Allocation* allocation = find_allocation(address_of(pointer));
+  if (allocation == nullptr) return;
   Access access{.agent = {{operation.work()}}, .call = call, .writes = writes};
-  for (std::uint64_t address = address_of(pointer), end = address + size; address < end;) {
+  for (std::uint64_t address = allocation->original + (address_of(pointer) - allocation->address),
+                     end = address + size;
+       address < end;) {
     const std::uint64_t count = std::min(end - address, cell_bytes - address % cell_bytes);
     access.bytes = bytes_of_cell(address, count);
     Cell& cell = global_cell(address);

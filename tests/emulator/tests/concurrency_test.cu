@@ -67,12 +67,38 @@ TEST_CASE("a kernel reaches a peer's memory only while that access is enabled") 
   CHECK(cudaDeviceDisablePeerAccess(0) == cudaErrorPeerAccessNotEnabled);
   check_caught("memory of device 0 used on device 1", [&] { set<<<1, 1>>>(value.data(), 8); });
 
-  emulator::set_peers_reachable(false);
+  emulator::set_nodes(1);
   SUCCEEDS(cudaDeviceCanAccessPeer(&can, 1, 0));
   CHECK(can == 0);
   CHECK(cudaDeviceEnablePeerAccess(0, 0) == cudaErrorInvalidDevice);
-  emulator::set_peers_reachable(true);
+  emulator::set_nodes(2, false);
+  SUCCEEDS(cudaDeviceCanAccessPeer(&can, 1, 0));
+  CHECK(can == 1);
+  SUCCEEDS(cudaDeviceGetP2PAttribute(&can, cudaDevP2PAttrNativeAtomicSupported, 1, 0));
+  CHECK(can == 0);
+  emulator::set_nodes();
   cudaGetLastError();
+}
+
+TEST_CASE("an IPC handle maps memory at another address, for one device, until it is closed") {
+  int* value = nullptr;
+  SUCCEEDS(cudaMalloc(&value, 2 * sizeof(int)));
+  cudaIpcMemHandle_t handle;
+  SUCCEEDS(cudaIpcGetMemHandle(&handle, value + 1));
+  const OnDevice other(1);
+  void* mapped = nullptr;
+  SUCCEEDS(cudaIpcOpenMemHandle(&mapped, handle, cudaIpcMemLazyEnablePeerAccess));
+  CHECK(mapped != value);
+  set<<<1, 1>>>(static_cast<int*>(mapped), 7);
+  SUCCEEDS(cudaDeviceSynchronize());
+  int read = 0;
+  SUCCEEDS(cudaMemcpy(&read, value, sizeof(int), cudaMemcpyDeviceToHost));
+  CHECK(read == 7);
+  check_caught("memory of device 0 used on device 1", [&] { set<<<1, 1>>>(value, 8); });
+  check_caught("still maps", [&] { cudaFree(value); });
+  SUCCEEDS(cudaIpcCloseMemHandle(mapped));
+  check_caught("freed memory", [&] { set<<<1, 1>>>(static_cast<int*>(mapped), 8); });
+  SUCCEEDS(cudaFree(value));
 }
 
 TEST_CASE("kernels on two devices take turns, under any seed") {

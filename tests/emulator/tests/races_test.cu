@@ -212,7 +212,7 @@ TEST_CASE("fences around a relaxed counter order the blocks of a device") {
     const DeviceArray<int> finished(std::vector{0});
     sum_blocks<<<20, 1>>>(parts.data(), finished.data(), total.data());
   };
-  CHECK(check_every_mutant_races("sum_blocks", program) == 4);
+  CHECK(check_every_mutant_races("sum_blocks", program) == 5);
 }
 
 TEST_CASE("a release carries all blocks' stores to another device, and no weaker one does") {
