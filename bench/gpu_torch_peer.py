@@ -1,4 +1,4 @@
-"""PyTorch on the kernel workloads of gpu_bench.cu: `python gpu_torch_peer.py [--rehearse]`."""
+"""PyTorch on the one-GPU workloads of gpu_bench.cu: `python gpu_torch_peer.py [--rehearse] [--peer]`."""
 
 import statistics
 import sys
@@ -64,7 +64,36 @@ def experts() -> dict[str, workloads.Call]:
     }
 
 
-def main() -> None:
+def collectives(ranks: int, length: int) -> dict[str, workloads.Call]:
+    """One process does the work of all ranks, whose tensors are stacked."""
+    part = length // ranks // 4 * 4
+    side = part * ranks
+    matrix, terms = torch.rand(side, side, device=DEVICE), torch.rand(ranks, side, side, device=DEVICE)
+    total, copies = torch.empty_like(matrix), torch.empty_like(terms)
+    calls: dict[str, workloads.Call] = {
+        "all_gather": lambda: copies.copy_(matrix),
+        "all_reduce": lambda: copies.copy_(torch.sum(terms, 0, out=total)),
+        "reduce_scatter": lambda: torch.sum(terms, 0, out=total),
+        "broadcast": lambda: copies.copy_(matrix),
+        "rows_to_columns": lambda: total.view(ranks, side, part).copy_(matrix.view(side, ranks, part).transpose(0, 1)),
+    }
+    return {f"{name}/{side * side // 256}KiB": call for name, call in calls.items()}
+
+
+def time_all(family: str, members: dict[str, workloads.Call]) -> None:
+    for name, call in members.items():
+        seconds = statistics.median(seconds_per_call(call) for _ in range(21))
+        workloads.report(f"{family}/{name}", "torch", "", seconds)
+
+
+def time_ranks_on_one_gpu() -> None:
+    for ranks in (2, 4, 8):
+        for length in {SIDE // 2, max(SIDE // 32, 32), 32}:
+            time_all(f"one_gpu/{ranks}", collectives(ranks, length))
+        time_all(f"one_gpu/{ranks}/moe", experts())
+
+
+def time_kernels() -> None:
     wide, square = torch.rand(SIDE, 2 * SIDE, device=DEVICE), torch.rand(SIDE, SIDE, device=DEVICE)
     out = torch.empty_like(square)
     halves, wide_halves, out_halves = (matrix.view(torch.bfloat16) for matrix in (square, wide, out))
@@ -80,11 +109,10 @@ def main() -> None:
         "transpose_half": lambda: out_halves.view(2 * SIDE, SIDE).copy_(halves.t()),
         "sum_bfloat16": lambda: torch.add(halves, wide_halves[:, : 2 * SIDE], out=out_halves),
     }
-    for family, members in (("kernel", calls), ("drop", token_dropping()), ("moe", experts())):
-        for name, call in members.items():
-            seconds = statistics.median(seconds_per_call(call) for _ in range(21))
-            workloads.report(f"{family}/{name}", "torch", "", seconds)
+    time_all("kernel", calls)
+    time_all("drop", token_dropping())
+    time_all("moe", experts())
 
 
 if __name__ == "__main__":
-    main()
+    time_ranks_on_one_gpu() if "--peer" in sys.argv else time_kernels()

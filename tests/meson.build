@@ -94,6 +94,7 @@ subdir('backend/mpi')
 if has_cuda
   subdir('emulator')
   subdir('backend/nccl')
+  subdir('backend/peer')
 endif
 
 subdir('interop')

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "shardwright/backend/nccl/backend.cuh"
-#include "shardwright/shardwright.hpp"
+#include "shardwright/peer.cuh"
 
 namespace shardwright::nccl {
 
@@ -19,19 +19,14 @@ template <std::int64_t... E>
 DeviceMesh<Mesh<E...>> make_mesh(ncclComm_t communicator, const Mesh<E...>& grid, const Config& config = {},
                                  const Options& options = {}) {
   return detail::nccl::with_axes(
-      DeviceMesh<Mesh<E...>>(detail::nccl::Backend(communicator, config, options.timeout), grid, options));
+      DeviceMesh<Mesh<E...>>(detail::nccl::Backend(communicator, config, options), grid, options));
 }
 
 /// Waits for `stream` as cudaStreamSynchronize does, but by the mesh's deadline, and watching NCCL for
 /// errors. Use it after launching a graph too.
 template <class MeshType>
 void synchronize(const DeviceMesh<MeshType>& mesh, cudaStream_t stream) {
-  detail::nccl::Connection& connection = *mesh.backend().connection();
-  const detail::nccl::OnDevice current(connection.device);
-  connection.ensure(connection.await_stream(stream, mesh.options().timeout));
-  connection.free_retired();
-  connection.check();
-  connection.check_data();
+  mesh.backend().synchronize(stream, mesh.options().timeout);
 }
 template <class MeshType>
 void synchronize(const DeviceMesh<MeshType>& mesh) {

@@ -12,7 +12,8 @@ inline void nccl_meshes(ncclComm_t communicator, cudaStream_t stream, sw::View<f
   const sw::nccl::Config config{.stream = stream,
                                 .ordered_reductions = true,
                                 .checked = true,
-                                .communicators = NCCL_CONFIG_INITIALIZER};
+                                .communicators = NCCL_CONFIG_INITIALIZER,
+                                .peer_bytes = 1 << 20};
   sw::nccl::synchronize(sw::nccl::make_mesh(communicator, sw::Mesh{2}, config, sw::Options{}), stream);
   sw::prepare_all_reduce<float>(mesh, view.shape())(view, view, {.stream = stream});
   sw::nccl::synchronize(mesh);

@@ -189,7 +189,8 @@ TEST_CASE("every prepared call gives up after a timeout of its own") {
       ++ready;
       if (mesh.rank() != 0) return await(over, 1);
       await(ready, PreparedCall::ranks);
-      CHECK_THROWS_AS((trial.run({.timeout = 20ms}), trial.contents()), sw::TimeoutError);
+      CHECK_THROWS_AS((trial.run({.timeout = 20ms}), trial.contents(), wait_for_peer_kernels(mesh)),
+                      sw::TimeoutError);
       ++over;
     });
   }

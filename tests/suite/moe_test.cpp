@@ -518,6 +518,7 @@ TEST_CASE("ranks that disagree on the router or on a row's type are told so") {
     check_mentions(error_of<sw::MismatchError>([&] {
                      mesh.rank() == 0 ? layer.router.dispatch(x.local(), rows.local())
                                       : (void)layer.combine();
+                     wait_for_peer_kernels(mesh);
                    }),
                    {"moe dispatch of int32", "moe combine of float32"});
   });

@@ -421,7 +421,10 @@ TEST_CASE("all tensors are checked before any is written, on any rank") {
     auto numbers = filled(group, Shape{2, 1}, 0);
     const std::vector<DynView> inputs{in.local(), row.local()};
     const auto complaint = [&](const std::vector<DynView>& outputs) {
-      return error_of<sw::Error>([&] { call(inputs, outputs); });
+      return error_of<sw::Error>([&] {
+        call(inputs, outputs);
+        wait_for_peer_kernels(group);
+      });
     };
     check_mentions(complaint({first.local()}), {"1 outputs", "has 2 and 2"});
     check_mentions(complaint({first.local(), row.local()}), {"output 1 (\"moved\")", "(1, 2)", "(2, 1)"});
@@ -483,7 +486,7 @@ TEST_CASE("bad lists are refused, and ranks whose lists differ are told which te
     // Ranks that share memory need no workspace for it.
     const std::string fat =
         refusal([&](auto& to) { to.add("fat", {4}, DynElement::bytes(4000), two, {{2}, {whole}}); }, {4096});
-    if (group.backend().has_peer_memory()) {
+    if (group.backend().has_peer_memory() || group.backend().uses_peer_kernels()) {
       CHECK(fat == "nothing was thrown");
     } else {
       check_mentions(fat, {"\"fat\" does not fit", "It needs"});
@@ -504,7 +507,7 @@ TEST_CASE("a call has a deadline of its own") {
     with.timeout = std::chrono::milliseconds(30);
     if (group.rank() == 1)
       return std::this_thread::sleep_for(std::chrono::milliseconds(harness::short_timeout_ms));
-    CHECK_THROWS_AS(call({}, {}, with), sw::TimeoutError);
+    CHECK_THROWS_AS((call({}, {}, with), wait_for_peer_kernels(group)), sw::TimeoutError);
   });
 }
 

@@ -669,7 +669,7 @@ TEST_CASE("no call allocates, and on a GPU all are captured in a graph that draw
     for (const std::uint32_t number : {1U, 2U}) {
       write(mesh, step.local(), std::vector<std::int64_t>(1, number));
       ok(cudaGraphLaunch(replay, stream));
-      sw::nccl::synchronize(mesh, stream);
+      testing::synchronize(mesh, stream);
       check_step(number);
     }
     ok(cudaGraphExecDestroy(replay));

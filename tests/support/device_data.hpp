@@ -36,6 +36,15 @@ std::vector<std::remove_const_t<T>> read(const Mesh& mesh, sw::View<T, Dims> vie
   return values;
 }
 
+/// Peer kernels find a disagreement or a missing rank on the device, so it is raised only after a wait.
+template <class Mesh>
+void wait_for_peer_kernels([[maybe_unused]] const Mesh& mesh) {
+  if constexpr (Mesh::Backend::has_peer_kernels) {
+    if (mesh.backend().uses_peer_kernels())
+      mesh.backend().synchronize(mesh.backend().default_stream(), mesh.options().timeout);
+  }
+}
+
 template <class Mesh, class T, std::int64_t... E>
 auto holding(const Mesh& mesh, const sw::Shape<E...>& shape, const std::vector<T>& values) {
   sw::LocalTensor<T, sizeof...(E), Mesh> tensor(mesh, shape, false);

@@ -2,7 +2,7 @@
 // A stream and a captured graph that clean up after themselves.
 #pragma once
 
-#include "support/gpu_ranks.cuh"
+#include "support/gpus.cuh"
 
 namespace testing {
 

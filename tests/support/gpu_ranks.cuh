@@ -2,14 +2,12 @@
 // Ranks with a GPU and a communicator each, as threads of this process.
 #pragma once
 
-#include <cstdlib>
 #include <shardwright/nccl.cuh>
+
+#include "support/gpus.cuh"
 
 namespace testing {
 
-inline void ok(cudaError_t status) {
-  shardwright::detail::nccl::require(status, "a CUDA call of the test's");
-}
 inline void ok(ncclResult_t result) {
   if (result != ncclSuccess && result != ncclInProgress) throw std::runtime_error(ncclGetErrorString(result));
 }
@@ -19,18 +17,6 @@ inline void await_ready(ncclComm_t communicator) {
   ncclResult_t state = ncclInProgress;
   for (; state == ncclInProgress; std::this_thread::yield()) ok(ncclCommGetAsyncError(communicator, &state));
   ok(state);
-}
-
-inline int device_count() {
-  int count = 0;
-  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
-}
-
-/// Ends the program with the status that Meson reports as a skip.
-[[noreturn]] inline void skip(const std::string& reason) {
-  std::printf("skipped: %s\n", reason.c_str());
-  std::fflush(stdout);
-  std::_Exit(77);
 }
 
 inline ncclConfig_t nccl_config(bool blocking, bool shares = false) {
@@ -63,11 +49,6 @@ inline ncclUniqueId unique_id() {
   ncclUniqueId id;
   ok(ncclGetUniqueId(&id));
   return id;
-}
-
-inline void need_gpus(int count) {
-  if (device_count() < count)
-    skip(shardwright::detail::text({"this needs ", count, " GPUs, and there are ", device_count()}));
 }
 
 /// Calls `body(GpuRank&)` on a thread for each of the first `ranks` GPUs, and rethrows the first exception.

@@ -60,7 +60,7 @@ class KeptMeshes {
     ncclComm_t part = nullptr;
     ok(ncclCommSplit(world_.communicator, is_member ? 0 : NCCL_SPLIT_NOCOLOR, 0, &part, nullptr));
     if (part == nullptr) return std::nullopt;
-    const Backend backend(part, config, timeout);
+    const Backend backend(part, config, {.timeout = timeout});
     ok(ncclCommDestroy(part));
     return backend;
   }

@@ -1,4 +1,4 @@
-"""Checks the NCCL back end on a real GPU, in commands of nine minutes. Start it through tools/gpu-check."""
+"""Checks the GPU back ends on a real GPU, in commands of nine minutes. Start it through tools/gpu-check."""
 
 import argparse
 import math

@@ -8,7 +8,15 @@ from programs import ROOT
 from running import Program, Runner
 
 MOST_RANKS = 12  # of any test
-BANDWIDTH_TARGET = 0.9
+PEER_SUITES = [
+    f"peer_{name}"
+    for name in (
+        *("own", "streams", "typed", "cuts", "reduction", "running", "collectives"),
+        *("errors", "misuse", "moe", "moe_graph", "reshard", "sweep"),
+    )
+]
+# Ranks that share a GPU must not wait in one queue, or for a kernel to be loaded.
+SHARING = {"CUDA_DEVICE_MAX_CONNECTIONS": "32", "CUDA_MODULE_LOADING": "EAGER"}
 PROGRAMS = {
     "kernels": ["kernels", "example"],
     "bench": ["bench"],
@@ -17,6 +25,7 @@ PROGRAMS = {
     "failures": ["failure", "errors", "misuse"],
     "sanitizer": ["kernels", "token_drop", "moe"],
     "tune": ["bench"],
+    "peer": ["peer_example", "bench", "peer_processes", *PEER_SUITES],
     "sweeps": ["sweep"],
     "conformance": ["conformance"],
 }
@@ -24,17 +33,26 @@ PROGRAMS = {
 Built = dict[str, list[str]]
 
 
-def print_ratios(figures: dict[str, dict[str, float]], rehearsal: bool) -> None:
+def target_of(workload: str, contender: str, peer: str) -> float:
+    """The least share of the peer's speed."""
+    if contender == "nccl":
+        return {"memcpy": 0.9, "by_hand": 1.0}.get(peer, 0)
+    size = workload.rpartition("/")[2]
+    is_small = size.endswith("KiB") and int(size.removesuffix("KiB")) <= 256
+    return ({"by_hand": 2.0} if is_small else {"memcpy": 0.8}).get(peer, 0)
+
+
+def print_ratios(figures: dict[str, dict[str, float]], contender: str, rehearsal: bool) -> None:
     if rehearsal:
         print("These times are the emulator's and mean nothing.")
-    targets = {"memcpy": BANDWIDTH_TARGET, "by_hand": 1.0}
     for workload, row in figures.items():
-        if ours := row.get("nccl"):
+        if (ours := row.get(contender)) and ("peer" in row) == (contender == "peer"):
+            peers = [peer for peer in ("memcpy", "by_hand", "nccl", "torch") if peer in row and peer != contender]
+            targets = {peer: target_of(workload, contender, peer) for peer in peers}
             ratios = [
                 f"{row[peer] / ours:.2f} of {peer}'s speed"
-                + (f" (below {targets[peer]:.0%})" if not rehearsal and row[peer] / ours < targets.get(peer, 0) else "")
-                for peer in ("memcpy", "by_hand", "torch")
-                if peer in row
+                + (f" (below {targets[peer]:.0%})" if not rehearsal and row[peer] / ours < targets[peer] else "")
+                for peer in peers
             ]
             print(f"{workload:48}{ours:10.1f} us  {', '.join(ratios)}")
 
@@ -99,8 +117,21 @@ class Parts:
                 self.runner.run(f"{name}, {tool or 'no sanitizer'}", program)
 
     def bench(self, built: Built) -> None:
-        options = ["--rehearse"] if self.rehearsal else []
-        output = self.runner.run("benchmarks", Program([*built["bench"], *options]))
+        self._time(built, "nccl")
+
+    def peer(self, built: Built) -> None:
+        """The ranks of its suites are threads, which take the GPUs in turn."""
+        self.runner.run("example", Program(built["peer_example"], SHARING))
+        self._time(built, "peer")
+        self.runner.run_tests("processes", self._program(built["peer_processes"], 3), each_alone=True)
+        for name in PEER_SUITES:
+            program = self._program(built[name], thinning=4)
+            self.runner.run_tests(name.removeprefix("peer_"), Program(program.command, program.settings | SHARING))
+
+    def _time(self, built: Built, backend: str) -> None:
+        options = ["--rehearse"] * self.rehearsal + ["--peer"] * (backend == "peer")
+        settings = SHARING if backend == "peer" else {}
+        output = self.runner.run("benchmarks", Program([*built["bench"], *options], settings))
         self.results.add_figures(output)
         for line in output.splitlines():
             if line.startswith("skipped "):
@@ -110,7 +141,7 @@ class Parts:
         else:
             peer = Program([sys.executable, str(ROOT / "bench/gpu_torch_peer.py"), *options])
             self.results.add_figures(self.runner.run("the PyTorch peer", peer))
-        print_ratios(self.results.figures(), self.rehearsal)
+        print_ratios(self.results.figures(), backend, self.rehearsal)
 
     def tune(self, built: Built) -> None:
         output = self.runner.run(

@@ -12,12 +12,22 @@ from running import Deadline, OutOfTime
 
 ROOT = Path(__file__).resolve().parent.parent.parent
 KIT = ROOT / ".gpu-kit"
-OWN_TESTS = ("gpu", "moe_graph", "failure")
+OWN_TESTS = {
+    "gpu": "nccl/gpu",
+    "failure": "nccl/failure",
+    "moe_graph": "cuda/moe_graph",
+    "peer_own": "peer/peer",
+    "peer_streams": "cuda/streams",
+    "peer_moe_graph": "cuda/moe_graph",
+    "peer_processes": "peer/processes",
+}
+SUITE = "tests/backend/cuda/suite.cu"
 RUNNER = "main"  # doctest's
 STANDALONE = {
     "example": ["examples/gpu_program.cu"],
     "bench": ["bench/gpu_bench.cu"],
-    "conformance": ["tests/backend/nccl/suite.cu", '-DSHARDWRIGHT_SUITE="conformance/main.cpp"'],
+    "conformance": [SUITE, '-DSHARDWRIGHT_SUITE="conformance/main.cpp"'],
+    "peer_example": ["examples/peer_program.cu"],
     RUNNER: ["tests/support/main.cpp"],
 }
 
@@ -43,8 +53,12 @@ def gather_headers() -> None:
 
 def source_of(name: str) -> list[str]:
     if name in OWN_TESTS:
-        return [f"tests/backend/nccl/{name}_test.cu"]
-    return STANDALONE.get(name, ["tests/backend/nccl/suite.cu", f'-DSHARDWRIGHT_SUITE="suite/{name}_test.cpp"'])
+        return [f"tests/backend/{OWN_TESTS[name]}_test.cu"]
+    return STANDALONE.get(name, [SUITE, f'-DSHARDWRIGHT_SUITE="suite/{name.removeprefix("peer_")}_test.cpp"'])
+
+
+def backend_of(name: str) -> str:
+    return "peer" if name.startswith("peer_") else "nccl"
 
 
 def objects_of(name: str) -> list[str]:
@@ -53,11 +67,17 @@ def objects_of(name: str) -> list[str]:
 
 def from_meson(name: str) -> list[str]:
     """The program that tools/test has built for the emulator, or a suite of the one that has most."""
-    built = ROOT / "build/test/tests/backend/nccl"
-    own, together = built / ("conformance_nccl" if name == "conformance" else f"nccl_{name}"), built / "nccl_together"
+    backend = backend_of(name)
+    built, suite = ROOT / "build/test/tests/backend" / backend, name.removeprefix("peer_")
+    own = built / ("conformance_nccl" if name == "conformance" else f"{backend}_{suite}")
+    together = built / ("peer_emulated" if name == "peer_processes" else f"{backend}_together")
     if not together.exists():
         raise BuildError("a rehearsal uses the build of tools/test. Run that first.")
-    return [str(own)] if own.exists() else [str(together), f"--source-file=*/{name}_test*"]
+    return (
+        [str(own)]
+        if own.exists()
+        else [str(together), f"--source-file=*/{Path(OWN_TESTS.get(name, suite)).name}_test*"]
+    )
 
 
 class Builder:
@@ -99,7 +119,7 @@ class Builder:
             made.write_bytes(gzip.decompress(packed.read_bytes()))
         # Only the benchmark's host code is worth the time that optimising takes. nvcc optimises kernels regardless.
         common = ["-c", "-std=c++20", "-O2" if name == "bench" else "-O0", "-Iinclude", "-Itests", f"-I{KIT}/include"]
-        common.append('-DSHARDWRIGHT_HARNESS="support/harness_nccl.cuh"')
+        common.append(f'-DSHARDWRIGHT_HARNESS="support/harness_{backend_of(name)}.cuh"')
         self._nvcc([*common, *self.compile_flags, *source_of(name)], made, deadline)
         return made
 

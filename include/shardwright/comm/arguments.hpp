@@ -16,6 +16,7 @@ struct RowArguments {
   Index written_bytes = 0;        ///< by a rank in the whole call, roughly
   int repeats = 1;                ///< messages go in so many turns, each with `range_count` ranges
   int range_count = 0;
+  PaddingRows padding = {};  ///< of the output, for a fused transfer that copies
 };
 
 /// One rank's memory for one call. The arrays are in host memory, and stay as they are until it is complete.
@@ -26,6 +27,9 @@ struct Arguments {
   const RowArguments* rows = nullptr;
   std::uint64_t version = 0;  ///< changes whenever anything here does, or the schedule or the signature
   Index shift = 0;            ///< for another process's arguments: what to add to their addresses
+  /// For peer kernels: the extents of every rank's buffers, by rank. If null, they differ from this rank's in
+  /// their first dimension at most.
+  const Dims* all_extents = nullptr;
 
   template <class T>
   T* address(T* data) const {
@@ -91,7 +95,7 @@ void run_row_transfer(const Schedule& schedule, int number, const Arguments& arg
   const RowTransfer& transfer = schedule.row_transfers[number];
   const RowArguments& call = *arguments.rows;
   const RowRange items = arguments.ranges[transfer.range];
-  if (items.count == 0 || call.row_bytes == 0) return;
+  if (items.count + call.padding.count == 0 || call.row_bytes == 0) return;
   const auto finder = [&](const IndexedRows& side) {
     const RowArray own = rows_in(schedule, side.buffer, arguments);
     if (side.table == IndexedRows::none)
@@ -105,7 +109,7 @@ void run_row_transfer(const Schedule& schedule, int number, const Arguments& arg
   };
   if (transfer.combine == Combine::copy) {
     perform(MoveRows{items.count, call.row_bytes, finder(transfer.from), finder(transfer.into),
-                     call.written_bytes});
+                     call.written_bytes, call.padding});
   } else if constexpr (!std::is_void_v<typename A::Summed>) {
     using T = typename A::Summed;
     const auto* const weights = static_cast<const Accumulator<T>*>(call.weights);

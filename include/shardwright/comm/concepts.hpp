@@ -48,6 +48,10 @@ concept Backend = requires(const B backend, typename B::Stream stream, std::span
   // Whether the direct executor may run the group's calls, on host memory; and whether it always does.
   { backend.has_peer_memory() } -> std::same_as<bool>;
   { B::one_address_space } -> std::convertible_to<bool>;
+  // Whether the kernels of the group's calls may address other ranks' device memory; and whether they do.
+  // Such an Execution can also `start_task`; see backend/peer/execution.cuh.
+  { B::has_peer_kernels } -> std::convertible_to<bool>;
+  { backend.uses_peer_kernels() } -> std::same_as<bool>;
   // The GPU that has its memory, or -1.
   { backend.cuda_device() } -> std::same_as<int>;
 
@@ -77,11 +81,13 @@ struct BackendDefaults {
   static constexpr bool one_address_space = false;
   static constexpr bool stream_ordered = false;
   static constexpr bool has_collectives = false;
+  static constexpr bool has_peer_kernels = false;
   static constexpr bool caches = false;
 
   static void check_data() {}
   static List<int> hosts() { return {}; }
   static bool has_peer_memory() { return false; }
+  static bool uses_peer_kernels() { return false; }
   static int cuda_device() { return -1; }
   static bool captures(const auto&) { return false; }
   static Index scratch_bytes(const auto&) { return 0; }

@@ -44,6 +44,16 @@ class Signature {
            std::memcmp(a.name_, b.name_, sizeof(name_)) == 0;
   }
 
+  /// Of all that `==` compares.
+  std::uint64_t hash() const {
+    std::uint64_t all = digest_of(name_, digest);
+    for (const Index value : {Index{values_[0]}, Index{values_[1]}, static_cast<Index>(op_),
+                              Index{type.bytes}, static_cast<Index>(type.family), Index{shape.count}})
+      all = digest_of_number(value, all);
+    for (int dim = 0; dim < shape.count; ++dim) all = digest_of_number(shape[dim], all);
+    return all;
+  }
+
   [[gnu::cold, gnu::noinline]] friend std::string to_text(const Signature& signature) {
     std::string out;
     const int* value = signature.values_;

@@ -2,6 +2,7 @@
 // Tasks on rows that lie wherever a table says: copy them, or sum them with weights.
 #pragma once
 
+#include "shardwright/core/peer_addresses.hpp"
 #include "shardwright/core/reduction.hpp"
 #include "shardwright/core/task.hpp"
 
@@ -39,6 +40,7 @@ struct RowFinder {
   RowArray other = {};            ///< and those of the rest in this, if it is set
   bool staged = false;            ///< the rows of other ranks are messages, which are read again at once
   const RowArray* all = nullptr;  ///< on the host: each rank's rows, in place of `own` and `other`
+  int peer_buffer = -1;  ///< on a GPU: other ranks' rows are in this of their buffers, at `other.pitch`
 
   /// Null if the item has none.
   SHARDWRIGHT_HOST_DEVICE std::byte* operator()(Index item) const {
@@ -51,18 +53,29 @@ struct RowFinder {
     if (all != nullptr) return all[place.rank].row(place.row);
 #endif
     if (place.rank == me) return own.row(place.row);
+#if defined(__CUDA_ARCH__)
+    if (peer_buffer >= 0)
+      return reinterpret_cast<std::byte*>(peer_addresses().of(place.rank, peer_buffer)) +
+             place.row * other.pitch;
+#endif
     return other.data == nullptr ? nullptr : other.row(place.row);
   }
 };
 
-/// Copies the items that have a row on both sides.
+/// Rows of this rank's that are to be zeroed. A place may be `nowhere`.
+struct PaddingRows {
+  const Place* places = nullptr;
+  Index count = 0;
+};
+
+/// Copies the items that have a row on both sides, and zeroes the `padding` of `to.own`.
 struct MoveRows {
   Index items = 0;
   Index bytes = 0;  ///< of a row
   RowFinder from;
   RowFinder to;
   Index call_bytes = 0;  ///< what the whole call writes to these targets, for the choice of stores
-  bool zeroes = false;   ///< there is no source
+  PaddingRows padding = {};
 };
 
 /// Row t of `to` becomes 0 plus, in order, `weights[i]` times the row of item i, for those of items

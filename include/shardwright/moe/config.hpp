@@ -25,7 +25,7 @@ struct Config {
   Keep keep = Keep::all;
   /// The rows that an expert takes from all ranks together; in the fixed form, from each rank.
   std::int64_t capacity = 0;
-  /// The fixed-capacity form: messages have their largest size, so no count has to reach the host.
+  /// The fixed-capacity form: no count has to reach the host, so messages, if any, have their largest size.
   bool fixed = false;
   /// Each expert's rows are padded with zeros to a multiple of this.
   int row_multiple = 1;

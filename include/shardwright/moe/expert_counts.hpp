@@ -75,24 +75,21 @@ class ExpertCounts {
     lay_out(BumpAllocator(memory_.data()));
   }
 
-  /// This rank's line alone, after the `earlier` tasks.
+  /// This rank's line, after the `earlier` tasks. If it `shares`, it is collective, and gets every rank's.
   template <class Id>
-  void count(const Worker<typename Device::Backend>& worker, const Id* ids, Index slots, std::byte* scratch,
-             Index tokens, Index room, const auto&... earlier) {
+  void count(const Worker<typename Device::Backend>& worker, bool shares, const Id* ids, Index slots,
+             std::byte* scratch, Index tokens, Index room, const auto&... earlier) {
     Count* const bad_slot = &table.word(me_, CountTable::bad_slot);
     const FinishLine<Id> finish{table, ids, me_, static_cast<Count>(tokens), static_cast<Count>(room)};
-    worker.fuse(progress, earlier...,
-                CountSlots<Id>{ids, slots, table.experts, table.line(me_), turns, bad_slot, scratch},
-                EachItem{1, finish});
+    gather_(worker, shares, table.data, progress, earlier...,
+            CountSlots<Id>{ids, slots, table.experts, table.line(me_), turns, bad_slot, scratch},
+            EachItem{1, finish});
   }
-
-  /// Collective.
-  void share(const Worker<typename Device::Backend>& worker) { gather_(table.data, worker.resources()); }
 
  private:
   int me_;
   typename Device::Backend::Memory memory_;
-  LineGather<Count, Device> gather_;
+  FusedLineGather<Count, Device> gather_;
 };
 
 }  // namespace shardwright::detail::moe

@@ -131,8 +131,7 @@ class CountedGate {
         counts_(call.mesh, name != nullptr ? *name : Signature(""), static_cast<Count>(experts), slots_) {
     const Index bytes = call.backend.scratch_bytes(CountSlots<Count>{nullptr, slots_, counts_.table.experts});
     const auto scratch = call.backend.allocate(bytes, 256, false);
-    counts_.count(call, ids_, slots_, scratch.data(), 0, room);
-    if (name != nullptr) counts_.share(call);
+    counts_.count(call, name != nullptr, ids_, slots_, scratch.data(), 0, room);
     call.download(table_.line(first_), counts_.table.line(first_), table_.line_words() * (end_ - first_));
   }
 

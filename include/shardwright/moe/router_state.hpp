@@ -120,9 +120,6 @@ class RouterState {
 
   void dispatch(const Worker<Backend>& worker, const Transfer& transfer) {
     row_calls_->template run<void>(worker, transfer, on_host, nullptr);
-    const RowFinder padding{transfer.rows, tables.padding, 1, geometry.me};
-    if (geometry.most_padding() > 0)
-      worker.perform(MoveRows{geometry.most_padding(), transfer.bytes(), {}, padding, 0, true});
   }
   template <class T>
   void combine(const Worker<Backend>& worker, const Transfer& transfer, const Accumulator<T>* weights) {
@@ -151,8 +148,8 @@ class RouterState {
       tables.totals = allocator.take<Index>(geometry.experts);
       tables.shares = allocator.take<Share>(geometry.experts);
       tables.places = allocator.take<Place>(geometry.max_slots);
-      row_calls_->lay_out_tables(allocator, tables);
       tables.padding = allocator.take<Place>(geometry.most_padding());
+      row_calls_->lay_out_tables(allocator, tables);
       for (std::byte*& row : row_numbers)
         row = allocator.take<std::byte>(geometry.max_rows * Index{sizeof(double)});
       return allocator.bytes();
@@ -180,8 +177,7 @@ class RouterState {
   void place(const Worker<Backend>& worker, const Id* ids, Index token_count, Index room,
              const auto&... earlier) {
     const Index slots = token_count * geometry.top_k;
-    expert_counts_.count(worker, ids, slots, scratch_, token_count, room, earlier...);
-    expert_counts_.share(worker);
+    expert_counts_.count(worker, true, ids, slots, scratch_, token_count, room, earlier...);
     const auto placing = sequence_of(
         EachItem{geometry.experts, GrantRows{tables}}, EachItem{geometry.ranks, StackRows{tables}},
         EachItem{geometry.most_padding(), FindPadding{tables}},

@@ -21,7 +21,8 @@ class RowCalls {
   RowCalls(const BackendType& backend, Options options, const Geometry& geometry)
       : on_host(backend.has_peer_memory()),
         geometry_(geometry),
-        has_messages_(!BackendType::one_address_space && geometry.ranks > 1),
+        has_messages_(!BackendType::one_address_space && !backend.uses_peer_kernels() && geometry.ranks > 1),
+        pads_(backend.uses_peer_kernels()),
         is_fixed_(geometry.fixed && !on_host),
         row_bytes_(greater(geometry.max_row_bytes, sizeof(double))),
         chunk_tokens_(greater(
@@ -64,6 +65,7 @@ class RowCalls {
     for (Place** table : {&links_.far_rows, &links_.far_tokens, &links_.far_slots})
       *table = memory.take<Place>(entries_[inward]);
     places_ = at.places;
+    padding_ = {at.padding, geometry_.most_padding()};
   }
   void lay_out_workspace(BumpAllocator& workspace) {
     links_.keys = workspace.take<Count>(most_keys());
@@ -149,13 +151,16 @@ class RowCalls {
                   weights,
                   (combines ? transfer.source_count() : all_rows / geometry_.ranks) * bytes,
                   static_cast<int>(links_.chunks),
-                  range_count()};
+                  range_count(),
+                  pads_ && !combines ? padding_ : PaddingRows()};
     const Buffer tokens{transfer.sources.data, make_dims(transfer.source_count(), bytes),
                         make_dims(transfer.sources.pitch, 1)};
     const Buffer rows{transfer.rows.data, make_dims(transfer.row_count, bytes),
                       make_dims(transfer.rows.pitch, 1)};
     combines ? call.bind(rows, tokens) : call.bind(tokens, rows);
     call.template run<RowArithmetic<T>>();
+    if (!combines && !pads_ && padding_.count > 0)
+      worker.perform(MoveRows{0, bytes, {}, {transfer.rows}, 0, padding_});
   }
 
  private:
@@ -266,6 +271,7 @@ class RowCalls {
 
   const Geometry& geometry_;
   bool has_messages_;
+  bool pads_;      // the dispatch's own kernel zeroes the padding
   bool is_fixed_;  // messages have their largest size
   Index row_bytes_;
   Index chunk_tokens_;
@@ -273,6 +279,7 @@ class RowCalls {
   Index entries_[2] = {};  // at most, by direction
   Links links_;
   const Place* places_ = nullptr;
+  PaddingRows padding_;
   RowArguments arguments_;
   std::vector<RowRange> ranges_;
   std::vector<Index> counts_[2];

@@ -40,6 +40,66 @@ class LineGather {
   int ranks_ = 1;
 };
 
+/// With peer kernels, for each rank and each value of this rank's line: stores it in that rank's array.
+template <class T>
+struct ShareLine {
+  T* lines;
+  Index line;
+  int me;
+
+  SHARDWRIGHT_HOST_DEVICE void operator()([[maybe_unused]] Index item, Fault*) const {
+#if defined(__CUDA_ARCH__)
+    const auto rank = static_cast<int>(item / line);
+    const Index place = me * line + item - rank * line;
+    if (rank == me || peer_addresses().of(rank, 0) == 0) return;
+    reinterpret_cast<T*>(peer_addresses().of(rank, 0))[place] = lines[place];
+#endif
+  }
+};
+
+/// A LineGather that follows the tasks that make the line. With peer kernels, all of that is one launch.
+template <class T, class Device>
+class FusedLineGather {
+  using Backend = typename Device::Backend;
+
+ public:
+  FusedLineGather(const Device& mesh, const Signature& name, Index line) : line_(line) {
+    if (!mesh.backend().uses_peer_kernels()) {
+      gather_ = {mesh, name, line};
+    } else if constexpr (Backend::has_peer_kernels) {
+      Schedule barrier({mesh.rank()}, nullptr);
+      barrier.only_relays_scratch = true;
+      add_barrier(barrier, mesh.size());
+      call_ = std::make_unique<Call<Backend>>(mesh.backend(), mesh.options(),
+                                              name.of(element_type<T>, make_dims(line)), std::move(barrier));
+    }
+  }
+
+  /// `lines` are from the back end's `allocate`. Unless it `gathers`, it only does the tasks.
+  void operator()(const Worker<Backend>& worker, bool gathers, T* lines, Progress* progress,
+                  const auto&... tasks) {
+    if constexpr (Backend::has_peer_kernels) {
+      const bool fuses = gathers && call_ != nullptr;
+      const ShareLine<T> share{lines, line_, worker.backend.rank()};
+      auto all = sequence_of(tasks..., EachItem{fuses ? line_ * worker.backend.size() : 0, share});
+      if (fuses) {
+        call_->take(worker.resources());
+        return call_->start_task(reinterpret_cast<std::byte*>(lines),
+                                 OneLaunch<decltype(all)>{progress, all});
+      }
+      worker.fuse(progress, all);
+    } else {
+      worker.fuse(progress, tasks...);
+    }
+    if (gathers) gather_(lines, worker.resources());
+  }
+
+ private:
+  Index line_;
+  LineGather<T, Device> gather_;
+  std::unique_ptr<Call<Backend>> call_;
+};
+
 /// Every rank's `line`, end to end, on the host. @pre They are equally long, and not empty.
 template <class Device, class T>
 std::vector<T> gather_lines(const Device& mesh, const Signature& name, const std::vector<T>& line,

@@ -41,6 +41,7 @@ class MoveCall : public Call<BackendType> {
         reads_input_(recipe_.move.from.holds_anything(group.rank())),
         largest_owners_(this->schedule.only_relays_scratch ? Owners::holders : Owners::receivers) {
     if (recipe_.resizable) this->arena.reserve(planning_bytes(recipe_.move, recipe_.largest));
+    describe_parts();
   }
 
   template <class Planner>
@@ -86,6 +87,13 @@ class MoveCall : public Call<BackendType> {
     return with.workspace.data() == nullptr && !with.stream && !with.timeout;
   }
 
+  void describe_parts() {
+    this->describe_peers([this](int rank, int buffer) {
+      return (buffer == input_buffer ? recipe_.move.from : recipe_.move.to)
+          .local_dims(this->signature.shape, rank);
+    });
+  }
+
   template <class Planner>
   [[gnu::noinline]] void plan_again(const Dims& shape) {
     for (int dim = 0; dim < shape.count; ++dim)
@@ -104,6 +112,7 @@ class MoveCall : public Call<BackendType> {
     this->schedule.set_type(this->signature.type);
     this->signature.shape = shape;
     this->execution.load(this->schedule);
+    describe_parts();
     loaded_ = true;
   }
 

@@ -15,7 +15,7 @@ del sys.argv[1:]
 
 # Kernels whose accesses are single elements or indices.
 NARROW = re.compile(
-    r"Complex|(check_indices|sample_tokens|sort_tiles|merge_tiles|mask_elements|phases)_kernel"
+    r"Complex|(check_indices|sample_tokens|sort_tiles|merge_tiles|mask_elements|phases|handshake)_kernel"
     r"|weigh_rows_kernel.*Li1EE|token_columns_kernelI[il][^v]"
 )
 MOVERS = re.compile(r"(copy|transpose|copy_rows|mask_vectors)_kernel|token_columns_kernelI[il]v")

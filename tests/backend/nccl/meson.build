@@ -8,14 +8,13 @@ sources = {
   'emulated': [files('emulated_test.cu'), []],
   'failure': [files('failure_test.cu'), []],
   'profile': [files('profile_test.cu'), []],
-  'mutants': [files('mutants_test.cu'), '-lineinfo'],
-  'conformance': [files('suite.cu'), '-DSHARDWRIGHT_SUITE="conformance/main.cpp"'],
+  'conformance': [files('../cuda/suite.cu'), '-DSHARDWRIGHT_SUITE="conformance/main.cpp"'],
   'example': [files('../../../examples/gpu_program.cu'), []],
   'bench': [files('../../../bench/gpu_bench.cu'), []],
 }
 suites = ['kernels', 'token_drop']
 foreach suite : suites
-  sources += {suite: [files('suite.cu'), '-DSHARDWRIGHT_SUITE="suite/@0@_test.cpp"'.format(suite)]}
+  sources += {suite: [files('../cuda/suite.cu'), '-DSHARDWRIGHT_SUITE="suite/@0@_test.cpp"'.format(suite)]}
 endforeach
 
 # The second run takes the other side of every choice.
@@ -55,7 +54,7 @@ foreach name, source : sources
     endforeach
   endif
 
-  if name not in ['emulated', 'profile', 'mutants']
+  if name not in ['emulated', 'profile']
     real = executable('real_' + name, objects: objects, dependencies: nccl_dep, link_language: 'cuda')
     test('real_' + name, real, args: arguments, suite: 'gpu', timeout: 1200, is_parallel: false)
   endif

@@ -9,4 +9,4 @@ namespace sweep {
 }
 
 #include "api/nccl.cu"
-#include "backend/nccl/moe_graph_test.cu"
+#include "backend/cuda/moe_graph_test.cu"

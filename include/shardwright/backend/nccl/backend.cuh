@@ -2,37 +2,30 @@
 // The NCCL back end: a StreamChannel over NCCL, with one GPU a rank.
 #pragma once
 
-#include "shardwright/backend/nccl/resources.cuh"
+#include "shardwright/backend/cuda/backend.cuh"
+#include "shardwright/backend/nccl/connection.cuh"
+#include "shardwright/backend/nccl/execution.cuh"
 #include "shardwright/backend/nccl/types.cuh"
-#include "shardwright/exec/staged/executor.hpp"
-#include "shardwright/kernels/cuda/kernels.cuh"
 
 namespace shardwright::detail::nccl {
 
-class Backend : public BackendDefaults {
+class Backend : public cuda::BasicBackend<Connection, Communicator> {
  public:
-  using Stream = cudaStream_t;
-  using Memory = nccl::Memory;
-  using Completion = nccl::Completion;
-  using Execution = StagedExecution<Backend>;
-  static constexpr bool stream_ordered = true;
+  using Execution = nccl::Execution<Backend>;
   static constexpr bool has_collectives = true;
 
   /// Collective over `borrowed`.
-  Backend(ncclComm_t borrowed, const shardwright::nccl::Config& config, Timeout timeout)
-      : connection_(std::make_shared<Connection>(config, timeout)), group_(&connection_->open(borrowed)) {
-    connect(setup_timeout(timeout));
+  Backend(ncclComm_t borrowed, const shardwright::nccl::Config& config, const Options& options) {
+    connection_ = std::make_shared<Connection>(config, options.timeout);
+    group_ = &connection_->open(borrowed, options.staging_bytes);
+    connect(setup_timeout(options.timeout));
   }
 
-  const std::shared_ptr<Connection>& connection() const { return connection_; }
   ncclComm_t communicator() const { return group_->handle; }
-  int cuda_device() const { return connection_->device; }
 
   // As a Backend.
 
-  int rank() const { return group_->rank; }
-  int size() const { return group_->size(); }
-  int member(int rank) const { return group_->member(rank); }
+  bool uses_peer_kernels() const { return size() > 1 && connection_->is_within_node(*group_); }
 
   Backend subset(std::span<const int> members, const Options& options) const {
     Backend part = *this;
@@ -41,44 +34,6 @@ class Backend : public BackendDefaults {
     part.group_ = &connection_->add(*group_, members, options.timeout);
     part.connect(setup_timeout(options.timeout));
     return part;
-  }
-
-  void check() const { connection_->check(); }
-  void check_data() const { connection_->check_data(); }
-  void skip_call() const noexcept { ++group_->calls; }
-
-  Memory allocate(Index bytes, Index, bool zeroed) const { return {connection_, bytes, zeroed}; }
-  void upload(std::byte* to, const std::byte* from, Index bytes) const {
-    copy(to, from, bytes, cudaMemcpyHostToDevice);
-  }
-  void download(std::byte* to, const std::byte* from, Index bytes) const {
-    copy(to, from, bytes, cudaMemcpyDeviceToHost);
-  }
-  void download_after(Stream stream, Timeout timeout, std::byte* to, const std::byte* from,
-                      Index bytes) const {
-    const OnDevice current(connection_->device);
-    connection_->ensure(connection_->await_stream(stream, timeout));
-    copy_on(stream, to, from, bytes, cudaMemcpyDeviceToHost);
-  }
-  bool captures(Stream stream) const {
-    const OnDevice current(connection_->device);
-    return is_capturing(stream);
-  }
-  Stream default_stream() const { return connection_->config.stream; }
-
-  template <class A>
-  void launch(const Batch& batch, Stream stream) const {
-    run_kernels(stream, [&](const cuda::Processor& on) { return cuda::Kernels<A>::run(on, batch); });
-  }
-  template <class Task>
-  void perform(const Task& task, Stream stream) const {
-    check();
-    run_kernels(stream, [&](const cuda::Processor& on) { return cuda::enqueue(on, task); });
-  }
-
-  template <class Task>
-  Index scratch_bytes(const Task& task) const {
-    return scratch_bytes_of(connection_->processor, task);
   }
 
   // As a StreamChannel with NativeCollectives.
@@ -102,7 +57,7 @@ class Backend : public BackendDefaults {
       const std::string words = arrived ? disagreement(member(rank()), group_->calls, headers[peer].details,
                                                        member(peer), theirs.call, theirs.details)
                                         : "";
-      connection_->ensure(words.empty() || connection_->disagree(words));
+      connection_->ensure(words.empty() || connection_->record({Failure::mismatch, words}));
       if (theirs.call == 0) connection_->add_to_cause(text({" Nothing came from rank ", member(peer), "."}));
     }
     connection_->ensure(arrived && read);
@@ -154,15 +109,6 @@ class Backend : public BackendDefaults {
   }
 
  private:
-  template <class Launch>
-  void run_kernels(Stream stream, const Launch& launch) const {
-    connection_->enqueue(stream, [&](Stream on) {
-      cuda::Processor processor = connection_->processor;
-      processor.stream = on;
-      connection_->ensure(launch(processor), "a kernel launch");
-    });
-  }
-
   template <class Call>
   void communicate(ncclComm_t handle, const char* name, const Options& options, Stream stream,
                    const Call& call) const {
@@ -174,7 +120,7 @@ class Backend : public BackendDefaults {
   /// NCCL connects two ranks when they first talk, and keeps the host until both have come. A call that timed
   /// out there could not say who is missing, so the checked mode connects at once.
   void connect(Timeout timeout) const {
-    if (!connection_->config.checked || size() == 1) return;
+    if (!connection_->config.checked || size() == 1 || uses_peer_kernels()) return;
     const OnDevice current(connection_->device);
     exchange_headers({.timeout = timeout}, connection_->side_stream);
     connection_->ensure(connection_->await_stream(connection_->side_stream, timeout));
@@ -214,20 +160,6 @@ class Backend : public BackendDefaults {
     if (std::ssize(members) == size() && std::ranges::is_sorted(members)) return group_;
     return connection_->find(*group_, members);
   }
-
-  /// A copy to or from pageable memory waits with no deadline, so the stream is drained first.
-  void copy(void* to, const void* from, Index bytes, cudaMemcpyKind kind) const {
-    const OnDevice current(connection_->device);
-    connection_->settle();
-    copy_on(default_stream(), to, from, bytes, kind);
-  }
-  static void copy_on(Stream stream, void* to, const void* from, Index bytes, cudaMemcpyKind kind) {
-    require(cudaMemcpyAsync(to, from, static_cast<std::size_t>(bytes), kind, stream), "cudaMemcpyAsync");
-    require(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
-  }
-
-  std::shared_ptr<Connection> connection_;
-  Communicator* group_;
 };
 
 /// Gives each axis its communicator now, so that preparing a call never has to.

@@ -6,7 +6,6 @@
 #include <mutex>
 
 #include "shardwright/backend/nccl/watchdog.cuh"
-#include "shardwright/kernels/cuda/launch.cuh"
 
 namespace shardwright::nccl {
 
@@ -21,6 +20,9 @@ struct Config {
   /// For the mesh's own communicators, which inherit nothing from the caller's. They do not block unless this
   /// says so, and its `splitShare` is ignored.
   ncclConfig_t communicators = NCCL_CONFIG_INITIALIZER;
+  /// Unless it is 0, the mesh's memory comes from a heap of so many bytes, and a mesh or sub-mesh whose GPUs
+  /// can all address one another runs as on the peer back end.
+  std::int64_t peer_bytes = 0;
 };
 
 }  // namespace shardwright::nccl
@@ -36,29 +38,28 @@ inline Timeout setup_timeout(Timeout timeout) {
 class Connection : public Watchdog {
  public:
   const shardwright::nccl::Config config;
-  int compute_major = 0;               ///< the lowest of any rank's, so that all make the same calls
-  cudaStream_t side_stream = nullptr;  ///< for work that must not queue behind the caller's
-  cuda::Processor processor;           ///< its Fault is pinned, and mapped into the device
-  std::vector<cudaEvent_t> events;     ///< each marks the end of a prepared call's latest work
+  int compute_major = 0;  ///< the lowest of any rank's, so that all make the same calls
 
   Connection(const shardwright::nccl::Config& settings, Timeout deadline)
-      : Watchdog(deadline), config(settings) {}
+      : Watchdog(settings.stream, deadline), config(settings) {}
 
   ~Connection() {
     if (side_stream == nullptr) return;
-    retired_.push_back(capability_);
+    is_healthy();
+    node = nullptr;
+    retired_.insert(retired_.end(), gathered_.begin(), gathered_.end());
     for (const Communicator& own : communicators_) retired_.push_back(own.headers);
     free_retired();
     destroy_communicators();
-    await_end(Background(device, [go_between = go_between_, stream = side_stream, fault = processor.fault] {
+    await_end(Background(device, [go_between = go_between_, fault = processor.fault] {
       ncclCommDestroy(go_between);
-      cudaStreamDestroy(stream);
       cudaFreeHost(fault);
     }));
   }
 
   /// Collective over `borrowed`.
-  Communicator& open(ncclComm_t borrowed) {
+  Communicator& open(ncclComm_t borrowed, Index staging_bytes) {
+    if (config.peer_bytes < 0) fail<UsageError>({"nccl::Config: peer_bytes must be 0 or more."});
     if (borrowed == nullptr) fail<UsageError>({"nccl::make_mesh: the communicator is null."});
     if (const char* const shares = std::getenv("NCCL_COMM_SPLIT_SHARE_RESOURCES");
         shares != nullptr && std::strtoll(shares, nullptr, 0) == 1)
@@ -74,18 +75,16 @@ class Connection : public Watchdog {
     ask(ncclInProgress, "initialising the communicator");
     ask(ncclCommUserRank(borrowed, &all.rank), "ncclCommUserRank");
     ask(ncclCommCount(borrowed, &size), "ncclCommCount");
-    all = {Communicator::whole(all.rank, size)};
+    rank = all.rank;
+    all = {Communicator::whole(rank, size)};
     ask(ncclCommCuDevice(borrowed, &device), "ncclCommCuDevice");
     const OnDevice current(device);
     require(cudaDeviceGetAttribute(&compute_major, cudaDevAttrComputeCapabilityMajor, device),
             "cudaDeviceGetAttribute");
-    require(cudaDeviceGetAttribute(&processor.multiprocessors, cudaDevAttrMultiProcessorCount, device),
-            "cudaDeviceGetAttribute");
-    require(cudaStreamCreateWithFlags(&side_stream, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
+    use_device();
     require(cudaHostAlloc(&processor.fault, sizeof(Fault), cudaHostAllocPortable | cudaHostAllocMapped),
             "cudaHostAlloc");
     *processor.fault = {};
-    load_kernels();
     if (size == 1) return all;
     // A child has its parent's abort flag if the parent says so, and the caller's may. One that is in the
     // middle of a split can be neither aborted nor destroyed, so it is kept only afterwards.
@@ -93,12 +92,20 @@ class Connection : public Watchdog {
     all.handle = split(go_between, 0, all.rank, setup_timeout(timeout));
     go_between_ = go_between;
     allocate_headers(all);
-    find_lowest_capability(all.handle);
+    const auto all_gather = [&](std::span<const std::byte> own, std::span<std::byte> every) {
+      gather(all, own, every);
+    };
+    const auto capabilities =
+        peer::gather_values(all_gather, size, Capability{compute_major, config.peer_bytes > 0});
+    compute_major = std::ranges::min_element(capabilities, {}, &Capability::compute_major)->compute_major;
+    if (std::ranges::count(capabilities, config.peer_bytes > 0, &Capability::wants_peers) < size)
+      fail<MismatchError>(
+          {"ranks disagree on nccl::Config: peer_bytes must be 0 on all of them, or on none."});
+    if (config.peer_bytes > 0)
+      join({rank, size, device, peer::this_process(), all_gather}, all,
+           {config.peer_bytes, staging_bytes, "Config::peer_bytes"}, 0, true, all_gather);
     return all;
   }
-
-  /// Those that have not been loaded yet, such as a plug-in's. @pre The device is current.
-  void load_kernels() { cuda::KnownKernel::load_new(loaded_kernels_); }
 
   Communicator* find(const Communicator& parent, std::span<const int> members) {
     const auto same = [&](int member, int peer) { return member == parent.member(peer); };
@@ -118,22 +125,25 @@ class Connection : public Watchdog {
     return part;
   }
 
-  /// Calls `work` with the stream to use for `stream`. A per-thread handle will not do, since a rank may
-  /// change threads and NCCL launches on a thread of its own, so all such work goes through one stream.
-  template <class Work>
-  void enqueue(cudaStream_t stream, const Work& work) {
-    const OnDevice current(device);
-    if (!is_per_thread(stream)) return work(stream);
-    ensure(for_threads_.fork(stream), "ordering two streams");
-    work(for_threads_.handle());
-    ensure(for_threads_.join(stream), "ordering two streams");
+  /// It does not wait for the caller's streams, unless memory is left over from a capture.
+  std::byte* allocate(Index bytes) {
+    if (node != nullptr) return Watchdog::allocate(bytes);
+    std::byte* data = nullptr;
+    cudaError_t status = cudaMalloc(&data, static_cast<std::size_t>(bytes));
+    if (status == cudaErrorMemoryAllocation && free_retired()) {
+      cudaGetLastError();
+      status = cudaMalloc(&data, static_cast<std::size_t>(bytes));
+    }
+    if (status != cudaSuccess)
+      require(status, text({"cudaMalloc of ", bytes, " bytes on device ", device}).c_str());
+    free_retired();
+    return data;
   }
-
-  void note_capture() { was_captured_ = may_be_capturing_ = true; }
 
   /// CUDA cannot say whether a thread captures. Where the mesh knows that it may, the memory is kept for now,
   /// since the graph may use it. Otherwise the free is one that no capture minds.
-  void free(void* block) {
+  void free(std::byte* block, Index bytes) {
+    if (node != nullptr) return Watchdog::free(block, bytes);
     const OnDevice current(device);
     cudaStreamCaptureStatus status = cudaStreamCaptureStatusActive;
     if (cudaStreamIsCapturing(config.stream, &status) != cudaSuccess) cudaGetLastError();
@@ -144,6 +154,7 @@ class Connection : public Watchdog {
 
   /// For calls that no capture allows. Returns whether any memory had been kept.
   bool free_retired() {
+    if (node != nullptr) Watchdog::free_retired();
     may_be_capturing_ = false;
     std::unique_lock lock(retired_mutex_);
     const std::vector<void*> blocks = std::exchange(retired_, {});
@@ -152,29 +163,12 @@ class Connection : public Watchdog {
     return !blocks.empty();
   }
 
-  /// Raises, once, the bad data that a kernel has met. Collective calls never do: a rank that left one out
-  /// for that would leave its peers waiting.
-  void check_data() {
-    Fault* const fault = processor.fault;
-    if (*static_cast<const char* volatile*>(&fault->message) == nullptr) return;
-    std::atomic_thread_fence(std::memory_order_acquire);
-    raise_fault(std::exchange(*fault, {}), communicators_.front().rank);
-  }
-
-  bool await_stream(cudaStream_t stream, Timeout deadline) {
-    if (is_per_thread(stream) && !succeeds(for_threads_.join(stream), "ordering two streams")) return false;
-    return await([&] { return cudaStreamQuery(stream); }, deadline,
-                 [] { return "the stream's work did not finish"; });
-  }
-
-  /// Waits for the rank's calls, on any stream, and for the mesh's stream.
-  void settle() {
-    for (cudaEvent_t event : events)
-      await([&] { return cudaEventQuery(event); }, timeout, [] { return "a call did not finish"; });
-    await_stream(config.stream, timeout);
-  }
-
  private:
+  struct Capability {
+    int compute_major;
+    bool wants_peers;
+  };
+
   ncclComm_t split(ncclComm_t parent, int colour, int key, Timeout deadline) {
     ncclConfig_t settings = config.communicators;
     settings.blocking = settings.blocking == 1 ? 1 : 0;
@@ -193,23 +187,21 @@ class Connection : public Watchdog {
     if (config.checked) require(cudaMalloc(&own.headers, own.header_bytes()), "cudaMalloc");
   }
 
-  void find_lowest_capability(ncclComm_t all) {
-    require(cudaMalloc(&capability_, 1), "cudaMalloc");
-    require(cudaMemsetAsync(capability_, compute_major, 1, side_stream), "cudaMemsetAsync");
-    ensure(finish(ncclAllReduce(capability_, capability_, 1, ncclUint8, ncclMin, all, side_stream), all,
-                  "ncclAllReduce", setup_timeout(timeout)));
+  /// Of the host's bytes, while the mesh is made.
+  void gather(const Communicator& all, std::span<const std::byte> own, std::span<std::byte> every) {
+    std::byte* lines = nullptr;
+    require(cudaMalloc(&lines, every.size()), "cudaMalloc");
+    gathered_.push_back(lines);
+    std::byte* const line = lines + static_cast<std::size_t>(rank) * own.size();
+    cuda::copy_now(side_stream, line, own.data(), std::ssize(own), cudaMemcpyHostToDevice);
+    ensure(finish(ncclAllGather(line, lines, own.size(), ncclUint8, all.handle, side_stream), all.handle,
+                  "ncclAllGather", setup_timeout(timeout)));
     ensure(await_stream(side_stream, setup_timeout(timeout)));
-    std::uint8_t lowest = 0;
-    require(cudaMemcpyAsync(&lowest, capability_, 1, cudaMemcpyDeviceToHost, side_stream), "cudaMemcpyAsync");
-    require(cudaStreamSynchronize(side_stream), "cudaStreamSynchronize");
-    compute_major = lowest;
+    cuda::copy_now(side_stream, every.data(), lines, std::ssize(every), cudaMemcpyDeviceToHost);
   }
 
   ncclComm_t go_between_ = nullptr;
-  SideStream for_threads_;
-  void* capability_ = nullptr;  // on the device
-  Index loaded_kernels_ = 0;
-  std::atomic<bool> may_be_capturing_ = false;
+  std::vector<void*> gathered_;  // kept to the end, since freeing would wait for the device
   std::mutex retired_mutex_;
   std::vector<void*> retired_;
 };

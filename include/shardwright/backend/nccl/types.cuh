@@ -1,26 +1,11 @@
 // SPDX-License-Identifier: MIT
-// CUDA's element types, and which reductions NCCL may be left to do.
+// Which reductions NCCL may be left to do.
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-#include <cuda_fp8.h>
 #include <nccl.h>
 
+#include "shardwright/backend/cuda/floats.cuh"
 #include "shardwright/core/reduction.hpp"
-
-namespace shardwright::detail {
-
-template <>
-inline constexpr Family small_float<__half> = Family::ieee;
-template <>
-inline constexpr Family small_float<__nv_bfloat16> = Family::bfloat;
-template <>
-inline constexpr Family small_float<__nv_fp8_e4m3> = Family::e4m3;
-template <>
-inline constexpr Family small_float<__nv_fp8_e5m2> = Family::e5m2;
-
-}  // namespace shardwright::detail
 
 namespace shardwright::detail::nccl {
 

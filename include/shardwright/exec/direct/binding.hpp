@@ -7,7 +7,12 @@
 namespace shardwright::detail {
 
 /// Which buffers of its peers a rank can address. Each is one bit, so that they make sets.
-enum PeerAccess : unsigned { all_buffers = 1, outputs_only = 2, inputs_only = 4 };
+enum PeerAccess : unsigned {
+  all_buffers = 1,
+  outputs_only = 2,
+  inputs_only = 4,
+  exposed_buffers = 8,  ///< those that `for_exposed` names on that peer
+};
 
 /// Each transfer is carried out once, by one of its two ranks. A sender pushes copies, since it can then read
 /// once for all who want the same. A receiver pulls what it reduces, and stores the result straight to the
@@ -42,6 +47,27 @@ class DirectBinding {
     Batch batch = jobs_.batch(part == 0 ? 0 : parts_[part - 1].job_end, parts_[part].job_end);
     batch.whole_bytes = written_bytes_;
     return batch;
+  }
+
+  /// Enough, too, for the schedules of smaller shapes.
+  Index workspace_bytes() const { return schedule_->only_relays_scratch ? 0 : schedule_->scratch_bytes; }
+
+  /// Calls `visit(buffer)` for each of this rank's that a peer touches, if all bind with `exposed_buffers`.
+  void for_exposed(const auto& visit) const {
+    const Schedule& schedule = *schedule_;
+    for (int round = schedule.begins_with_barrier() ? 1 : 0; round < schedule.rounds(); ++round) {
+      const bool relays = schedule.all_rounds[round].dependence == Dependence::relays;
+      if (const int fused = schedule.all_rounds[round].fused; fused >= 0) {
+        visit(remote_side(schedule.row_transfers[fused]).buffer);
+        continue;
+      }
+      for (const Send& send : schedule.sends(round))
+        if (send.pulled && !relays) visit(send.from.buffer);
+      for (const Receive& receive : schedule.receives(round))
+        if (receive.combine == Combine::copy && (relays || !receive.pulled) &&
+            schedule.sources(receive)[0].peer != me())
+          visit(receive.into.buffer);
+    }
   }
 
   /// The set of PeerAccess with which it can run this rank's schedule.
@@ -121,7 +147,7 @@ class DirectBinding {
   }
 
   /// Whether only the receiver can carry out a transfer that the schedule marks as `pulled`, or does not.
-  bool must_pull(bool pulled) const { return access_ == all_buffers ? pulled : access_ == inputs_only; }
+  bool must_pull(bool pulled) const { return access_ == inputs_only || (pulled && access_ != outputs_only); }
 
   /// Ranks that push into the same rows fight over cache lines: over those that they share, and, while the
   /// output stays in cache, over those that their prefetchers run on into. Both ranks work this out alike.

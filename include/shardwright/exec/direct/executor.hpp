@@ -58,9 +58,7 @@ class DirectExecution : RequestState, Pinned {
   }
   void unload() { binding_.unload(); }
   void set_timeout(std::chrono::milliseconds limit) { timeout = limit; }
-  Index workspace_bytes(Index = 0) const {
-    return schedule_->only_relays_scratch ? 0 : schedule_->scratch_bytes;
-  }
+  Index workspace_bytes(Index = 0) const { return binding_.workspace_bytes(); }
   unsigned sufficient_access() const { return binding_.sufficient_access(); }
 
   template <class A>

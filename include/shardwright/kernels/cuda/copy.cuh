@@ -21,6 +21,8 @@ __device__ __forceinline__ void copy_units(const FlatTile& tile) {
   }
 }
 
+/// One target has a form of its own, since the loop over targets costs a tenth more instructions.
+template <bool HasOneTarget>
 __device__ __forceinline__ void copy_segments(const FlatTile& tile) {
   const int sources = tile.record().sources;
   const Window source = sources > 0 ? tile.window(0) : Window{};
@@ -31,22 +33,28 @@ __device__ __forceinline__ void copy_segments(const FlatTile& tile) {
     const auto own = tile.items<1>(turn);
     if (!own.has(0)) return;
     const Index from = source.at(0, own.row[0]);
-    const Index to = target.at(0, own.row[0]);
-    HeldSegment(row, own.column[0], from, (from - to) % 16 != 0).store(to);
+    Index to = target.at(0, own.row[0]);
+    const HeldSegment held(row, own.column[0], from, !HasOneTarget || (from - to) % 16 != 0);
+#pragma unroll 1
+    for (int operand = sources + 1;; to = tile.window(operand++).at(0, own.row[0])) {
+      held.store(to);
+      if (HasOneTarget || operand == tile.operands()) break;
+    }
   }
 }
 
 template <int Words>
 __global__ void __launch_bounds__(most_threads, 3)
-    copy_kernel(const __grid_constant__ Table<Words> table, Fault*) {
-  for (Index number = blockIdx.x; number < table.tiles; number += gridDim.x) {
+    copy_kernel(const __grid_constant__ Table<Words> table, Fault*, const __grid_constant__ Handshake call) {
+  for (Index number = enter(call) ? blockIdx.x : table.tiles; number < table.tiles; number += gridDim.x) {
     const FlatTile tile(table.word, number);
     if (tile.has_segments()) {
-      copy_segments(tile);
+      tile.record().targets == 1 ? copy_segments<true>(tile) : copy_segments<false>(tile);
     } else {
       with_unit(tile.record().unit_bytes, [&](auto unit) { copy_units<decltype(unit)>(tile); });
     }
   }
+  leave(call);
 }
 
 }  // namespace shardwright::detail::cuda

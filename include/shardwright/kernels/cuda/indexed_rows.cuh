@@ -38,11 +38,15 @@ struct RowSpans {
 /// that calls `read(from)`, with 0 for zeros, and then the result's `store(to)` for each target.
 template <class Rows>
 __global__ void __launch_bounds__(most_threads, 3)
-    copy_rows_kernel(const __grid_constant__ RowSpans<Rows> all, Fault* fault) {
+    copy_rows_kernel(const __grid_constant__ RowSpans<Rows> all, Fault* fault,
+                     const __grid_constant__ Handshake call) {
   all.rows.check(fault);
-  all.for_own([&](Index span, unsigned thread) {
-    all.rows.for_span(span, [&](Index from) { return HeldSegment(all.row, thread, from, !all.row.aligned); });
-  });
+  if (enter(call))
+    all.for_own([&](Index span, unsigned thread) {
+      all.rows.for_span(span,
+                        [&](Index from) { return HeldSegment(all.row, thread, from, !all.row.aligned); });
+    });
+  leave(call);
 }
 
 /// The items that have one source are neighbours, and one span does them all, so that it is read once.
@@ -51,20 +55,27 @@ struct PlacedRows {
   Task task;
   /// Those of a token. A span of a message has the rows that begin in it, and is shorter if there are few.
   Index span_items = task.from.staged ? lesser(ceil_div(task.items, 32), task.from.group) : task.from.group;
+  /// Each row of padding has a span after these.
+  Index item_spans = ceil_div(task.items, greater(span_items, 1));
 
   __device__ __forceinline__ void check(Fault*) const {}
 
   template <class Read>
   __device__ __forceinline__ void for_span(Index span, const Read& read) const {
+    if (span >= item_spans) {
+      const Place place = task.padding.places[span - item_spans];
+      if (place.rank >= 0) read(0).store(reinterpret_cast<Index>(task.to.own.row(place.row)));
+      return;
+    }
     Index item = span * span_items;
     const Index end = lesser(item + span_items, task.items);
     while (item < end && continues(item)) ++item;
     while (item < end) {
-      const auto from = task.zeroes ? 0 : reinterpret_cast<Index>(task.from(item));
+      const auto from = reinterpret_cast<Index>(task.from(item));
       Index last = task.from.staged ? item + 1 : end;
       while (last < task.items && continues(last)) ++last;
       while (item < last && task.to(item) == nullptr) ++item;
-      if (item < last && (from != 0 || task.zeroes)) {
+      if (item < last && from != 0) {
         const auto held = read(from);
 #pragma unroll 1
         for (; item < last; ++item)
@@ -87,7 +98,7 @@ template <std::same_as<MoveRows> Task>
 cudaError_t perform(const Processor& processor, const Task& task) {
   const Index unit = widest_access(task.bytes, {task.from.own, task.from.other, task.to.own, task.to.other});
   const PlacedRows<Task> rows{task};
-  const RowSpans<PlacedRows<Task>> all{rows, ceil_div(task.items, greater(rows.span_items, 1)),
+  const RowSpans<PlacedRows<Task>> all{rows, rows.item_spans + task.padding.count,
                                        SegmentedRow::of(task.bytes, 16, unit == 16)};
   return launch<copy_rows_kernel<PlacedRows<Task>>>(processor, processor.tuning.copy_rows, all.threads(),
                                                     all);
@@ -127,13 +138,16 @@ __device__ __forceinline__ void sum_items(const SumRows<T>& task, Index row, Row
 
 template <class T>
 __global__ void __launch_bounds__(most_threads, 2)
-    sum_rows_kernel(const __grid_constant__ RowSpans<SumRows<T>> all, Fault*) {
-  all.for_own([&](Index row, unsigned thread) {
+    sum_rows_kernel(const __grid_constant__ RowSpans<SumRows<T>> all, Fault*,
+                    const __grid_constant__ Handshake call) {
+  const auto sum = [&](Index row, unsigned thread) {
     const Segment<16 / sizeof(T), sizeof(T)> segment(all.row, reinterpret_cast<Index>(all.rows.to.row(row)),
                                                      thread);
     if (segment.body().has(0)) sum_items(all.rows, row, segment.body());
     segment.for_edges([&](RowItems<1> edge) { sum_items(all.rows, row, edge); });
-  });
+  };
+  if (enter(call)) all.for_own(sum);
+  leave(call);
 }
 
 template <class T>

@@ -8,6 +8,11 @@
 
 namespace shardwright::detail::cuda {
 
+/// Jobs run in the order of these numbers: copies, transpositions by their width, and reductions.
+constexpr Index turn_of(JobKind kind, Index width) {
+  return kind == JobKind::copy ? 0 : kind == JobKind::transpose ? width : 16;
+}
+
 /// One launch, if the batch's jobs of that `Kind` fit a table. `width` is that of the terms of
 /// reductions, or of the elements that this kernel transposes.
 template <JobKind Kind, auto Small, auto Large>
@@ -15,7 +20,11 @@ cudaError_t run_jobs(const Processor& processor, const LaunchShape& shape, const
                      Index width = 0) {
   Index most_elements = 0;
   Index bytes = 0;
+  bool is_last = true;
   for (const Job& job : batch.jobs) {
+    if (processor.handshake != nullptr)
+      is_last = is_last &&
+                turn_of(kind_of(job, batch.operands + job.first_operand), job.width) <= turn_of(Kind, width);
     most_elements = greater(most_elements, job.extent[0] * job.extent[1]);
     bytes += job.elements() * job.width;
   }
@@ -24,24 +33,25 @@ cudaError_t run_jobs(const Processor& processor, const LaunchShape& shape, const
   constexpr Index busy_bytes = 64 << 10;  // of a multiprocessor's first turns
   const Index turns = lesser(ceil_div(bytes, busy_bytes * processor.multiprocessors), most_turns);
   TableWriter writer(Kind, width, threads, static_cast<int>(turns));
-  const auto flush = [&] {
+  const auto flush = [&](bool may_close) {
     const Index blocks = processor.blocks(shape, writer.table.tiles);
-    return writer.used <= small_table_words ? launch<Small>(processor, blocks, threads, writer.table)
-                                            : launch<Large>(processor, blocks, threads, writer.table);
+    return writer.used <= small_table_words
+               ? launch_in_call<Small>(processor, blocks, threads, writer.table, may_close)
+               : launch_in_call<Large>(processor, blocks, threads, writer.table, may_close);
   };
   for (const Job& job : batch.jobs) {
     const Operand* const operands = batch.operands + job.first_operand;
     if ((Kind == JobKind::transpose && job.width != width) || kind_of(job, operands) != Kind) continue;
     for (Index first = 0; first < job.extent[0]; first = writer.add(job, operands, first)) {
       if (writer.has_room_for(job)) continue;
-      if (const cudaError_t status = flush(); status != cudaSuccess) return status;
+      if (const cudaError_t status = flush(false); status != cudaSuccess) return status;
       writer.clear();
       if (!writer.has_room_for(job))
         fail<LimitError>({"a GPU kernel cannot reduce ", job.sources,
                           " terms at once. Reduce over one mesh axis at a time, with Stepwise."});
     }
   }
-  return flush();
+  return flush(is_last);
 }
 
 template <class A>

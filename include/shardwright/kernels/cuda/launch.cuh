@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "shardwright/core/task.hpp"
+#include "shardwright/kernels/cuda/handshake.cuh"
 
 namespace shardwright::detail::cuda {
 
@@ -36,10 +37,24 @@ struct Processor {
   Fault* fault = nullptr;
   int multiprocessors = 1;
   Tuning tuning = {};
+  /// If it is set, launches are part of a call with peers. They clear its `opens` and `closes` as they do
+  /// those.
+  Handshake* handshake = nullptr;
+  Index most_blocks = INT32_MAX;  ///< of such a launch
+  Index waiting_blocks =
+      INT32_MAX;  ///< so many may wait for a peer, and leave room for ranks on the same GPU
 
   Index blocks(const LaunchShape& shape, Index wanted) const {
     const Index most = Index{shape.blocks_per_multiprocessor} * multiprocessors;
     return most == 0 ? wanted : lesser(wanted, most);
+  }
+
+  Handshake next_launch(bool may_close) const {
+    if (handshake == nullptr) return {};
+    Handshake call = *handshake;
+    call.closes = may_close && std::exchange(handshake->closes, false);
+    handshake->opens = false;
+    return call;
   }
 };
 
@@ -100,22 +115,57 @@ template <auto Kernel>
 __device__ __forceinline__ Index first_thread() { return Index{blockIdx.x} * blockDim.x + threadIdx.x; }
 __device__ __forceinline__ Index all_threads() { return Index{gridDim.x} * blockDim.x; }
 
-/// `Kernel` takes the `task`, or the start of it, and the Fault. An empty grid launches nothing. A kernel
-/// that may want 2^31 blocks or more loops over those that it gets.
+/// `Kernel` takes the `task`, or the start of it, the Fault, and perhaps the Handshake. An empty grid
+/// launches nothing. A kernel that may want 2^31 blocks or more loops over those that it gets.
 template <auto Kernel, class Task>
 [[gnu::visibility("hidden")]] cudaError_t launch(Processor processor, Index blocks, Index threads,
-                                                 const Task& task) {
+                                                 const Task& task, Handshake call = {}) {
   if (blocks == 0) return cudaSuccess;
-  void* arguments[] = {const_cast<Task*>(&task), &processor.fault};
+  void* arguments[] = {const_cast<Task*>(&task), &processor.fault, &call};
   return cudaLaunchKernel(known_kernel<Kernel>.function, static_cast<unsigned>(lesser(blocks, INT32_MAX)),
                           static_cast<unsigned>(threads), arguments, 0, processor.stream);
+}
+
+struct NoRows {};
+struct AllRowCounts {
+  RowCounts of[most_node_ranks];
+};
+
+template <class Rows>
+__global__ void __launch_bounds__(most_node_ranks)
+    handshake_kernel(const __grid_constant__ Rows rows, Fault*, const __grid_constant__ Handshake call) {
+  if constexpr (std::same_as<Rows, NoRows>) {
+    enter(call);
+  } else {
+    enter(call, rows.of);
+  }
+  leave(call);
+}
+
+/// Opens and closes, as far as the processor's handshake still has to, in a launch that does nothing else.
+template <class Rows = NoRows>
+cudaError_t shake_hands(const Processor& processor, bool may_close, const Rows& rows = {}) {
+  const Handshake call = processor.next_launch(may_close);
+  return launch<handshake_kernel<Rows>>(processor, call.opens || call.closes ? 1 : 0, most_node_ranks, rows,
+                                        call);
+}
+
+/// For a kernel that enters and leaves the processor's handshake, if there is one, and loops over its blocks.
+template <auto Kernel, class Task>
+cudaError_t launch_in_call(const Processor& processor, Index blocks, Index threads, const Task& task,
+                           bool may_close = true) {
+  if (processor.handshake == nullptr || blocks == 0) return launch<Kernel>(processor, blocks, threads, task);
+  blocks = lesser(blocks, processor.most_blocks);
+  if (blocks > processor.waiting_blocks)
+    if (const cudaError_t status = shake_hands(processor, false); status != cudaSuccess) return status;
+  return launch<Kernel>(processor, blocks, threads, task, processor.next_launch(may_close));
 }
 
 /// For a kernel that loops over the work of so many threads.
 template <auto Kernel, class Task>
 cudaError_t launch(const Processor& processor, const LaunchShape& shape, Index threads, const Task& task) {
-  return launch<Kernel>(processor, processor.blocks(shape, ceil_div(threads, shape.threads)), shape.threads,
-                        task);
+  return launch_in_call<Kernel>(processor, processor.blocks(shape, ceil_div(threads, shape.threads)),
+                                shape.threads, task);
 }
 
 template <class Task>

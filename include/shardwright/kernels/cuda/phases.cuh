@@ -97,17 +97,20 @@ class Tickets {
 
 template <class Phases>
 __global__ void __launch_bounds__(most_threads, 2)
-    phases_kernel(const __grid_constant__ OneLaunch<Phases> fused, Fault* fault) {
+    phases_kernel(const __grid_constant__ OneLaunch<Phases> fused, Fault* fault,
+                  const __grid_constant__ Handshake call) {
+  enter(call);  // every block must draw its tickets, even if this fails
   Tickets tickets(fused.progress, fault);
   tickets.run(fused.tasks);
   tickets.end();
+  leave(call);
 }
 
 template <class Tasks>
 cudaError_t perform(const Processor& processor, const OneLaunch<Tasks>& fused) {
   using Phases = decltype(phases_of(processor, fused.tasks));
   const OneLaunch<Phases> phases{fused.progress, phases_of(processor, fused.tasks)};
-  return launch<phases_kernel<Phases>>(
+  return launch_in_call<phases_kernel<Phases>>(
       processor, lesser(widest_of(phases.tasks), 2 * processor.multiprocessors), most_threads, phases);
 }
 

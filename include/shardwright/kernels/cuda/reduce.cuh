@@ -58,10 +58,11 @@ template <class A, int Words>
 __global__ void __launch_bounds__(most_threads,
                                   sizeof(Accumulator<typename A::Element>) == 4 * sizeof(typename A::Element)
                                       ? 1
-                                      : 2) reduce_kernel(const __grid_constant__ Table<Words> table, Fault*) {
+                                      : 2) reduce_kernel(const __grid_constant__ Table<Words> table, Fault*,
+                                                         const __grid_constant__ Handshake call) {
   constexpr int target_width = sizeof(typename A::Target);
   constexpr int lanes = 16 / greater(sizeof(typename A::Element), target_width);
-  for (Index number = blockIdx.x; number < table.tiles; number += gridDim.x) {
+  for (Index number = enter(call) ? blockIdx.x : table.tiles; number < table.tiles; number += gridDim.x) {
     const FlatTile tile(table.word, number);
     const Columns counts = tile.record().counts;
     const bool has_segments = tile.has_segments();
@@ -91,6 +92,7 @@ __global__ void __launch_bounds__(most_threads,
           reduce_items<A, 1>(tile, choose(segment.edge(side)));
     }
   }
+  leave(call);
 }
 
 }  // namespace shardwright::detail::cuda

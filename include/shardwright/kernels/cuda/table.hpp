@@ -84,6 +84,13 @@ inline Index alignment_of(const Job& job, const Operand& operand, int but_loop =
   return bits & -bits;
 }
 
+/// Whether each element has the same place in a vector in both.
+inline bool are_aligned_alike(const Job& job, const Operand& one, const Operand& other) {
+  Index bits = address_of(one.data) ^ address_of(other.data);
+  for (int loop = 0; loop < job.depth; ++loop) bits |= one.stride[loop] ^ other.stride[loop];
+  return bits % 16 == 0;
+}
+
 inline JobKind kind_of(const Job& job, const Operand* operands) {
   if (job.combine != Combine::copy) return job.combine == Combine::zero ? JobKind::copy : JobKind::reduce;
   bool transposes =
@@ -150,7 +157,7 @@ class TableWriter {
     Index bits = bytes | first * job.width;
     for (const Operand& operand : all) bits |= alignment_of(job, operand, dense ? 0 : -1);
     const Index unit = bits & -bits;
-    if (dense && unit < 16 && job.targets == 1 && bytes >= least_units_for_segments * unit)
+    if (dense && unit < 16 && bytes >= least_units_for_segments * unit)
       return {Columns::segments, 1, bytes, 16, true};
     return {Columns::elements,      unit, bytes == unit && !dense ? count : bytes / unit, 1, dense,
             !dense && bytes != unit};
@@ -166,7 +173,9 @@ class TableWriter {
       aligned = aligned && alignment_of(job, operands[i], 0) >= lanes * width;
     }
     if (dense && aligned) return {Columns::vectors, job.width, count / lanes};
-    const bool shifts = dense && job.targets == 1 && count >= least_units_for_segments;
+    bool shifts = dense && count >= least_units_for_segments;
+    for (int i = 1; i < job.targets; ++i)
+      shifts = shifts && are_aligned_alike(job, operands[job.sources], operands[job.sources + i]);
     return {shifts ? Columns::segments : Columns::elements, job.width, count, shifts ? lanes : 1};
   }
 

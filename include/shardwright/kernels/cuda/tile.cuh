@@ -2,7 +2,7 @@
 // A block's view of its share of a Table.
 #pragma once
 
-#include "shardwright/kernels/cuda/access.cuh"
+#include "shardwright/kernels/cuda/handshake.cuh"
 
 namespace shardwright::detail::cuda {
 
@@ -43,7 +43,7 @@ class Tile {
     const int depth = record().depth;
     const Index* const words = words_ + record_words + depth + operand * (1 + depth);
     const Index* const stride = words + 1;
-    Index corner = words[0] + row * stride[1];
+    Index corner = resolve(words[0]) + row * stride[1];
     if (depth > 2) {
       Index rest = plane_;
 #pragma unroll 1

@@ -180,12 +180,14 @@ class TransposedTile {
 /// One kernel for all widths would spill.
 template <class Unit, int Words>
 __global__ void __launch_bounds__(most_threads, 4)
-    transpose_kernel(const __grid_constant__ Table<Words> table, Fault*) {
+    transpose_kernel(const __grid_constant__ Table<Words> table, Fault*,
+                     const __grid_constant__ Handshake call) {
   __shared__ Vector shared[(transposed_tile_bytes + 512) / 16];
-  for (Index number = blockIdx.x; number < table.tiles; number += gridDim.x) {
+  for (Index number = enter(call) ? blockIdx.x : table.tiles; number < table.tiles; number += gridDim.x) {
     const Tile tile(table.word, number);
     TransposedTile<Unit>(tile, shared).copy();
   }
+  leave(call);
 }
 
 }  // namespace shardwright::detail::cuda

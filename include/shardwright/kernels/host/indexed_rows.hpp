@@ -19,9 +19,7 @@ void perform(Processor, const Task& task) {
   for (Index item = 0; item < task.items; ++item) {
     target.data = task.to(item);
     if (target.data == nullptr) continue;
-    if (task.zeroes) {
-      std::memset(target.data, 0, static_cast<std::size_t>(task.bytes));
-    } else if (const std::byte* from = task.from(item)) {
+    if (const std::byte* from = task.from(item)) {
       if (stream && (!task.to.staged || task.to.places[item].rank == task.to.me)) {
         write_rows<1>(Copied{from, 0, task.from.own.pitch}, {&target, 1}, 1, task.bytes, Stores::streamed);
       } else {
@@ -30,6 +28,8 @@ void perform(Processor, const Task& task) {
     }
   }
   if (stream) finish_streaming();
+  for (const Place& place : std::span(task.padding.places, static_cast<std::size_t>(task.padding.count)))
+    if (place.rank >= 0) std::memset(task.to.own.row(place.row), 0, static_cast<std::size_t>(task.bytes));
 }
 
 template <class T>

@@ -132,6 +132,11 @@ class Preparation {
     auto call =
         std::make_unique<ListCall<Backend>>(group_.backend(), options, signature_, std::move(schedule_),
                                             std::move(buffer_names_), entries_.size());
+    call->describe_peers([this](int rank, int buffer) {
+      const auto number = static_cast<std::size_t>(buffer);
+      return extents_of(number < entries_.size() ? BufferRole::input : BufferRole::output,
+                        *buffer_moves_[number], rank);
+    });
     refusal.dismiss();
 
     const auto all =
@@ -154,13 +159,18 @@ class Preparation {
   }
 
  private:
+  static Dims extents_of(BufferRole role, const GroupMove& part, int rank) {
+    return role == BufferRole::output ? part.to.local_dims(part.target_shape, rank)
+                                      : part.from.local_dims(part.shape, rank);
+  }
+
   int add_buffer(BufferRole role, const GroupMove& part) {
     const bool is_output = role == BufferRole::output;
     const std::size_t number = buffer_names_.size() - (is_output ? entries_.size() : 0);
     buffer_names_.push_back(text({is_output ? "output " : "input ", number, " (\"", part.name, "\")"}));
-    const Dims extents = is_output ? part.to.local_dims(part.target_shape, group_.rank())
-                                   : part.from.local_dims(part.shape, group_.rank());
-    return schedule_.add_buffer({role, extents, is_output ? part.target_type : part.source_type});
+    buffer_moves_.push_back(&part);
+    return schedule_.add_buffer(
+        {role, extents_of(role, part, group_.rank()), is_output ? part.target_type : part.source_type});
   }
 
   /// Ranks may be different programs, so they compare a digest of the config and one of each entry. If any
@@ -231,6 +241,7 @@ class Preparation {
   Signature signature_;
   Schedule schedule_;
   std::vector<std::string> buffer_names_;
+  std::vector<const GroupMove*> buffer_moves_;
 };
 
 }  // namespace detail::reshard

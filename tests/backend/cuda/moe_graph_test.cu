@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT
 // What is particular to the router on a GPU: graphs, streams and CUDA's types.
-#include <shardwright/nccl.cuh>
-
 #include "support/checks.hpp"
 #include "support/device_data.hpp"
 #include "support/gpu_graph.cuh"
@@ -34,7 +32,7 @@ TEST_CASE("the fixed form is captured in a graph, and routes anew at each replay
       router.combine(results.local(), weights.local(), y.local(), {.stream = stream});
     };
     step();  // NCCL connects on first use
-    sw::nccl::synchronize(mesh, stream);
+    testing::synchronize(mesh, stream);
     auto exact = moe::prepare_router(mesh, {4, 2, 2, 16});
     const Graph graph(stream, [&] {
       step();
@@ -45,7 +43,7 @@ TEST_CASE("the fixed form is captured in a graph, and routes anew at each replay
     const auto replay_with = [&](const Numbers& gate) {
       write(mesh, ids.local(), gate);
       graph.replay();
-      sw::nccl::synchronize(mesh, stream);
+      testing::synchronize(mesh, stream);
       const auto sums = read(mesh, y.local());
       return Floats{static_cast<float>(sums.front()), static_cast<float>(sums.back())};
     };

@@ -11,7 +11,7 @@
 
 #include "shardwright/core/error.hpp"
 
-namespace shardwright::detail::nccl {
+namespace shardwright::detail::cuda {
 
 inline std::string cuda_text(cudaError_t status, const char* call) {
   return text({call, " failed: ", cudaGetErrorString(status)});
@@ -22,6 +22,12 @@ inline void require(cudaError_t status, const char* call) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // so that the caller's next check does not find it
   raise(BackendError(cuda_text(status, call), status));
+}
+
+/// Complete on return.
+inline void copy_now(cudaStream_t stream, void* to, const void* from, Index bytes, cudaMemcpyKind kind) {
+  require(cudaMemcpyAsync(to, from, static_cast<std::size_t>(bytes), kind, stream), "cudaMemcpyAsync");
+  require(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
 }
 
 inline bool is_capturing(cudaStream_t stream) {
@@ -61,6 +67,22 @@ class RelaxedCapture : Pinned {
 
  private:
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+/// A non-blocking stream, from `create` on.
+class OwnedStream : Pinned {
+ public:
+  ~OwnedStream() {
+    if (stream_ != nullptr) cudaStreamDestroy(stream_);
+  }
+
+  cudaStream_t create() {
+    require(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
+    return stream_;
+  }
+
+ private:
+  cudaStream_t stream_ = nullptr;
 };
 
 /// A stream that takes work from another and gives it back, also during capture. It is made when first used.
@@ -116,4 +138,4 @@ class Background : Pinned {
   std::thread thread_;
 };
 
-}  // namespace shardwright::detail::nccl
+}  // namespace shardwright::detail::cuda

@@ -2,30 +2,22 @@
 // Device memory, and the event that marks the end of a call.
 #pragma once
 
-#include "shardwright/backend/nccl/connection.cuh"
+#include "shardwright/backend/cuda/connection.cuh"
+#include "shardwright/comm/signature.hpp"
 
-namespace shardwright::detail::nccl {
+namespace shardwright::detail::cuda {
 
-/// Making it does not wait for the caller's streams, unless memory is left over from a capture. Freeing it
-/// waits for the device, by the deadline.
+/// From the connection's `allocate`, and back to its `free`.
+template <class ConnectionType>
 class Memory {
  public:
   Memory() = default;
-  Memory(const std::shared_ptr<Connection>& connection, Index bytes, bool zeroed) {
+  Memory(const std::shared_ptr<ConnectionType>& connection, Index bytes, bool zeroed) {
     if (bytes == 0) return;
     const OnDevice current(connection->device);
-    void* data = nullptr;
-    cudaError_t status = cudaMalloc(&data, static_cast<std::size_t>(bytes));
-    if (status == cudaErrorMemoryAllocation && connection->free_retired()) {
-      cudaGetLastError();
-      status = cudaMalloc(&data, static_cast<std::size_t>(bytes));
-    }
-    if (status != cudaSuccess)
-      require(status, text({"cudaMalloc of ", bytes, " bytes on device ", connection->device}).c_str());
-    data_ = {static_cast<std::byte*>(data), Free{connection}};
-    connection->free_retired();
+    data_ = {connection->allocate(bytes), Free{connection, bytes}};
     if (!zeroed) return;
-    require(cudaMemsetAsync(data, 0, static_cast<std::size_t>(bytes), connection->side_stream),
+    require(cudaMemsetAsync(data(), 0, static_cast<std::size_t>(bytes), connection->side_stream),
             "cudaMemsetAsync");
     require(cudaStreamSynchronize(connection->side_stream), "cudaStreamSynchronize");
   }
@@ -34,18 +26,21 @@ class Memory {
 
  private:
   struct Free {
-    std::shared_ptr<Connection> connection;
+    std::shared_ptr<ConnectionType> connection;
+    Index bytes;
 
-    void operator()(std::byte* data) const { connection->free(data); }
+    void operator()(std::byte* data) const { connection->free(data, bytes); }
   };
   std::unique_ptr<std::byte, Free> data_;
 };
 
+template <class ConnectionType>
 class Completion : Pinned {
  public:
+  /// If it `takes_turns`, its calls run one at a time with all others that do.
   template <class Backend>
-  Completion(const Backend& backend, const Options& options)
-      : connection_(backend.connection()), timeout_(options.timeout) {
+  Completion(const Backend& backend, const Options& options, bool takes_turns = false)
+      : connection_(backend.connection()), timeout_(options.timeout), takes_turns_(takes_turns) {
     const OnDevice current(connection_->device);
     connection_->load_kernels();
     connection_->events.reserve(connection_->events.size() + 1);
@@ -55,6 +50,7 @@ class Completion : Pinned {
   ~Completion() {
     drop(false);
     std::erase(connection_->events, event_);
+    if (connection_->latest_turn == event_) connection_->latest_turn = nullptr;
     cudaEventDestroy(event_);
   }
 
@@ -65,7 +61,10 @@ class Completion : Pinned {
     signature_ = &signature;
     captured_ = is_capturing(stream);
     if (captured_) connection_->note_capture();
-    if (pending_ && !captured_) require(cudaStreamWaitEvent(stream, event_), "cudaStreamWaitEvent");
+    cudaEvent_t last = pending_ ? event_ : nullptr;
+    if (takes_turns_)
+      last = connection_->latest_turn_is_default && is_default(stream) ? nullptr : connection_->latest_turn;
+    if (last != nullptr && !captured_) require(cudaStreamWaitEvent(stream, last), "cudaStreamWaitEvent");
   }
 
   cudaStream_t fork(cudaStream_t stream) {
@@ -83,6 +82,9 @@ class Completion : Pinned {
     const OnDevice current(connection_->device);
     connection_->ensure(cudaEventRecord(event_, stream), "cudaEventRecord");
     pending_ = true;
+    if (!takes_turns_) return;
+    connection_->latest_turn = event_;
+    connection_->latest_turn_is_default = is_default(stream);
   }
 
   /// A captured call has not run, so there is nothing to wait for.
@@ -94,18 +96,26 @@ class Completion : Pinned {
   }
 
  private:
+  bool is_default(cudaStream_t stream) const {
+    return stream == connection_->default_stream && !is_per_thread(stream);
+  }
+
   bool await() {
     const auto waiting = [&] {
-      return text({to_text(*signature_),
-                   " did not finish: a peer has not made this call, or disagrees. nccl::Config::checked "
-                   "tells which. Nothing came"});
+      return text(
+          {to_text(*signature_),
+           takes_turns_
+               ? " did not begin: the work before it on its stream did not finish"
+               : " did not finish: a peer has not made this call, or disagrees. nccl::Config::checked "
+                 "tells which. Nothing came"});
     };
     return !std::exchange(pending_, false) ||
            connection_->await([&] { return cudaEventQuery(event_); }, timeout_, waiting);
   }
 
-  std::shared_ptr<Connection> connection_;
+  std::shared_ptr<ConnectionType> connection_;
   Timeout timeout_;
+  bool takes_turns_;
   cudaEvent_t event_ = nullptr;
   SideStream transfers_;
   const Signature* signature_ = nullptr;
@@ -113,4 +123,4 @@ class Completion : Pinned {
   bool captured_ = false;
 };
 
-}  // namespace shardwright::detail::nccl
+}  // namespace shardwright::detail::cuda
