@@ -19,7 +19,7 @@ sys.path.insert(0, str(ROOT / "tools/explainer"))
 
 import main  # noqa: E402
 import plans  # noqa: E402
-from terms import Refusal  # noqa: E402
+from engine import Refusal  # noqa: E402
 
 SWAP = {"mesh": "2x2", "shape": "4x6", "from": "S0,S1", "to": "S1,S0", "dtype": "float32", "devices-per-host": "8"}
 
@@ -34,7 +34,7 @@ def run(changes, *more, folder=None):
 
 
 def explain(changes):
-    return plans.explain(ENGINE, main.read_request(SWAP | changes), with_pairs=False, with_copies=False)
+    return plans.explain(ENGINE, main.read_request(ENGINE, SWAP | changes), with_pairs=False, with_copies=False)
 
 
 def draw(changes):
@@ -59,7 +59,7 @@ class Input(unittest.TestCase):
         for option, texts in spellings.items():
             for text in texts:
                 with self.subTest(text):
-                    self.assertEqual(main.read_request(SWAP | {option: text}), main.read_request(SWAP))
+                    self.assertEqual(main.read_request(ENGINE, SWAP | {option: text}), main.read_request(ENGINE, SWAP))
 
     def test_other_placements_reach_the_library_and_its_own_text_is_read_back(self):
         for text, meaning in {

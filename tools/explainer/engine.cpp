@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT
 // The library's half of tools/explain: it plans the move that standard input describes, for every rank, and
 // writes the facts to standard output. Both are JSON, and plans.py is at the other end. Sizes count elements.
+// Given `TEXT`, it reads extents instead, and given `TEXT MESH SHAPE`, a sharding.
 #include <cstdio>
-#include <map>
 #include <nlohmann/json.hpp>
+#include <shardwright/layout/parse.hpp>
 #include <shardwright/plan/cost.hpp>
 #include <shardwright/plan/text.hpp>
 
@@ -32,46 +33,39 @@ Dims read_dims(const Json& list) {
   return dims;
 }
 
-Cut read_cut(const Json& segments) {
-  const std::map<std::string, Rule> rules = {{"chunks", Rule::chunks},     {"units", Rule::units},
-                                             {"repeated", Rule::repeated}, {"sizes", Rule::sizes},
-                                             {"weights", Rule::weights},   {"blockcyclic", Rule::cyclic},
-                                             {"strided", Rule::strided}};
-  Cut cut;
-  for (const Json& segment : segments) {
-    const Rule rule = rules.at(segment.at("rule"));
-    const auto values = segment.at("values").get<std::vector<Index>>();
-    cut.push_back(rule == Rule::chunks                           ? SegmentRule{}
-                  : rule == Rule::sizes || rule == Rule::weights ? stated_rule(rule, values)
-                                                                 : unit_rule(rule, values.at(0)));
-    if (!segment.at("extent").is_null()) cut.back().extent = segment.at("extent");
-  }
-  return cut;
+/// With dimensions counted from 0.
+Layout read_layout(std::string_view typed, const Dims& mesh, const Dims& shape) {
+  const GroupLayout placed = Inside::of(parse::read_layout(typed, {mesh.at, mesh.at + mesh.count}, {}));
+  if (placed.layout.grid.extents() != mesh)
+    parse::refuse({"this tool cannot plan a move that has 'only at'."});
+  for (const Placement& on : placed.layout.on)
+    if (!dim_exists(on.dim, shape.count))
+      parse::refuse({"the shape has no dimension ", on.dim, "; it has ", shape.count,
+                     ", counted from 0. It is not a mesh axis."});
+  return placed.fitted_to(shape).layout;
 }
 
-Layout read_layout(const Json& sharding, const Grid& grid) {
-  const std::map<std::string, Op> ops = {
-      {"sum", Op::sum}, {"avg", Op::avg}, {"max", Op::max}, {"min", Op::min}, {"product", Op::product}};
-  Layout layout{grid};
-  for (int axis = 0; axis < grid.axes; ++axis) {
-    const Json& placement = sharding.at("placements").at(static_cast<std::size_t>(axis));
-    if (placement.at("kind") == "shard")
-      layout.on[axis] = Placement::shard(placement.at("dim"), read_cut(placement.at("cut")));
-    if (placement.at("kind") == "partial") layout.on[axis] = Placement::partial(ops.at(placement.at("op")));
-    layout.order[axis] = sharding.at("order").at(static_cast<std::size_t>(axis));
-  }
-  return layout;
+Json describe_sharding(const Layout& layout) {
+  const char* const kinds[] = {"replicate", "shard", "partial"};
+  Json placements = Json::array();
+  for (int axis = 0; axis < layout.grid.axes; ++axis)
+    placements.push_back(
+        {{"kind", kinds[static_cast<int>(layout.on[axis].kind)]}, {"dim", layout.on[axis].dim}});
+  return {{"text", to_text(layout)}, {"placements", placements}};
 }
 
 Request read_request(const Json& asked) {
   const Grid grid(read_dims(asked.at("mesh")));
-  Request request{
-      {read_layout(asked.at("source"), grid), read_layout(asked.at("target"), grid), asked.at("floats")},
-      read_dims(asked.at("shape")),
-      asked.at("element_bytes"),
-      sw::MeshTopoInfo(grid, asked.at("devices_per_host").get<int>()),
-      asked.at("with_pairs"),
-      asked.at("with_copies")};
+  const Dims shape = read_dims(asked.at("shape"));
+  const auto layout = [&](const char* side) {
+    return read_layout(asked.at(side).at("text").get<std::string>(), grid.extents(), shape);
+  };
+  Request request{{layout("source"), layout("target"), asked.at("floats")},
+                  shape,
+                  asked.at("element_bytes"),
+                  sw::MeshTopoInfo(grid, asked.at("devices_per_host").get<int>()),
+                  asked.at("with_pairs"),
+                  asked.at("with_copies")};
   check_shape(request.shape, request.element_bytes);
   request.move.check(request.shape);
   return request;
@@ -242,10 +236,7 @@ Json describe_plan(const Request& request) {
   return plan;
 }
 
-}  // namespace
-
-int main() try {
-  const Request request = read_request(Json::parse(stdin));
+Json describe_move(const Request& request) {
   const Move& move = request.move;
   Json facts;
   facts["plans"].push_back(describe_plan<sw::Direct>(request));
@@ -253,7 +244,20 @@ int main() try {
   facts["needs"] = describe_needs(move, request.shape);
   facts["source"] = {{"text", to_text(move.from)}, {"holdings", describe_holdings(move.from, request.shape)}};
   facts["target"] = {{"text", to_text(move.to)}, {"holdings", describe_holdings(move.to, request.shape)}};
-  return std::puts(facts.dump().c_str()) < 0;
+  return facts;
+}
+
+Json answer(std::span<char* const> arguments) {
+  if (arguments.size() == 1) return parse::read_extents(arguments[0]);
+  if (arguments.size() != 3) return describe_move(read_request(Json::parse(stdin)));
+  return describe_sharding(
+      read_layout(arguments[0], read_dims(Json::parse(arguments[1])), read_dims(Json::parse(arguments[2]))));
+}
+
+}  // namespace
+
+int main(int count, char** arguments) try {
+  return std::puts(answer({arguments + 1, arguments + count}).dump().c_str()) < 0;
 } catch (const std::bad_alloc&) {
   return std::fputs("the plan does not fit in memory. Use fewer ranks or larger blocks.\n", stderr), 1;
 } catch (const std::exception& error) {

@@ -12,8 +12,8 @@ from typing import TypeVar
 import picture
 import plans
 import report
+from engine import Refusal, quoted
 from request import Request, read_devices, read_dtype, read_extents, read_mesh, read_sharding
-from terms import Refusal, quoted
 
 T = TypeVar("T")
 
@@ -36,15 +36,16 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
     return parser.parse_args(arguments)
 
 
-def read_request(typed: dict[str, str]) -> Request:
+def read_request(engine: str, typed: dict[str, str]) -> Request:
     def read(option: str, reader: Callable[[str], T]) -> T:
         try:
             return reader(typed[option])
         except Refusal as refusal:
             raise Refusal(f"--{option} {quoted(typed[option])}: {refusal}") from None
 
-    mesh, shape = read("mesh", read_mesh), read("shape", read_extents)
-    source, target = (read(side, lambda text: read_sharding(text, len(mesh), len(shape))) for side in ("from", "to"))
+    mesh = read("mesh", lambda text: read_mesh(engine, text))
+    shape = read("shape", lambda text: read_extents(engine, text))
+    source, target = (read(side, lambda text: read_sharding(engine, text, mesh, shape)) for side in ("from", "to"))
     return Request(mesh, shape, read("dtype", read_dtype), source, target, read("devices-per-host", read_devices))
 
 
@@ -70,7 +71,7 @@ def main(engine: str, *arguments: str) -> None:
     options = vars(parse_options(list(arguments)))
     svg, as_json = options.pop("svg"), options.pop("json")
     typed = {name.replace("_", "-"): text for name, text in options.items()}
-    request = read_request(typed)
+    request = read_request(engine, typed)
     if svg == "":
         raise Refusal("--svg needs the name of a file")
     if svg and request.ranks > picture.MOST_RANKS:

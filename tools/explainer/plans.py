@@ -2,12 +2,11 @@
 
 import json
 import math
-import subprocess
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
+from engine import ask
 from request import Request
-from terms import Refusal
 
 
 class Run(NamedTuple):
@@ -94,10 +93,7 @@ def explain(engine: str, request: Request, *, with_pairs: bool, with_copies: boo
         "with_pairs": with_pairs,
         "with_copies": with_copies,
     }
-    done = subprocess.run([engine], input=json.dumps(asked), capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        raise Refusal(done.stderr.strip().removesuffix(".") or f"{engine} ended with status {done.returncode}")
-    facts = json.loads(done.stdout)
+    facts = ask(engine, given=json.dumps(asked))
     plans = [Plan(**plan | {"rounds": [Round(**each) for each in plan["rounds"]]}) for plan in facts["plans"]]
     source, target = side_of(**facts["source"]), side_of(**facts["target"])
     return Explanation(request, source, target, plans, bound_of(request, **facts["needs"]))

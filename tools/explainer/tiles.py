@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from engine import Refusal
 from plans import Explanation, Run, Side
-from terms import Refusal
 
 MOST_TILES = 20000
 FEWEST_BLOCKS = 16  # of a periodic cut that is too fine to draw whole

@@ -62,25 +62,19 @@ class DeviceMesh {
     static_assert(exist && distinct, "submesh: name one or more of the mesh's axes, each at most once.");
     if constexpr (exist && distinct) {
       using Part = typename detail::SubMeshOf<MeshType, Axis...>::Type;
-      const detail::Grid whole = detail::grid_of(grid_);
-      const Part part(whole.extent[Axis]...);
-      const detail::Grid inner = detail::grid_of(part);
-      detail::List<int> members;
-      for (int position = 0; position < inner.size; ++position) {
-        int member = rank() - whole.offset(rank(), ((1U << Axis) | ...));
-        int inner_axis = 0;
-        ((member += inner.coordinate(position, inner_axis++) * whole.stride[Axis]), ...);
-        members.push_back(member);
-      }
-      detail::CacheHandle<Backend> cache = cache_;
-      if constexpr (Backend::caches) {
-        detail::Index named = 0;
-        ((named = named << 4 | (Axis + 1)), ...);
-        cache.group = cache.cache->plans.subgroup(cache.group, named);
-      }
-      return DeviceMesh<Backend, Part>(backend_.subset(members.all(), options_), part, options_,
-                                       std::move(cache));
+      return along<Part>(detail::make_dims(Axis...));
     }
+  }
+  /// The same with axes that are given at run time. Negative ones count from the end.
+  template <std::integral... Axis>
+    requires(sizeof...(Axis) > 0)
+  DeviceMesh<Backend, DynMesh<sizeof...(Axis)>> submesh(Axis... axis) const {
+    return along<DynMesh<sizeof...(Axis)>>(
+        checked_axes(std::array<detail::Index, sizeof...(Axis)>{static_cast<detail::Index>(axis)...}));
+  }
+  /// The same ranks as a mesh of one axis, for when even the number of axes is known only at run time.
+  DeviceMesh<Backend, DynMesh<1>> submesh(std::span<const int> named) const {
+    return along<DynMesh<1>>(checked_axes(named));
   }
 
   const Options& options() const { return options_; }
@@ -108,6 +102,47 @@ class DeviceMesh {
   const Backend& backend() const { return backend_; }
 
  private:
+  detail::Dims checked_axes(const auto& named) const {
+    const detail::Grid whole = detail::grid_of(grid_);
+    detail::Dims found;
+    detail::Axes seen = 0;
+    for (const detail::Index given : named) {
+      const detail::Index axis = given < 0 ? given + axes : given;
+      if (axis < 0 || axis >= axes || detail::has_axis(seen, static_cast<int>(axis)))
+        detail::fail<UsageError>(
+            {"submesh: mesh ", whole.extents(), " has no axis ", given, ", or it is named twice."});
+      seen |= 1U << (found[found.count++] = axis);
+    }
+    if (seen == 0) detail::fail<UsageError>({"submesh: name one or more of the mesh's axes."});
+    return found;
+  }
+
+  /// `Part` has an axis for each of those `named`, or one for all.
+  template <class Part>
+  DeviceMesh<Backend, Part> along(const detail::Dims& named) const {
+    const detail::Grid whole = detail::grid_of(grid_);
+    detail::Dims extents{named.count};
+    detail::Axes all = 0;
+    detail::Index name = 0;
+    for (int i = 0; i < named.count; ++i) {
+      extents[i] = whole.extent[named[i]];
+      all |= 1U << named[i];
+      name = name << 4 | (named[i] + 1);
+    }
+    const detail::Grid inner(extents);
+    detail::List<int> members;
+    for (int position = 0; position < inner.size; ++position) {
+      int& member = members.push_back(rank() - whole.offset(rank(), all));
+      for (int i = 0; i < named.count; ++i) member += inner.coordinate(position, i) * whole.stride[named[i]];
+    }
+    const bool is_flattened = Part::axes != named.count;
+    detail::CacheHandle<Backend> cache = cache_;
+    if constexpr (Backend::caches)
+      cache.group = cache.cache->plans.subgroup(is_flattened ? ~cache.group : cache.group, name);
+    return {backend_.subset(members.all(), options_),
+            Part(is_flattened ? detail::make_dims(inner.size) : extents), options_, std::move(cache)};
+  }
+
   Backend backend_;
   detail::CacheHandle<Backend> cache_;
   Options options_;

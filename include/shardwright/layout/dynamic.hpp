@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <exception>
 #include <numeric>
 
 #include "shardwright/core/digest.hpp"
@@ -19,6 +20,14 @@ struct Inside {
     return value.inside_;
   }
 };
+
+/// Returns `work()`. An error of that keeps its type, and its message begins with `context()`.
+auto with_context(const auto& work, const auto& context) {
+  return catching<Error>(work, [&](std::runtime_error& error) -> decltype(work()) {
+    error = std::runtime_error(text({context(), ": ", error.what()}));
+    std::rethrow_exception(std::current_exception());
+  });
+}
 
 /// A scalar counts as one element along one dimension.
 inline Dims dims_from(const std::vector<Index>& extents, const char* what) {
@@ -54,6 +63,17 @@ struct GroupLayout {
   Dims local_dims(const Dims& shape, int rank) const {
     const int position = position_of(rank);
     return position < 0 ? Dims{shape.count} : layout.local_dims(shape, position);
+  }
+
+  /// Only the ranks at one `coordinate` of an axis, which becomes Replicate. @pre It cuts nothing.
+  GroupLayout at(int axis, int coordinate) const {
+    GroupLayout part{layout, {}};
+    part.layout.grid = Grid(layout.grid.extents().with(axis, 1));
+    part.layout.on[axis] = {};
+    for (int position = 0; position < layout.grid.size; ++position)
+      if (layout.grid.coordinate(position, axis) == coordinate)
+        part.ranks.push_back(ranks[static_cast<std::size_t>(position)]);
+    return part;
   }
 };
 
@@ -147,6 +167,9 @@ class DynLayout {
     check_ranks();
   }
 
+  /// For the library's own use.
+  explicit DynLayout(detail::GroupLayout placed) : inside_(std::move(placed)) { check_ranks(); }
+
   /// Whether a rank of the group is in the mesh.
   bool has(int rank) const { return inside_.position_of(rank) >= 0; }
 
@@ -189,5 +212,8 @@ class DynLayout {
   friend detail::Inside;
   detail::GroupLayout inside_;
 };
+
+/// As the library's messages quote it. `parse_layout` reads it back.
+inline std::string to_string(const DynLayout& layout) { return to_text(detail::Inside::of(layout)); }
 
 }  // namespace shardwright
