@@ -5,7 +5,7 @@ main_dep = declare_dependency(dependencies: support_dep, link_whole: main_librar
 python = find_program('python3')
 with_torch = find_program('support/with_torch')
 
-foreach name : ['core', 'plan']
+foreach name : ['core', 'plan', 'parse']
   program = executable('unit_' + name, 'unit' / name + '_test.cpp', dependencies: main_dep)
   test('unit_' + name, program, suite: ['unit', 'quick'], timeout: 600)
 endforeach

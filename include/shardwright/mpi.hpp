@@ -50,7 +50,10 @@ template <std::int64_t... E>
 DeviceMesh<Mesh<E...>> make_mesh(MPI_Comm communicator, const Mesh<E...>& grid, const Config& config = {},
                                  const Options& options = {}) {
   detail::check_options(options);
-  return {detail::mpi::make_backend(communicator, config, options.timeout), grid, options};
+  DeviceMesh<Mesh<E...>> mesh(detail::mpi::make_backend(communicator, config, options.timeout), grid,
+                              options);
+  if (options.background_progress) mesh.backend().need_progress();
+  return mesh;
 }
 
 }  // namespace shardwright::mpi

@@ -37,6 +37,9 @@ void layer(moe::Router<Line>& router, sw::View<T, 2> tokens, sw::View<Id, 2> ids
   router.dispatch(tokens, ids, weights, rows);
   router.combine(rows, weights, tokens, {.timeout = std::chrono::seconds(1)});
   router.dispatch_backward(rows, tokens);
+  const moe::Router<Line>::DispatchRequest dispatched = router.start_dispatch(tokens, rows);
+  moe::Router<Line>::CombineRequest<T> summed = router.start_combine(rows, weights, tokens);
+  summed = router.start_dispatch_backward(rows, tokens, {.workspace = workspace});
   router.combine_backward(tokens, rows, weights, rows, weights);
 }
 

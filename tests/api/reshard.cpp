@@ -24,6 +24,8 @@ void layouts() {
       sw::DynLayout(sw::Mesh{2}, rows), sw::DynLayout(sw::Mesh{2}, rows, {1, 0}));
   const std::vector<std::int64_t> extents = layout.local_shape({8, 2}, 0);
   const std::vector<sw::HeldRun> runs = layout.local_runs({8, 2}, 0, 1);
+  use(sw::parse_layout({2}, "S0"), sw::parse_layout({2}, "S0", {1, 0}),
+      sw::parse_layout(sw::to_string(layout)));
   use(layout.has(0), extents, runs, sw::DynElement::bytes(3).size());
 }
 
@@ -41,6 +43,12 @@ void reshards(const Line& group, const sw::DynLayout& from, const sw::DynLayout&
       std::span(bytes), sw::DynView(data, floats, {4}),    sw::DynView(data, floats, {4}, {2})};
   sw::Reshard<Line> copies = sw::prepare_reshard(group, list);
   copies(views, views);
+  copies(views, views, {});
+  copies(views, views, {{2}, {2, 2}}, {});
+  sw::Reshard<Line>::Request request = copies.start(views, views);
+  request = copies.start(views, views, {{2}});
+  request.test() ? request.wait() : request.wait({});
+  use(group.submesh(0), group.submesh(std::vector{0}), sw::Options{.background_progress = true});
   copies({views[0]}, {views[1]}, {.workspace = bytes, .stream = {}, .timeout = std::chrono::seconds(30)});
 
   const sw::ReshardConfig config{.workspace_budget = 1 << 20, .hosts = {0, 1}, .sum_within_hosts = true};

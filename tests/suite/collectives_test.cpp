@@ -72,6 +72,42 @@ TEST_CASE("reductions over one axis and over two") {
   });
 }
 
+TEST_CASE("reduce_scatter works in place, into the rank's own slice") {
+  harness::launch(Mesh{3}, [](const Line& mesh) {
+    for (const std::int64_t size : {6, 2, 3000, 3001}) {
+      auto terms = holding(mesh, Shape{size}, counting<int>(size, 10 * mesh.rank()));
+      const auto own = sw::drop_tokens<0>(mesh, terms.local());
+      sw::reduce_scatter<0, sw::Max>(mesh, terms.local(), own);
+      Ints expected = counting<int>(size, 10 * mesh.rank());
+      const auto first = static_cast<int>(own.data() - terms.local().data());
+      for (int i = first; i < first + own.size(); ++i) expected[static_cast<std::size_t>(i)] = 20 + i;
+      CHECK((read(mesh, terms.local()) == expected));
+    }
+    auto terms = holding(mesh, Shape{6}, counting<int>(6, 10 * mesh.rank()));
+    const auto slice = [&](int rank) { return terms.local().slice(0, 2 * (rank % 3), 2); };
+    sw::reduce_scatter<0>(mesh, terms.local(), slice(mesh.rank()));
+    CHECK(read(mesh, slice(mesh.rank())) == Ints{30 + 6 * mesh.rank(), 33 + 6 * mesh.rank()});
+    check_mentions(
+        error_of<sw::UsageError>([&] { sw::reduce_scatter<0>(mesh, terms.local(), slice(mesh.rank() + 1)); }),
+        {"overlap"});
+  });
+}
+
+TEST_CASE("Min and Max of bool are all and any") {
+  harness::launch(Mesh{3}, [](const Line& mesh) {
+    using Bytes = std::vector<std::uint8_t>;
+    auto terms = holding(mesh, Shape{3}, Bytes{1, mesh.rank() == 1, 0});
+    auto result = filled(mesh, Shape{3}, std::uint8_t{7});
+    const auto flags = [](auto& bytes) {
+      return sw::make_view(reinterpret_cast<bool*>(bytes.local().data()), Shape{3});
+    };
+    sw::all_reduce<sw::Min>(mesh, flags(terms), flags(result));
+    CHECK(read(mesh, result.local()) == Bytes{1, 0, 0});
+    sw::all_reduce<sw::Max>(mesh, flags(terms), flags(result));
+    CHECK(read(mesh, result.local()) == Bytes{1, 1, 0});
+  });
+}
+
 TEST_CASE("shard_dim_alltoall and all_to_all") {
   static_assert(sw::shard_dim_alltoall_shape<0, 1>(Shape<2, 8>{}, 4) == Shape{8, 2});
   static_assert(sw::shard_dim_alltoall_shape<1, 1>(Shape<2, 8>{}, 4) == Shape{2, 8});

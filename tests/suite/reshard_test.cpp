@@ -79,6 +79,7 @@ struct Side {
       if (on.kind == Kind::replicate) placements.emplace_back(whole);
       if (on.op == Op::sum) placements.emplace_back(sw::Partial{});
       if (on.op == Op::avg) placements.emplace_back(sw::PartialOf<sw::Avg>{});
+      if (on.op == Op::product) placements.emplace_back(sw::PartialOf<sw::Product>{});
       if (on.op == Op::max) placements.emplace_back(sw::PartialOf<sw::Max>{});
     }
     return {{layout.grid.extent, layout.grid.extent + layout.grid.axes},
@@ -186,37 +187,53 @@ DynView bytes_of(sw::View<T, 1> view) {
                    static_cast<std::size_t>(view.size()) * sizeof(T));
 }
 
-/// Returns the bytes between hosts.
-Index check_list(const Line& group, const std::vector<Entry>& entries, const sw::ReshardConfig& config) {
+using Sums = sw::Reshard<Line, sw::Reduce<float, sw::Avg>, sw::Reduce<float, sw::Max>>;
+
+sw::ReshardList list_of(const std::vector<Entry>& entries) {
   sw::ReshardList list;
+  for (const Entry& entry : entries) {
+    std::vector<sw::ReshardList::Source> parts;
+    for (const Side& source : entry.sources) parts.push_back({source.extents(), source.as_value()});
+    const DynElement types[] = {floats, DynElement::of<sw::BFloat16>(), DynElement::of<sw::Half>()};
+    list.add_fused(std::to_string(&entry - entries.data()), entry.dim, floats, parts,
+                   entry.target->as_value(), types[entry.narrowing]);
+  }
+  return list;
+}
+
+/// If it `plans`, the last call had other shapes.
+void check_call(const Line& group, Sums& call, const std::vector<Entry>& entries, bool states_shapes = false,
+                bool plans = false) {
   std::vector<sw::LocalTensor<float, 1, Line>> sources;
   std::vector<sw::LocalTensor<std::byte, 1, Line>> targets;
   std::vector<DynView> inputs;
   std::vector<DynView> outputs;
+  std::vector<Extents> shapes;
   for (const Entry& entry : entries) {
-    std::vector<sw::ReshardList::Source> parts;
     for (const Side& source : entry.sources) {
-      parts.push_back({source.extents(), source.as_value()});
+      shapes.push_back(source.extents());
       const Floats values = Entry::input(source, group.rank());
       inputs.push_back(bytes_of(sources.emplace_back(holding(group, Shape{values.size()}, values)).local()));
     }
-    const DynElement types[] = {floats, DynElement::of<sw::BFloat16>(), DynElement::of<sw::Half>()};
-    list.add_fused(std::to_string(outputs.size()), entry.dim, floats, parts, entry.target->as_value(),
-                   types[entry.narrowing]);
     outputs.push_back(bytes_of(
         targets.emplace_back(filled(group, Shape{entry.expected(group.rank()).size()}, std::byte{0xee}))
             .local()));
   }
-  auto call =
-      sw::prepare_reshard<sw::Reduce<float, sw::Avg>, sw::Reduce<float, sw::Max>>(group, list, config);
-  CHECK(call.workspace_bytes() <= config.workspace_budget);
   const long before = allocations;
-  call(inputs, outputs);
-  if (!harness::demands.checks) CHECK(allocations - before == 0);
+  states_shapes ? call(inputs, outputs, shapes) : call(inputs, outputs);
+  const long made = allocations - before;
+  if (!harness::demands.checks && !plans) CHECK(made == 0);
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const bool right = read(group, targets[i].local()) == entries[i].expected(group.rank());
     CHECK_MESSAGE(right, "tensor ", i);
   }
+}
+
+/// Returns the bytes between hosts.
+Index check_list(const Line& group, const std::vector<Entry>& entries, const sw::ReshardConfig& config) {
+  Sums call(group, list_of(entries), config);
+  CHECK(call.workspace_bytes() <= config.workspace_budget);
+  check_call(group, call, entries);
   return call.bytes_between_hosts();
 }
 
@@ -236,6 +253,166 @@ TEST_CASE("random meshes and cuts agree with the reference, and a cell crosses t
       CAPTURE(seed);
       const Index crossing = check_list(group, entries, config);
       if (!partial) CHECK(crossing == bound);
+    });
+  }
+}
+
+TEST_CASE("the terms of a Partial target make up the tensor, on the source's mesh or another") {
+  for (const unsigned seed : sweep_cases(160, harness::thinning * sweep_thinning(), 4)) {
+    Dice dice(seed + 2000);
+    const int ranks = dice.roll(2, 6);
+    Entry entry(dice, ranks, 300, true);
+    if (seed % 2 == 0) entry = Entry(entry.sources[0], entry.sources[0]);
+    Side target = seed % 2 == 0 ? entry.sources[0] : *entry.target;
+    if (seed % 2 == 0) target.layout = dice.layout(target.layout.grid, target.shape);
+    const Op op = std::array{Op::sum, Op::sum, Op::avg, Op::max, Op::product}[seed / 2 % 5];
+    for (int axis = 0; axis < target.layout.grid.axes; ++axis)
+      if (target.layout.on[axis].kind != Kind::shard || is_plain(target.layout.on[axis].cut))
+        target.layout.on[axis] = sw::detail::Placement::partial(op);
+    if (!sw::detail::goes_well([&] { check_layout(target.layout, target.shape); })) continue;
+    sw::ReshardConfig config{1 << 20, {}, seed % 3 == 0};
+    for (int rank = 0; rank < ranks; ++rank) config.hosts.push_back(rank % dice.roll(1, 2));
+
+    harness::ByRank outputs(static_cast<std::size_t>(ranks));
+    harness::launch(Mesh{ranks}, [&](const Line& group) {
+      std::vector<sw::ReshardList::Source> parts;
+      std::vector<sw::LocalTensor<float, 1, Line>> memory;
+      std::vector<DynView> inputs;
+      for (const Side& source : entry.sources) {
+        parts.push_back({source.extents(), source.as_value()});
+        const Floats values = Entry::input(source, group.rank());
+        inputs.push_back(bytes_of(memory.emplace_back(holding(group, Shape{values.size()}, values)).local()));
+      }
+      sw::ReshardList list;
+      list.add_fused("terms", entry.dim, floats, parts, target.as_value());
+      auto out = filled(group, Shape{Entry::input(target, group.rank()).size()}, 0.5F);
+      Sums(group, list, config).start(inputs, {bytes_of(out.local())}).wait();
+      const Floats terms = read(group, out.local());
+      outputs[static_cast<std::size_t>(group.rank())] = {terms.begin(), terms.end()};
+    });
+    harness::share(outputs);
+    harness::ByRank by_position;
+    for (const int rank : target.ranks) by_position.push_back(outputs[static_cast<std::size_t>(rank)]);
+    const auto wholes = reference::assemble(target.layout, target.shape, by_position);
+    const bool right = wholes.size() == 1 && std::ranges::equal(wholes.at(0), entry.value);
+    REQUIRE_MESSAGE(right, "seed ", seed, ": ", to_string(entry.sources[0].as_value()), " -> ",
+                    to_string(target.as_value()));
+  }
+}
+
+TEST_CASE("on one mesh terms stay with their holders, and those that are made are converted too") {
+  harness::launch(Mesh{2}, [](const Line& group) {
+    const DynLayout terms = sw::parse_layout({2}, "P");
+    sw::ReshardList list;
+    list.add("kept", {2}, floats, terms, terms);
+    list.add("made", {2}, floats, sw::parse_layout({2}, "S0"), terms, DynElement::of<sw::BFloat16>());
+    const auto in = filled(group, Shape{2}, static_cast<float>(group.rank() + 1));
+    auto kept = filled(group, Shape{2}, -1.0F);
+    auto made = filled(group, Shape{2}, std::uint16_t{1});
+    Sums call(group, list, {1 << 20, {0, 1}});
+    call({in.local(), in.local().slice(0, 0, 1)}, {kept.local(), bytes_of(made.local())}, {});
+    CHECK(call.bytes_between_hosts() == 0);
+    CHECK(read(group, kept.local()) == read(group, in.local()));
+    using Bits = std::vector<std::uint16_t>;
+    CHECK(read(group, made.local()) == (group.rank() == 0 ? Bits{0x3f80, 0x8000} : Bits{0x8000, 0x4000}));
+  });
+}
+
+TEST_CASE("a prepared list takes smaller shapes, within its workspace") {
+  for (const unsigned seed : sweep_cases(80, harness::thinning * sweep_thinning(), 4)) {
+    Dice dice(seed + 3000);
+    const int ranks = dice.roll(2, 5);
+    sw::ReshardConfig config{seed % 3 == 0 ? 1024 * ranks : 1 << 20, {}, seed % 4 < 2};
+    for (int rank = 0, hosts = dice.roll(1, 3); rank < ranks; ++rank)
+      config.hosts.push_back(dice.roll(1, hosts));
+    std::vector<std::vector<Entry>> calls(1);
+    while (calls[0].size() < 3) {
+      const Entry entry(dice, ranks, 900, seed % 2 == 1);
+      const auto takes_any_shape = [](const Side& side) {
+        return std::ranges::all_of(side.layout.on, [](const auto& on) {
+          return on.cut.empty() || (on.cut[0].extent < 0 && on.cut[0].rule != Rule::sizes);
+        });
+      };
+      if (std::ranges::all_of(entry.sources, takes_any_shape) && takes_any_shape(*entry.target))
+        calls[0].push_back(entry);
+    }
+    for (int smaller = 0; smaller < 2; ++smaller) {
+      for (Entry& entry : calls.emplace_back(std::vector(calls[0]))) {
+        Side target = *entry.target;
+        for (int dim = 0; dim < target.shape.count; ++dim)
+          target.shape[dim] = dice.roll(0, static_cast<int>(target.shape[dim]));
+        Index joined = 0;
+        for (Side& source : entry.sources) {
+          source.shape =
+              target.shape.with(entry.dim, dice.roll(0, static_cast<int>(source.shape[entry.dim])));
+          joined += source.shape[entry.dim];
+        }
+        target.shape[entry.dim] = joined;
+        entry.target = std::make_shared<Side>(target);
+        entry.value.clear();
+        entry.assemble();
+      }
+    }
+    harness::launch(Mesh{ranks}, [&](const Line& group) {
+      CAPTURE(seed);
+      Sums call(group, list_of(calls[0]), config);
+      check_call(group, call, calls[1], true, true);
+      check_call(group, call, calls[1], true, false);
+      check_call(group, call, calls[0], false, true);
+      check_call(group, call, calls[2], true, true);
+    });
+  }
+}
+
+TEST_CASE("bad shapes are refused, and ranks whose shapes differ are told so") {
+  const harness::Demand checked(harness::demands.checks);
+  harness::launch(Mesh{2}, [](const Line& group) {
+    sw::ReshardList list;
+    list.add("w", {4}, floats, {{2}, {rows}}, {{2}, {whole}});
+    Sums call(group, list);
+    auto in = filled(group, Shape{2}, 1.0F);
+    auto out = filled(group, Shape{4}, 0.0F);
+    const auto complaint = [&](const std::vector<Extents>& shapes) {
+      return error_of<sw::ShapeError>([&] { call({in.local()}, {out.local()}, shapes); });
+    };
+    check_mentions(complaint({{5}}), {"tensor \"w\"", "(5) exceeds (4)"});
+    check_mentions(complaint({{2, 2}}), {"(2, 2) exceeds (4)"});
+    check_mentions(complaint({}), {"0 shapes", "1 inputs"});
+    check_mentions(complaint({{3}}), {"has shape"});
+    call({in.local()}, {out.local()});
+    CHECK(read(group, out.local()) == Floats(4, 1));
+    check_mentions(
+        error_of<sw::MismatchError>([&] {
+          const std::int64_t size = 4 - 2 * group.rank();
+          call.start({in.local().slice(0, 0, size / 2)}, {out.local().slice(0, 0, size)}, {{size}}).wait();
+        }),
+        {"ranks disagree"});
+  });
+}
+
+TEST_CASE("a list is reduced and gathered in place, in one flat bucket") {
+  for (const sw::ReshardConfig& config : {sw::ReshardConfig{}, {4096, {0, 0, 1}}, {4096, {0, 0, 1}, true}}) {
+    harness::launch(Mesh{3}, [&](const Line& group) {
+      auto bucket = holding(group, Shape{3008}, counting<float>(3008, group.rank()));
+      const DynLayout parts{{3}, {rows}};
+      sw::ReshardList reduce;
+      sw::ReshardList gather;
+      std::vector<DynView> wholes;
+      std::vector<DynView> own;
+      for (const auto& [first, size] : {std::pair{0, 2}, {2, 3001}, {3003, 5}}) {
+        reduce.add("gradient", {size}, floats, {{3}, {sw::Partial{}}}, parts);
+        gather.add("weight", {size}, floats, parts, {{3}, {whole}});
+        wholes.emplace_back(bucket.local().slice(0, first, size));
+        own.emplace_back(sw::drop_tokens<0>(group, bucket.local().slice(0, first, size)));
+      }
+      Sums(group, reduce, config)(wholes, own);
+      Sums gathers(group, gather, config);
+      gathers(own, wholes);
+      Floats sums = counting<float>(3008, 1);
+      for (float& sum : sums) sum *= 3;
+      CHECK((read(group, bucket.local()) == sums));
+      own[2] = bucket.local().slice(0, 3004 - group.rank() / 2, group.rank() < 2 ? 2 : 1);
+      check_mentions(error_of<sw::UsageError>([&] { gathers(own, wholes); }), {"input 2", "overlap"});
     });
   }
 }
@@ -431,7 +608,7 @@ TEST_CASE("all tensors are checked before any is written, on any rank") {
     check_mentions(complaint({first.local(), {}}), {"has 0 bytes", "8 bytes"});
     check_mentions(complaint({first.local(), numbers.local()}), {"int32", "float32"});
     check_mentions(complaint({first.local(), std::as_const(second).local()}), {"is const"});
-    check_mentions(complaint({in.local().slice(0, 2, 2), second.local()}),
+    check_mentions(complaint({in.local().slice(0, 1, 2), second.local()}),
                    {"input 0 (\"kept\")", "output 0", "overlap"});
     check_mentions(complaint({first.local(), bytes_of(first.local())}), {"overlap"});
 
@@ -452,8 +629,9 @@ TEST_CASE("bad lists are refused, and ranks whose lists differ are told which te
     check_mentions(complaint([] { DynLayout({1, 2}, {rows, rows}, {}, {1, 1}); }), {"cut order"});
     check_mentions(error_of<sw::ShapeError>([&] { list.add("w", {4}, floats, {{2}, {columns}}, two); }),
                    {"tensor \"w\"", "Shard<1>"});
-    check_mentions(complaint([&] { list.add("w", {4}, floats, two, {{2}, {sw::Partial{}}}); }),
-                   {"cannot be Partial"});
+    check_mentions(
+        complaint([&] { list.add("w", {4}, DynElement::of<bool>(), two, {{2}, {sw::Partial{}}}); }),
+        {"bool cannot be reduced by Sum"});
     check_mentions(complaint([&] { list.add("w", {4}, DynElement::of<double>(), two, two, floats); }),
                    {"float64 cannot arrive as float32"});
     check_mentions(complaint([&] { list.add_fused("w", 0, floats, {{{4, 2}, two}, {{4, 3}, two}}, two); }),
@@ -483,6 +661,8 @@ TEST_CASE("bad lists are refused, and ranks whose lists differ are told which te
     check_mentions(
         refusal([&](auto& to) { to.add("top", {4}, floats, {{2}, {sw::PartialOf<sw::Max>{}}}, two); }),
         {"Reduce<T, Max>"});
+    check_mentions(refusal([&](auto& to) { to.add("terms", {4}, floats, two, {{2}, {sw::Partial{}}}); }),
+                   {"has a Partial target", "Reduce<T, Sum>"});
     // Ranks that share memory need no workspace for it.
     const std::string fat =
         refusal([&](auto& to) { to.add("fat", {4}, DynElement::bytes(4000), two, {{2}, {whole}}); }, {4096});

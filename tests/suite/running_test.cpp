@@ -241,6 +241,31 @@ TEST_CASE("sub-meshes number their own ranks, in the order of their axes") {
   });
 }
 
+TEST_CASE("sub-meshes take their axes at run time") {
+  harness::launch(Mesh{2, 3}, [](const Plane& mesh) {
+    const auto members = [](const auto& part, int own) {
+      const auto mine = filled(part, Shape{1}, own);
+      auto all = filled(part, Shape{part.size()}, -1);
+      sw::all_gather<0>(part, mine.local(), all.local());
+      return read(part, all.local());
+    };
+    const Plane turned = mesh.submesh(-1, 0);
+    const Line flat = mesh.submesh(std::vector{1, 0});
+    CHECK(turned.grid() == Mesh{3, 2});
+    for (const auto& all : {members(turned, mesh.rank()), members(flat, mesh.rank())})
+      CHECK(all == std::vector{0, 3, 1, 4, 2, 5});
+    // These two would share a plan if a flattened mesh were taken for the other.
+    for (const Line& part : {turned.submesh(0), flat.submesh(0)}) {
+      auto count = filled(part, Shape{1}, 1);
+      sw::all_reduce(part, count.local());
+      CHECK(read(part, count.local()) == std::vector{part.size()});
+    }
+    check_mentions(error_of<sw::UsageError>([&] { mesh.submesh(2); }), {"(2, 3) has no axis 2"});
+    check_mentions(error_of<sw::UsageError>([&] { mesh.submesh(1, -1); }), {"named twice"});
+    check_mentions(error_of<sw::UsageError>([&] { mesh.submesh(std::vector<int>()); }), {"one or more"});
+  });
+}
+
 TEST_CASE("meshes, tensors and prepared calls are members that move") {
   struct Layer {
     Line mesh;

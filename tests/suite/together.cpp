@@ -44,6 +44,9 @@ namespace errors {
 namespace misuse {
 #include "suite/misuse_test.cpp"
 }
+namespace overlap {
+#include "suite/overlap_test.cpp"
+}
 namespace reshard {
 #include "suite/reshard_test.cpp"
 }

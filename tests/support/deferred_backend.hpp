@@ -249,6 +249,8 @@ class Backend::Completion {
     if (backend_.queue_->work.empty() && !done_when_empty()) backend_.check();
     backend_.queue_->run_until(end_);
   }
+  bool test() { return wait(), true; }
+  static void order(Stream) {}
   void drop(bool unwinding) noexcept {
     if (unwinding) {
       backend_.post_->world->fail(backend_.in_world_, Failure::peer,

@@ -83,7 +83,12 @@ class MpiProcesses {
   };
 
   MpiProcesses() {
+#if defined(SHARDWRIGHT_TEST_MPI_THREADS)
+    int level = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level);
+#else
     MPI_Init(nullptr, nullptr);
+#endif
     MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
     MPI_Comm_size(MPI_COMM_WORLD, &count_);
     const std::size_t bytes = sizeof(Board) + 2 * static_cast<std::size_t>(count_) * sizeof(Tray);

@@ -82,7 +82,8 @@ inline PreparedCall of_counts(const Line& mesh, bool started) {
 }
 
 /// A list of a copy and a sum, each of `size` elements.
-inline PreparedCall of_reshard(const Line& mesh, std::int64_t size, const sw::ReshardConfig& config) {
+inline PreparedCall of_reshard(const Line& mesh, std::int64_t size, const sw::ReshardConfig& config,
+                               bool started) {
   const sw::DynElement floats = sw::DynElement::of<float>();
   sw::ReshardList list;
   list.add("copy", {size}, floats, {{4}, {S0{}}}, {{4}, {S0{}}, {1, 2, 3, 0}});
@@ -94,8 +95,9 @@ inline PreparedCall of_reshard(const Line& mesh, std::int64_t size, const sw::Re
           [=](Pointers at, const Resources& with) {
             const sw::Shape part{size / 4};
             const sw::Shape all{size};
-            (*call)({sw::make_view(at[0], part), sw::make_view(at[1], all)},
-                    {sw::make_view(at[2], part), sw::make_view(at[3], all)}, with);
+            const sw::DynView inputs[] = {sw::make_view(at[0], part), sw::make_view(at[1], all)};
+            const sw::DynView outputs[] = {sw::make_view(at[2], part), sw::make_view(at[3], all)};
+            started ? call->start(inputs, outputs, with).wait() : (*call)(inputs, outputs, with);
           }};
 }
 
@@ -164,11 +166,13 @@ inline void add_collectives(std::vector<CallKind>& kinds, bool started) {
 }
 
 inline void add_reshards(std::vector<CallKind>& kinds) {
-  const auto add = [&](const char* name, std::int64_t size, const sw::ReshardConfig& config) {
-    kinds.push_back({name, [=](const Line& mesh) { return of_reshard(mesh, size, config); },
+  const auto add = [&](const char* name, std::int64_t size, const sw::ReshardConfig& config,
+                       bool started = false) {
+    kinds.push_back({name, [=](const Line& mesh) { return of_reshard(mesh, size, config, started); },
                      config.sum_within_hosts, false});
   };
   add("reshard", 64, {1 << 16, {0, 0, 0, 0}});
+  add("reshard, started", 64, {1 << 16, {0, 0, 0, 0}}, true);
   add("reshard with sums within hosts", 1024, {1 << 16, {0, 0, 1, 1}, true});
 }
 
@@ -197,6 +201,14 @@ inline void add_router_steps(std::vector<CallKind>& kinds, sw::moe::Keep keep) {
   add("dispatch_backward", {{96}, {12, out}}, [](Router& router, Pointers at, const Resources& with) {
     router.dispatch_backward(rows(at[0]), tokens(at[1]), with);
   });
+  if (keep == sw::moe::Keep::all) {
+    add("dispatch, started", {{12}, {96, out}}, [](Router& router, Pointers at, const Resources& with) {
+      router.start_dispatch(tokens(at[0]), rows(at[1]), with).wait();
+    });
+    add("combine, started", {{96}, {6}, {12, out}}, [](Router& router, Pointers at, const Resources& with) {
+      router.start_combine(rows(at[0]), slots(at[1]), tokens(at[2]), with).wait();
+    });
+  }
   add("combine_backward", {{12}, {96}, {6}, {96, out}, {6, out}},
       [](Router& router, Pointers at, const Resources& with) {
         router.combine_backward(tokens(at[0]), rows(at[1]), slots(at[2]), rows(at[3]), slots(at[4]), with);

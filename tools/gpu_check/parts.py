@@ -12,7 +12,7 @@ PEER_SUITES = [
     f"peer_{name}"
     for name in (
         *("own", "streams", "typed", "cuts", "reduction", "running", "collectives"),
-        *("errors", "misuse", "moe", "moe_graph", "reshard", "sweep"),
+        *("errors", "misuse", "overlap", "moe", "moe_graph", "reshard", "sweep"),
     )
 ]
 # Ranks that share a GPU must not wait in one queue, or for a kernel to be loaded.
@@ -22,7 +22,7 @@ PROGRAMS = {
     "bench": ["bench"],
     "suites": ["typed", "cuts", "reduction", "running", "backward", "collectives", "gpu"],
     "tokens": ["token_drop", "moe", "moe_graph", "reshard"],
-    "failures": ["failure", "errors", "misuse"],
+    "failures": ["failure", "errors", "misuse", "overlap"],
     "sanitizer": ["kernels", "token_drop", "moe"],
     "tune": ["bench"],
     "peer": ["peer_example", "bench", "peer_processes", *PEER_SUITES],
@@ -89,7 +89,8 @@ class Parts:
 
     def failures(self, built: Built) -> None:
         self.runner.run_tests("failure", self._program(built["failure"], 2), each_alone=True)
-        for name in ("errors", "misuse"):  # their ranks share variables, so each is a thread with a GPU of its own
+        # The ranks of these share variables, so each is a thread with a GPU of its own.
+        for name in ("errors", "misuse", "overlap"):
             self.runner.run_tests(name, self._program(built[name]))
 
     def sweeps(self, built: Built) -> None:

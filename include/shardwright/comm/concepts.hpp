@@ -5,6 +5,7 @@
 
 #include "shardwright/comm/arguments.hpp"
 #include "shardwright/comm/deadline.hpp"
+#include "shardwright/comm/progress.hpp"
 #include "shardwright/comm/signature.hpp"
 
 namespace shardwright::detail {
@@ -23,6 +24,10 @@ concept Executor = requires(E execution, typename B::Stream stream, const Schedu
   { execution.workspace_bytes(later_elements) } -> std::same_as<Index>;
   execution.template start<Arithmetic<char>>(signature, arguments, stream);
   execution.template wait<Arithmetic<char>>();
+  // Whether `wait` would return at once. It does what needs no waiting, and raises as `wait` does.
+  { execution.template test<Arithmetic<char>>() } -> std::same_as<bool>;
+  // In place of `wait`: the later work of `stream` follows the call.
+  execution.template order<Arithmetic<char>>(stream);
   // In place of `wait`: afterwards no peer touches the call's buffers. If unwinding, it waits for no peer.
   { execution.template drop<Arithmetic<char>>(true) } noexcept;
 };
@@ -41,6 +46,10 @@ concept Backend = requires(const B backend, typename B::Stream stream, std::span
   backend.check_data();
   // This rank refused a collective call that its peers may be making.
   { backend.skip_call() } noexcept;
+  // The rank's progress thread, or null. It has one from the first `need_progress` on, if its calls need the
+  // host.
+  { backend.progress() } -> std::same_as<ProgressThread*>;
+  backend.need_progress();
 
   // For each rank, a number that those of one host share. It may be empty unless the back end `spans_hosts`.
   { backend.hosts() } -> std::same_as<List<int>>;
@@ -85,6 +94,8 @@ struct BackendDefaults {
   static constexpr bool caches = false;
 
   static void check_data() {}
+  static ProgressThread* progress() { return nullptr; }
+  static void need_progress() {}
   static List<int> hosts() { return {}; }
   static bool has_peer_memory() { return false; }
   static bool uses_peer_kernels() { return false; }

@@ -25,6 +25,9 @@ struct Options {
   /// If false, a small tensor on one host moves as a large one does, and not with the call's handshake. The
   /// same on every rank.
   bool eager = true;
+  /// On a host, a thread of the rank's advances started calls while the rank does other work. Ranks may
+  /// differ in it.
+  bool background_progress = false;
 
   friend bool operator==(const Options&, const Options&) = default;
 };

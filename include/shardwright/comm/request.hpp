@@ -25,6 +25,7 @@ struct RequestState {
   int awaited_phase = 0;
   const Signature* signature = nullptr;  ///< for messages
   Timeout timeout{};
+  WaitTimer tested = WaitTimer(-1);  ///< how long tests have seen it stand still
 };
 
 /// One rank's calls in flight, the latest first.
@@ -37,6 +38,7 @@ struct RequestList {
     request.call = ++group.calls;
     request.phase = 0;
     request.active = true;
+    request.tested = WaitTimer(-1);
     request.next = std::exchange(first, &request);
   }
 
@@ -55,6 +57,36 @@ struct RequestList {
       if (first != &request || request.next != nullptr) advance_others(request);
       timer.spins(request.phase, crowded) ? host::pause() : idle(timer);
     }
+  }
+
+  /// One poll of an active request. If it is not complete, `watch(timer)` raises if it never will be.
+  template <class Watch>
+  bool test(RequestState& request, bool crowded, const Watch& watch) const {
+    const auto poll = [&] { return request.advance(request) || (advance_others(request), false); };
+    if (poll()) return true;
+    const int phase = request.phase;
+    request.tested.spins(phase, crowded);
+    request.tested.measure();
+    // An engine that has been left alone for long may need several polls to notice what has come.
+    if (request.tested.is_past(request.timeout) &&
+        poll_for(Timeout(20), [&] { return poll() || request.phase != phase; }))
+      return !request.active;
+    watch(request.tested);
+    if (crowded) std::this_thread::yield();
+    return false;
+  }
+
+  /// A ProgressThread's step, but that it may raise.
+  [[gnu::cold]] ProgressThread::Outcome advance_all() const {
+    bool has_advanced = false;
+    for (RequestState* request = first; request != nullptr;) {
+      RequestState* const next = request->next;
+      const int phase = request->phase;
+      has_advanced = request->advance(*request) || request->phase != phase || has_advanced;
+      request = next;
+    }
+    using enum ProgressThread::Outcome;
+    return first == nullptr ? none_left : has_advanced ? advanced : waiting;
   }
 
  private:

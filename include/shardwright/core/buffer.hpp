@@ -34,6 +34,13 @@ template <class T, int DimCount>
   return difference == 0;
 }
 
+/// Whether `part` is the very memory of `whole` from index `start` of `dim` on, given that its extents fit.
+inline bool is_slice_of(const Buffer& part, const Buffer& whole, int dim, Index start, Index element_bytes) {
+  for (int each = 0; each < part.extents.count; ++each)
+    if (part.extents[each] > 1 && part.strides[each] != whole.strides[each]) return false;
+  return address_of(part.data) - address_of(whole.data) == start * whole.strides[dim] * element_bytes;
+}
+
 /// The bytes that a buffer covers, as its lowest address plus any sum of steps.
 class Footprint {
  public:

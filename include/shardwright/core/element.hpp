@@ -36,7 +36,7 @@ struct BFloat16 {
 
 namespace detail {
 
-enum class Family { opaque, signed_integer, unsigned_integer, ieee, bfloat, e4m3, e5m2, complex };
+enum class Family { opaque, signed_integer, unsigned_integer, ieee, bfloat, e4m3, e5m2, complex, boolean };
 
 /// Matches std::complex and its CUDA relatives without including them.
 template <class T>
@@ -53,7 +53,7 @@ template <>
 inline constexpr Family small_float<BFloat16> = Family::bfloat;
 
 template <class T>
-inline constexpr Family family_of = std::same_as<T, bool>       ? Family::opaque
+inline constexpr Family family_of = std::same_as<T, bool>       ? Family::boolean
                                     : std::signed_integral<T>   ? Family::signed_integer
                                     : std::unsigned_integral<T> ? Family::unsigned_integer
                                     : std::floating_point<T>    ? Family::ieee
@@ -76,10 +76,13 @@ template <class T>
 inline constexpr ElementType element_type = {family_of<std::remove_cv_t<T>>, sizeof(T)};
 
 [[gnu::cold, gnu::noinline]] inline std::string to_text(const ElementType& type) {
-  const char* const names[] = {"", "int", "uint", "float", "bfloat", "float8_e4m3", "float8_e5m2", "complex"};
+  const char* const names[] = {"",        "int", "uint", "float", "bfloat", "float8_e4m3", "float8_e5m2",
+                               "complex", "bool"};
   const char* const name = names[static_cast<int>(type.family)];
   if (type.family == Family::opaque) return text({type.bytes, "-byte elements"});
-  return type.family == Family::e4m3 || type.family == Family::e5m2 ? name : text({name, 8 * type.bytes});
+  return type.family == Family::e4m3 || type.family == Family::e5m2 || type.family == Family::boolean
+             ? name
+             : text({name, 8 * type.bytes});
 }
 
 }  // namespace detail

@@ -29,8 +29,9 @@ constexpr Op combining_op(Op op) { return op == Op::avg ? Op::sum : op; }
 constexpr bool has_one_keeper(Op op) { return op == Op::sum || op == Op::product; }
 
 constexpr bool can_reduce(Family family, Op op) {
+  const bool compares = op == Op::max || op == Op::min;
   return op == Op::none ||
-         (family != Family::opaque && (family != Family::complex || (op != Op::max && op != Op::min)));
+         (family != Family::opaque && family != (compares ? Family::complex : Family::boolean));
 }
 
 template <class A>
@@ -99,6 +100,10 @@ template <class T>
 struct Standing {
   using Type = std::conditional_t<small_float<T> == Family::ieee, Half,
                                   std::conditional_t<small_float<T> == Family::bfloat, BFloat16, T>>;
+};
+template <>
+struct Standing<bool> {
+  using Type = std::uint8_t;
 };
 template <ComplexLike T>
 struct Standing<T> {

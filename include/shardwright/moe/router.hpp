@@ -24,9 +24,17 @@ class Router {
   using Weight = detail::Accumulator<T>;
 
  public:
+  /// Of a started dispatch, and of a started sum of rows of `T`.
+  using DispatchRequest = detail::Request<typename Device::Backend, detail::RowArithmetic<void>>;
+  template <class T>
+  using CombineRequest =
+      detail::Request<typename Device::Backend, detail::RowArithmetic<typename detail::Standing<T>::Type>>;
+
   Router() = default;
+  Router(Router&&) noexcept = default;
+  Router& operator=(Router&&) noexcept = default;
   /// Collective.
-  Router(const Device& mesh, const Config& config) : state_(std::make_unique<State>(mesh, config)) {}
+  Router(const Device& mesh, const Config& config) : state_(std::make_shared<State>(mesh, config)) {}
 
   /// Nothing in it outlasts a call, so routers can share one.
   std::int64_t workspace_bytes() const { return state().workspace_bytes; }
@@ -63,13 +71,7 @@ class Router {
   /// the last expert's are left alone. It may be repeated with other types and widths, for scales.
   template <class T>
   void dispatch(Input<T> tokens, View<T, 2> rows, const With& with = {}) {
-    detail::is_element<T>();
-    detail::Refusal refusal(state().backend);
-    const auto worker = state_->begin("moe dispatch", with);
-    state_->check_routed(worker);
-    const auto transfer = check_dispatch(tokens, state_->tokens, rows, state_->rows);
-    refusal.dismiss();
-    state_->dispatch(worker, transfer);
+    begin_dispatch(tokens, rows, with, [&](const auto&... checked) { state_->dispatch(checked...); });
   }
 
   template <class... Argument>
@@ -82,13 +84,33 @@ class Router {
   /// add nothing. Weights and sums are `float`, or `double` for rows of that.
   template <class T>
   void combine(Input<T> rows, Input<Weight<T>> weights, View<T, 2> tokens, const With& with = {}) {
-    sum("moe combine", rows, &weights, tokens, with);
+    sum<false>("moe combine", rows, &weights, tokens, with);
   }
 
   /// Each token's gradient is the sum of its rows'.
   template <class T>
   void dispatch_backward(Input<T> row_gradient, View<T, 2> token_gradient, const With& with = {}) {
-    sum("moe dispatch_backward", row_gradient, nullptr, token_gradient, with);
+    sum<false>("moe dispatch_backward", row_gradient, nullptr, token_gradient, with);
+  }
+
+  // The steps that are one exchange can be started. The router takes no other step until the request has
+  // ended.
+
+  template <class T>
+  DispatchRequest start_dispatch(Input<T> tokens, View<T, 2> rows, const With& with = {}) {
+    return begin_dispatch(tokens, rows, with, [&](const auto&... checked) {
+      return state_->template start<void>(state_, checked..., nullptr);
+    });
+  }
+  template <class T>
+  CombineRequest<T> start_combine(Input<T> rows, Input<Weight<T>> weights, View<T, 2> tokens,
+                                  const With& with = {}) {
+    return sum<true>("moe combine", rows, &weights, tokens, with);
+  }
+  template <class T>
+  CombineRequest<T> start_dispatch_backward(Input<T> row_gradient, View<T, 2> token_gradient,
+                                            const With& with = {}) {
+    return sum<true>("moe dispatch_backward", row_gradient, nullptr, token_gradient, with);
   }
 
   /// From the gradient of `combine`'s tokens, and the rows and weights that it was given. Padding rows and
@@ -224,8 +246,20 @@ class Router {
     }
   }
 
+  /// Returns `go(worker, transfer)`.
   template <class T>
-  void sum(const char* name, Input<T> rows, const Input<Weight<T>>* weights, View<T, 2> tokens,
+  auto begin_dispatch(Input<T> tokens, View<T, 2> rows, const With& with, const auto& go) {
+    detail::is_element<T>();
+    detail::Refusal refusal(state().backend);
+    const auto worker = state_->begin("moe dispatch", with);
+    state_->check_routed(worker);
+    const auto transfer = check_dispatch(tokens, state_->tokens, rows, state_->rows);
+    refusal.dismiss();
+    return go(worker, transfer);
+  }
+
+  template <bool Starts, class T>
+  auto sum(const char* name, Input<T> rows, const Input<Weight<T>>* weights, View<T, 2> tokens,
            const With& with) {
     if constexpr (is_summable<T>()) {
       detail::Refusal refusal(state().backend);
@@ -237,12 +271,17 @@ class Router {
         worker.check_memory({{"weights", *weights}}, {{"tokens", tokens}});
       }
       refusal.dismiss();
-      state_->template combine<typename detail::Standing<T>::Type>(
-          worker, transfer, weights == nullptr ? nullptr : weights->data());
+      using Element = typename detail::Standing<T>::Type;
+      const Weight<T>* const factors = weights == nullptr ? nullptr : weights->data();
+      if constexpr (Starts) {
+        return state_->template start<Element>(state_, worker, transfer, factors);
+      } else {
+        state_->template combine<Element>(worker, transfer, factors);
+      }
     }
   }
 
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;
 };
 
 /// Over all ranks of `mesh`; for some of its axes, pass `mesh.submesh<axes...>()`. Collective.

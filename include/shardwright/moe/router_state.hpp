@@ -54,6 +54,9 @@ class RouterState {
   /// Takes the call's workspace, stream and timeout.
   Worker<Backend> begin(const char* name, const Resources<typename Backend::Stream>& with) {
     const Worker call(backend, name, with, timeout_);
+    if (row_calls_->is_in_flight())
+      call.template refuse<UsageError>(
+          {"a step of this router is still in flight. Wait for it, or prepare a second router."});
     std::byte* const block = call.choose_workspace(with.workspace, workspace_.data(), workspace_bytes);
     if (block != workspace_in_use_) lay_out_workspace(workspace_in_use_ = block);
     return call;
@@ -124,6 +127,13 @@ class RouterState {
   template <class T>
   void combine(const Worker<Backend>& worker, const Transfer& transfer, const Accumulator<T>* weights) {
     row_calls_->template run<T>(worker, transfer, on_host, weights);
+  }
+
+  /// Starts a combine, or a dispatch if `T` is void.
+  template <class T>
+  auto start(const std::shared_ptr<RouterState>& self, const Worker<Backend>& worker,
+             const Transfer& transfer, const void* weights) {
+    return row_calls_->template start<T>(self, worker, transfer, on_host, weights);
   }
 
  private:

@@ -124,12 +124,29 @@ class RowCalls {
     worker.each(arrived / words, LinkRows{links_, geometry_.me, rows});
   }
 
-  /// Combines rows of `T`, or dispatches if that is void. The signature tells routings of different sizes
-  /// apart, so that ranks that mix up two routers write no stray row.
+  /// Combines rows of `T`, or dispatches if that is void.
   template <class T>
   void run(const Worker<BackendType>& worker, const Transfer& transfer, const Summary& summary,
            const void* weights) {
-    constexpr bool combines = !std::is_void_v<T>;
+    bind(worker, !std::is_void_v<T>, transfer, summary, weights).template run<RowArithmetic<T>>();
+    if constexpr (std::is_void_v<T>) zero_padding(worker, transfer);
+  }
+  /// The request keeps the `owner` of this alive.
+  template <class T>
+  Request<BackendType, RowArithmetic<T>> start(const std::shared_ptr<void>& owner,
+                                               const Worker<BackendType>& worker, const Transfer& transfer,
+                                               const Summary& summary, const void* weights) {
+    Call<BackendType>& call = bind(worker, !std::is_void_v<T>, transfer, summary, weights);
+    if constexpr (std::is_void_v<T>) zero_padding(worker, transfer);
+    return Request<BackendType, RowArithmetic<T>>({owner, &call});
+  }
+  bool is_in_flight() const { return calls_[0]->in_flight || calls_[1]->in_flight; }
+
+ private:
+  /// The signature tells routings of different sizes apart, so that ranks that mix up two routers write no
+  /// stray row.
+  Call<BackendType>& bind(const Worker<BackendType>& worker, bool combines, const Transfer& transfer,
+                          const Summary& summary, const void* weights) {
     const bool by_token = !combines && transfer.group == geometry_.top_k;
     Call<BackendType>& call = *calls_[combines ? 1 : 0];
     call.take(resources(worker));
@@ -158,12 +175,13 @@ class RowCalls {
     const Buffer rows{transfer.rows.data, make_dims(transfer.row_count, bytes),
                       make_dims(transfer.rows.pitch, 1)};
     combines ? call.bind(rows, tokens) : call.bind(tokens, rows);
-    call.template run<RowArithmetic<T>>();
-    if (!combines && !pads_ && padding_.count > 0)
-      worker.perform(MoveRows{0, bytes, {}, {transfer.rows}, 0, padding_});
+    return call;
   }
 
- private:
+  void zero_padding(const Worker<BackendType>& worker, const Transfer& transfer) const {
+    if (!pads_ && padding_.count > 0)
+      worker.perform(MoveRows{0, transfer.bytes(), {}, {transfer.rows}, 0, padding_});
+  }
   /// Of all slots of a chunk, between processes of one host. A peer's share then mostly fits one piece, which
   /// stays in cache, and which the staged executor fills and empties without the scratch.
   static constexpr Index chunk_bytes = 384 << 10;

@@ -44,7 +44,7 @@ inline Pattern all_reduce_pattern(Op op) {
 }
 
 inline Pattern reduce_scatter_pattern(int dim, Op op) {
-  return {{"reduce_scatter<%, @>", dim, 0, op}, Placement::partial(op), Placement::shard(dim)};
+  return {{"reduce_scatter<%, @>", dim, 0, op}, Placement::partial(op), Placement::shard(dim), true};
 }
 
 inline Pattern all_to_all_pattern(int gather_dim, int shard_dim, int ranks) {
@@ -147,7 +147,8 @@ Collective<T, sizeof...(E), Device, Reduction> prepare_all_reduce(const Device& 
       mesh, detail::all_reduce_pattern(detail::op_of<Reduction>), detail::dims_of(shape));
 }
 
-/// Reduces the ranks' tensors, and leaves each rank its part along `Dim`.
+/// Reduces the ranks' tensors, and leaves each rank its part along `Dim`. The output may be the rank's own
+/// slice of the input.
 template <int Dim, class Reduction = Sum, class Device, class T, int Dims>
 void reduce_scatter(const Device& mesh, detail::Input<T, Dims> in, View<T, Dims> out,
                     const detail::ResourcesOf<Device>& with = {}) {

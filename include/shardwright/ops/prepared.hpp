@@ -13,7 +13,7 @@ struct Recipe {
   Move move;
   Dims largest;
   bool resizable = false;  ///< calls may bring smaller shapes
-  bool in_place = false;   ///< the input may be the part of the output that has the same global indices
+  bool in_place = false;   ///< one side may be the part of the other that has the same global indices
 };
 
 /// There are `hosts` only if they matter. The public header of a back end that spans hosts includes
@@ -121,21 +121,27 @@ class MoveCall : public Call<BackendType> {
     const Buffer none{nullptr, {in.extents.count}, {in.extents.count}};
     if (reads_input_) this->check_extents("input", in, this->schedule.buffers[input_buffer].extents);
     this->check_extents("output", out, this->schedule.buffers[output_buffer].extents);
-    const bool is_apart = reads_input_ && !(recipe_.in_place && is_in_place(in, out));
-    this->check_memory({{"input", is_apart ? in : none, width}}, {{"output", out, width}, this->workspace()});
+    if (reads_input_ && recipe_.in_place && is_in_place(in, out)) {
+      this->check_memory({},
+                         {scatters() ? NamedBuffer("input", in, width) : NamedBuffer("output", out, width),
+                          this->workspace()});
+    } else {
+      this->check_memory({{"input", reads_input_ ? in : none, width}},
+                         {{"output", out, width}, this->workspace()});
+    }
     this->bind(reads_input_ ? in : none, out);
   }
 
-  /// @pre The move has one axis and plain cuts, and its target is Replicate.
+  bool scatters() const { return recipe_.move.to.on[0].kind == Kind::shard; }
+
+  /// @pre The move has one axis and plain cuts, and one of its sides is whole.
   bool is_in_place(const Buffer& in, const Buffer& out) const {
-    const Placement& from = recipe_.move.from.on[0];
-    Index offset = 0;
-    if (from.kind == Kind::shard)
-      offset = chunk(out.extents[from.dim], this->backend.size(), this->backend.rank()).start *
-               out.strides[from.dim];
-    for (int dim = 0; dim < in.extents.count; ++dim)
-      if (in.extents[dim] > 1 && in.strides[dim] != out.strides[dim]) return false;
-    return address_of(in.data) - address_of(out.data) == offset * this->signature.type.bytes;
+    const Placement& part = (scatters() ? recipe_.move.to : recipe_.move.from).on[0];
+    const Buffer& whole = scatters() ? in : out;
+    const Index start = part.kind == Kind::shard
+                            ? chunk(whole.extents[part.dim], this->backend.size(), this->backend.rank()).start
+                            : 0;
+    return is_slice_of(scatters() ? out : in, whole, part.dim, start, this->signature.type.bytes);
   }
 
   Recipe recipe_;
@@ -214,8 +220,8 @@ template <class T, Op Reduction>
 constexpr bool is_reducible() {
   static_assert(
       can_reduce(family_of<T>, Reduction),
-      "this element type cannot be reduced in this way. Partial and the reductions take integers (not bool), "
-      "float, double, Half, BFloat16 and, except for Max and Min, complex numbers.");
+      "this element type cannot be reduced in this way. Partial and the reductions take integers, "
+      "float, double, Half and BFloat16. Max and Min take bool too, and the others complex numbers.");
   return is_element<T>() && can_reduce(family_of<T>, Reduction);
 }
 

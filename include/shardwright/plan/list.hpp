@@ -23,15 +23,29 @@ struct GroupMove {
   ElementType source_type;
   ElementType target_type;
   std::string name = {};
+  int joined_dim = 0;
+  bool is_fused = false;  ///< the target has other sources too
 
   bool converts() const { return source_type != target_type; }
-  Needs needs() const {
-    Role roles[2][max_axes];
-    for (int axis = 0; axis < from.layout.grid.axes; ++axis)
-      if (from.layout.grid.extent[axis] > 1) roles[0][axis] = from.layout.on[axis];
-    return needs_between(roles[0], roles[1], false);
+  bool has_one_mesh() const {
+    return !is_fused && from.ranks == to.ranks && from.layout.grid.extents() == to.layout.grid.extents();
   }
-  bool sums() const { return from.layout.axes_of(Kind::partial) != 0; }
+  bool makes_partial() const { return to.layout.axes_of(Kind::partial) != 0; }
+
+  /// Terms are kept only on one mesh. Otherwise all are reduced, and the target's are new.
+  Needs needs() const {
+    Role roles[3][max_axes];  // the source's, the target's, and all Replicate
+    for (const int side : {0, 1}) {
+      const Layout& layout = side == 0 ? from.layout : to.layout;
+      for (int axis = 0; axis < layout.grid.axes; ++axis)
+        if (layout.grid.extent[axis] > 1) roles[side][axis] = layout.on[axis];
+    }
+    if (makes_partial() && has_one_mesh()) return needs_between(roles[0], roles[1], false);
+    Needs both = needs_between(roles[0], roles[2], false);
+    both.fills = needs_between(roles[2], roles[1], false).fills;
+    return both;
+  }
+  bool sums() const { return needs().reduction != Op::none; }
   std::uint64_t layouts_digest() const { return layout_digest(to, layout_digest(from, 0)); }
 };
 
@@ -78,30 +92,63 @@ class ListPlanner {
       for (const auto& [entry, turn] : kind) add(entry, turn);
       close_bucket(kind[0].first);
     }
+    schedule_.scratch_bytes = greater(schedule_.scratch_bytes, most_scratch_bytes_);
+  }
+
+  /// At these shapes or at smaller ones, no rank sends another more elements in a round.
+  static Index longest_stream(const std::vector<ListEntry>& entries) {
+    Index all = 0;
+    Index longest = 0;
+    for (const ListEntry& entry : entries) {
+      all = lesser(all, max_elements - 1) + entry.move->shape.product();
+      longest = greater(longest,
+                        greater(entry.move->shape.product(), bucket_bytes / entry.move->source_type.bytes));
+    }
+    return lesser(all, longest);
   }
 
  private:
   /// A rank looks at all transfers of a round for each piece of it, so a bucket is closed at this size.
   static constexpr Index bucket_bytes = 4 << 20;
 
+  /// On another mesh, a new sum or product is kept by coordinate 0, and a term of any other op is a replica.
   void add(const ListEntry& entry, Index turn) {
     const GroupMove& tensor = *entry.move;
     if (tensor.shape.product() == 0) return;
-    const Move move{tensor.from.layout, tensor.to.layout};
-    MoveSite site{tensor.from.position_of(schedule_.rank), tensor.to.position_of(schedule_.rank),
-                  tensor.target_shape, tensor.offset, hosts_};
+    if (!tensor.makes_partial() || tensor.has_one_mesh()) return add_move(entry, tensor.to, turn);
+    GroupLayout keepers = tensor.to;
+    Combine identity = Combine::negative_zero;
+    for (int axis = 0; axis < keepers.layout.grid.axes; ++axis) {
+      const Op op = keepers.layout.on[axis].op;
+      if (op == Op::product) identity = Combine::one;
+      if (op != Op::none) keepers.layout.on[axis] = {};
+      if (has_one_keeper(op)) keepers = keepers.at(axis, 0);
+    }
+    add_move(entry, keepers, turn);
+    const Box all = Box::whole(schedule_.buffers[entry.output].extents);
+    if (keepers.position_of(schedule_.rank) < 0 && all.size() > 0 && tensor.offset[tensor.joined_dim] == 0)
+      open_bucket().receives[Bucket::exchange].push_back(
+          {all.size(), schedule_.add_region(entry.output, all), identity, schedule_.all_sources.size()});
+  }
+
+  void add_move(const ListEntry& entry, const GroupLayout& to, Index turn) {
+    const GroupMove& tensor = *entry.move;
+    const Move move{tensor.from.layout, to.layout};
+    // Only MeshRouting keeps terms, and it takes all links to be alike.
+    const bool on_one_mesh = tensor.has_one_mesh() && (hosts_.empty() || tensor.makes_partial());
+    MoveSite site{tensor.from.position_of(schedule_.rank), to.position_of(schedule_.rank),
+                  tensor.target_shape, tensor.offset, on_one_mesh ? std::span<const int>() : hosts_};
     site.from_ranks = tensor.from.ranks;
-    site.to_ranks = tensor.to.ranks;
+    site.to_ranks = to.ranks;
     site.input = entry.input;
     site.output = entry.output;
     site.turn = turn;
-    choose_scratch(tensor, site);
+    choose_scratch(tensor, move, site);
     if (site.scratch != SumScratch::none) return add_in_windows(entry, move, site);
     const Index bytes = tensor.shape.product() * tensor.source_type.bytes;
     if (bytes > bucket_bytes - filled_) close_bucket(entry);
     filled_ += bytes;
-    if (hosts_.empty() && tensor.shape == tensor.target_shape && tensor.from.ranks == tensor.to.ranks &&
-        move.from.grid.extents() == move.to.grid.extents()) {
+    if (on_one_mesh) {
       add_to_bucket<MeshRouting>(move, tensor.shape, site);
     } else {
       add_to_bucket<GroupRouting>(move, tensor.shape, site);
@@ -110,9 +157,9 @@ class ListPlanner {
 
   /// A host's sum for an average could overflow a float with a short exponent, so it is divided first. That
   /// is exact only for a power of two, so other such averages are not summed within hosts.
-  void choose_scratch(const GroupMove& tensor, MoveSite& site) const {
-    if (!tensor.sums() || hosts_.empty()) return;
-    const int divisor = Routing({tensor.from.layout, tensor.to.layout}, tensor.shape, site).divisor;
+  void choose_scratch(const GroupMove& tensor, const Move& move, MoveSite& site) const {
+    if (!tensor.sums() || site.hosts.empty()) return;
+    const int divisor = Routing(move, tensor.shape, site).divisor;
     const ElementType& type = tensor.source_type;
     const bool may_overflow = divisor > 1 && ((type.family == Family::ieee && type.bytes == 2) ||
                                               type.family == Family::e4m3 || type.family == Family::e5m2);
@@ -138,6 +185,10 @@ class ListPlanner {
       step[dim] = lesser(longest, left);
       windows[dim] = ceil_div(longest, step[dim]);
     }
+    // Smaller shapes may fill a bucket better.
+    const Index needed = windows.product() == 1 ? step.product() * copies : greater(room, copies);
+    most_scratch_bytes_ = greater(
+        most_scratch_bytes_, tensor.source_type.bytes * lesser(windowed_ += needed, greater(room, copies)));
     Box window{step.count};
     site.window = &window;
     Dims at{step.count};
@@ -149,10 +200,11 @@ class ListPlanner {
     } while (next_position(at, windows));
   }
 
+  Bucket& open_bucket() { return bucket_ ? *bucket_ : bucket_.emplace(nullptr); }
+
   template <class RoutingType>
   void add_to_bucket(const Move& move, const Dims& shape, const MoveSite& site) {
-    DirectPlanner<RoutingType> planner(schedule_, bucket_ ? *bucket_ : bucket_.emplace(nullptr), move, shape,
-                                       site);
+    DirectPlanner<RoutingType> planner(schedule_, open_bucket(), move, shape, site);
     planner.plan();
     divisor_ = planner.routing.divisor;
     dividing_stage_ = site.hosts_divide ? Bucket::first_sums : Bucket::exchange;
@@ -181,7 +233,9 @@ class ListPlanner {
   Settings settings_;
   std::span<const int> hosts_;
   std::optional<Bucket> bucket_;
-  Index filled_ = 0;  // bytes of its tensors; or, if they use scratch, elements of that
+  Index filled_ = 0;    // bytes of its tensors; or, if they use scratch, elements of that
+  Index windowed_ = 0;  // elements of scratch, for all tensors so far
+  Index most_scratch_bytes_ = 0;
   int divisor_ = 1;
   int dividing_stage_ = Bucket::exchange;
 };

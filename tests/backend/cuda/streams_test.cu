@@ -40,6 +40,28 @@ TEST_CASE_TEMPLATE("a call is captured in a graph, and replayed in order with th
   });
 }
 
+TEST_CASE("a request orders another stream without the host, in a graph too") {
+  harness::launch(Mesh{2}, [](const Line& mesh) {
+    auto x = filled(mesh, Shape{5, 7}, 1.0F);
+    auto sum = sw::prepare_all_reduce<float>(mesh, Shape{5, 7});
+    const Stream transfers;
+    const Stream work;
+    sum.start(x.local(), x.local(), {.stream = transfers.handle}).wait(work.handle);
+    add_one<<<5, 7, 0, work.handle>>>(x.local());
+    testing::synchronize(mesh, work.handle);
+    CHECK(read(mesh, x.local()) == Floats(35, 3));
+
+    const Graph graph(work.handle, [&] {
+      sum.start(x.local(), x.local(), {.stream = work.handle}).wait(transfers.handle);
+      add_one<<<5, 7, 0, transfers.handle>>>(x.local());
+      sum.start(x.local(), x.local(), {.stream = transfers.handle}).wait(work.handle);
+    });
+    graph.replay();
+    testing::synchronize(mesh, work.handle);
+    CHECK(read(mesh, x.local()) == Floats(35, 14));
+  });
+}
+
 TEST_CASE("calls on two streams do not share a workspace at once") {
   harness::launch(Mesh{2}, [](const Line& mesh) {
     auto call = sw::prepare<float, Sharding<S1>, Sharding<R>>(mesh, Shape{4, 5});

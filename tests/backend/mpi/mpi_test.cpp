@@ -106,6 +106,8 @@ TEST_CASE("make_mesh refuses what it cannot use") {
     check_mentions(complaint(pair, 2, {.shared_bytes = -1}), {"shared_bytes is -1"});
     check_mentions(complaint(pair, 2, {.message_bytes = std::int64_t{1} << 31}), {"2^30"});
     check_mentions(complaint(pair, 2, {}, {.timeout = 0ms}), {"timeout"});
+    check_mentions(complaint(pair, 2, {}, {.background_progress = true}),
+                   {"MPI_THREAD_MULTIPLE", "MPI_Init_thread"});
     MPI_Comm between = MPI_COMM_NULL;
     MPI_Intercomm_create(MPI_COMM_SELF, 0, pair, 1 - MpiProcesses::get().rank(), 0, &between);
     check_mentions(complaint(between, 2), {"intercommunicator"});

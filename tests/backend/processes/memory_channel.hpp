@@ -113,6 +113,7 @@ class MemoryChannel {
   }
   const std::optional<Cause>& trouble() const { return trouble_; }
   static bool is_finalized() { return false; }
+  static const char* obstacle_to_threads() { return nullptr; }
 
   void stop(const Cause* cause) {
     if (std::exchange(stopped_, true)) return;

@@ -82,6 +82,8 @@ void check_calls(const Line& mesh, std::int64_t each, int kinds) {
     part.count_from(first + each * mesh.rank());
     auto gathered = gather.start(part.view, whole.view);
     auto summed = sum.start(part.view, sums.view);
+    if (mesh.options().background_progress) std::this_thread::sleep_for(200us);
+    if (mesh.rank() == 1) (void)gathered.test();
     if (mesh.rank() % 2 == 0) summed.wait();
     gathered.wait();
     summed.wait();
@@ -108,12 +110,16 @@ TEST_CASE("values arrive through shared buffers, rings and the channel") {
         sharing);
 }
 
-TEST_CASE("calls on a mesh and its sub-meshes, with random delays, give no wrong value") {
+TEST_CASE(
+    "calls on a mesh and its sub-meshes, with random delays and some in the background, give no wrong "
+    "value") {
   for (const int sharing : {4, 3})
     launch(
         Mesh{2, 2},
         [](const auto& mesh) {
-          const Line groups[] = {Line(mesh.backend(), Mesh{4}), mesh.template submesh<0>(),
+          const sw::Options options{.background_progress = mesh.rank() % 3 != 0};
+          const Line groups[] = {Line(mesh.backend(), Mesh{4}, options),
+                                 mesh.template submesh<0>().with_options(options),
                                  mesh.template submesh<1>()};
           Dice shared(9);
           Dice own(static_cast<unsigned>(mesh.rank()));
@@ -179,7 +185,7 @@ TEST_CASE("once a rank has unwound, no peer touches its tensors") {
 
 TEST_CASE("blocks of a segment are aligned and apart, and their gaps join again") {
   constexpr std::int64_t total = 1 << 20;
-  sw::detail::processes::Gaps gaps;
+  sw::detail::Gaps gaps;
   gaps.give(0, total);
   std::map<std::int64_t, std::int64_t> ends{{-1, 0}, {total, total}};  // by their starts
   std::vector<std::int64_t> starts(50, -1);
@@ -204,7 +210,7 @@ TEST_CASE("blocks of a segment are aligned and apart, and their gaps join again"
 
 TEST_CASE("taking a block costs about the same however many gaps do not fit it") {
   const auto processor_time = [](std::int64_t count) {
-    sw::detail::processes::Gaps gaps;
+    sw::detail::Gaps gaps;
     for (std::int64_t i = 0; i < count; ++i) gaps.give(1024 * i + 128, 256);
     gaps.give(1024 * count, 1 << 30);
     const std::clock_t start = std::clock();

@@ -156,4 +156,22 @@ TEST_CASE("mixed calls with random delays give no wrong value") {
   });
 }
 
+TEST_CASE("a progress thread polls only from a start until no request is left") {
+  using sw::detail::ProgressThread;
+  std::atomic<int> steps = 0;
+  ProgressThread thread(
+      [](void* count) {
+        return ++*static_cast<std::atomic<int>*>(count) % 5 == 0 ? ProgressThread::Outcome::none_left
+                                                                 : ProgressThread::Outcome::waiting;
+      },
+      &steps);
+  for (const int expected : {0, 5, 10}) {
+    REQUIRE(sw::detail::poll_for(std::chrono::seconds(20), [&] { return steps >= expected; }));
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    const sw::detail::ProgressLock lock(&thread);
+    CHECK(steps == expected);
+    thread.wake();
+  }
+}
+
 }  // namespace

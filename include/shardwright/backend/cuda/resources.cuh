@@ -52,6 +52,7 @@ class Completion : Pinned {
     std::erase(connection_->events, event_);
     if (connection_->latest_turn == event_) connection_->latest_turn = nullptr;
     cudaEventDestroy(event_);
+    if (captured_event_ != nullptr) cudaEventDestroy(captured_event_);
   }
 
   /// A call waits for the last, since they share a workspace. Equal handles need not be the same stream.
@@ -78,9 +79,13 @@ class Completion : Pinned {
   }
 
   void record(cudaStream_t stream) {
-    if (captured_) return;
     const OnDevice current(connection_->device);
-    connection_->ensure(cudaEventRecord(event_, stream), "cudaEventRecord");
+    if (captured_ && captured_event_ == nullptr)
+      connection_->ensure(cudaEventCreateWithFlags(&captured_event_, cudaEventDisableTiming),
+                          "cudaEventCreateWithFlags");
+    connection_->ensure(cudaEventRecord(latest_event(), stream), "cudaEventRecord");
+    if (captured_) return;
+    tested_ = WaitTimer();
     pending_ = true;
     if (!takes_turns_) return;
     connection_->latest_turn = event_;
@@ -89,6 +94,22 @@ class Completion : Pinned {
 
   /// A captured call has not run, so there is nothing to wait for.
   void wait() { connection_->ensure(captured_ || await()); }
+
+  bool test() {
+    if (captured_ || !pending_) return true;
+    const RelaxedCapture relaxed;
+    const bool is_running = connection_->is_healthy() && cudaEventQuery(event_) == cudaErrorNotReady;
+    tested_.measure();
+    if (is_running && !tested_.is_past(timeout_)) return false;
+    connection_->ensure(await(is_running));
+    return true;
+  }
+
+  void order(cudaStream_t stream) {
+    const OnDevice current(connection_->device);
+    connection_->check();
+    require(cudaStreamWaitEvent(stream, latest_event()), "cudaStreamWaitEvent");
+  }
 
   /// All of a call is enqueued when it starts, so it ends without this rank's help even during unwinding.
   void drop(bool) noexcept {
@@ -100,7 +121,9 @@ class Completion : Pinned {
     return stream == connection_->default_stream && !is_per_thread(stream);
   }
 
-  bool await() {
+  cudaEvent_t latest_event() const { return captured_ ? captured_event_ : event_; }
+
+  bool await(bool is_overdue = false) {
     const auto waiting = [&] {
       return text(
           {to_text(*signature_),
@@ -110,13 +133,15 @@ class Completion : Pinned {
                  "tells which. Nothing came"});
     };
     return !std::exchange(pending_, false) ||
-           connection_->await([&] { return cudaEventQuery(event_); }, timeout_, waiting);
+           connection_->await([&] { return cudaEventQuery(event_); }, timeout_, waiting, is_overdue);
   }
 
   std::shared_ptr<ConnectionType> connection_;
   Timeout timeout_;
   bool takes_turns_;
   cudaEvent_t event_ = nullptr;
+  cudaEvent_t captured_event_ = nullptr;  // the host may not query one that was recorded in a capture
+  WaitTimer tested_;
   SideStream transfers_;
   const Signature* signature_ = nullptr;
   bool pending_ = false;

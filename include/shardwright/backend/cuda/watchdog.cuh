@@ -52,12 +52,14 @@ class Watchdog : Pinned {
   }
 
   /// `query()` is cudaStreamQuery's or cudaEventQuery's answer. After a timeout, `waiting()` says for what.
+  /// If it `is_overdue`, the deadline has passed already.
   template <class Query, class Describe>
-  bool await(const Query& query, Timeout deadline, const Describe& waiting) {
+  bool await(const Query& query, Timeout deadline, const Describe& waiting, bool is_overdue = false) {
     const RelaxedCapture relaxed;
     cudaError_t status = cudaErrorNotReady;
     const auto is_over = [&] { return !is_healthy() || (status = query()) != cudaErrorNotReady; };
-    if (poll_device(deadline, is_over)) return is_healthy() && succeeds(status, "work on the stream");
+    if (poll_device(is_overdue ? Timeout() : deadline, is_over))
+      return is_healthy() && succeeds(status, "work on the stream");
     if (engine().hurry(deadline)) poll_device(answer_time, is_over);
     return is_healthy() && time_out(waiting(), deadline);
   }

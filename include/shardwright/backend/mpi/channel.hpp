@@ -59,6 +59,16 @@ class Channel : Pinned {
   bool is_finalized() const { return finalized_; }
   bool has_failed() const { return failed_; }
 
+  /// The program may call MPI at any time, so no lower level will do.
+  const char* obstacle_to_threads() const {
+    int level = MPI_THREAD_SINGLE;
+    if (!finalized_) MPI_Query_thread(&level);
+    return finalized_ || level == MPI_THREAD_MULTIPLE
+               ? nullptr
+               : "it needs MPI_THREAD_MULTIPLE, which this process lacks. Ask MPI_Init_thread for that "
+                 "level, in place of MPI_Init.";
+  }
+
   bool try_to_open() {
     int done = 0;
     if (open_ || trouble_ || !succeeds(MPI_Test(&opening_, &done, MPI_STATUS_IGNORE), "MPI_Comm_idup") ||

@@ -37,6 +37,14 @@ class Execution {
     direct_ ? direct_->template wait<A>() : staged_->template wait<A>();
   }
   template <class A>
+  bool test() {
+    return direct_ ? direct_->template test<A>() : staged_->template test<A>();
+  }
+  template <class A>
+  void order(cudaStream_t stream) {
+    direct_ ? direct_->template order<A>(stream) : staged_->template order<A>(stream);
+  }
+  template <class A>
   void drop(bool unwinding) noexcept {
     direct_ ? direct_->template drop<A>(unwinding) : staged_->template drop<A>(unwinding);
   }

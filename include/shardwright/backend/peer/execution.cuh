@@ -68,6 +68,14 @@ class Execution : Pinned {
     completion_.wait();
   }
   template <class A>
+  bool test() {
+    return completion_.test();
+  }
+  template <class A>
+  void order(cudaStream_t stream) {
+    completion_.order(stream);
+  }
+  template <class A>
   void drop(bool unwinding) noexcept {
     completion_.drop(unwinding);
   }

@@ -34,6 +34,7 @@ class Backend : public HostBackend {
 
   /// Meshes with the same members in the same order share one Communicator, and so one order of calls.
   Backend subset(std::span<const int> members, const Options& options) const {
+    const ProgressLock lock(progress());
     detail::Communicator group = communicator_->subset(members);
     Backend part = *this;
     for (Communicator<C>& known : world_->communicators) {
@@ -48,6 +49,9 @@ class Backend : public HostBackend {
   void check() const { world_->connection.check(); }
   bool has_failed() const { return world_->connection.has_failed(); }
   void skip_call() const noexcept { ++communicator_->calls; }
+
+  ProgressThread* progress() const { return world_->connection.progress(); }
+  void need_progress() const { world_->connection.need_progress(); }
 
   Memory allocate(Index bytes, Index alignment, bool zeroed, bool shared = true) const {
     return {connection(), bytes, alignment, zeroed, shared};

@@ -47,6 +47,9 @@ concept Channel = requires(C channel, typename C::Transfer transfer, std::byte* 
   // Whether the engine under it has been shut down, which `trouble` then says.
   { channel.is_finalized() } -> std::same_as<bool>;
 
+  // Null if a second thread may use it while the program goes on; otherwise why not.
+  { channel.obstacle_to_threads() } -> std::same_as<const char*>;
+
   // Tells every peer why this rank stops, and takes back the transfers that can be cancelled.
   channel.stop(cause);
   // After `stop`: receives whatever has come, so that its senders get their memory back.

@@ -7,6 +7,13 @@
 
 namespace shardwright::detail::processes {
 
+/// What a wait has seen so far.
+struct Watch {
+  int gone = -1;  ///< a peer that had left before the last poll
+  /// After word of a failure. A peer may have failed in its next call, having done its part in this one.
+  int last_polls = 16;
+};
+
 template <Channel C>
 class Connection {
   const std::shared_ptr<C> channel_;
@@ -34,7 +41,27 @@ class Connection {
     host.settle(names, gather(everyone, host.map(names) ? 1 : 0, opening, channel_->timeout));
   }
 
+  /// A child of fork() has no copy of the thread.
+  ~Connection() {
+    if (process_ != Segment::this_process())
+      (void)progress_.release();  // NOLINT(bugprone-unused-return-value)
+  }
+
   C& channel() const { return *channel_; }
+
+  ProgressThread* progress() const { return progress_.get(); }
+  void need_progress() {
+    if (progress_ != nullptr) return;
+    if (const char* const obstacle = channel_->obstacle_to_threads())
+      detail::fail<UsageError>({"Options::background_progress: ", obstacle});
+    progress_ = std::make_unique<ProgressThread>(
+        [](void* own) {
+          auto outcome = ProgressThread::Outcome::none_left;
+          goes_well([&] { outcome = static_cast<Connection*>(own)->requests.advance_all(); });
+          return outcome;
+        },
+        this);
+  }
 
   /// Every member's `own`. It is for setting up, and goes through the channel.
   template <class T>
@@ -79,10 +106,20 @@ class Connection {
   /// `setup` names a request that has no signature.
   template <class Poll>
   void wait(const RequestState& request, const Poll& poll, const char* setup = nullptr) {
-    Watch watch;
-    requests.await(request, host.is_crowded, poll,
-                   [&](WaitTimer& timer) { idle(request, setup, timer, watch); });
+    Watch seen;
+    requests.await(request, host.is_crowded, poll, [&](WaitTimer& timer) {
+      if (watch(request, setup, timer, seen)) timer.rest();
+    });
     host.set_awaited(-1);
+  }
+
+  /// `seen` goes from one test of a request to the next.
+  bool test(RequestState& request, Watch& seen) {
+    if (!requests.test(request, host.is_crowded,
+                       [&](WaitTimer& timer) { watch(request, nullptr, timer, seen); }))
+      return false;
+    host.set_awaited(-1);
+    return true;
   }
 
   /// Keeps the first cause and tells every rank. On return no peer touches this rank's buffers, and the
@@ -121,14 +158,11 @@ class Connection {
   static constexpr Index most_setup_bytes = 64;
   static constexpr Timeout look_for_deaths_after{20};
 
-  struct Watch {
-    int gone = -1;  ///< a peer that had left before the last poll
-    /// After word of a failure. A peer may have failed in its next call, having done its part in this one.
-    int last_polls = 16;
-  };
-
   /// With the cause that this rank, its host or its channel already has.
-  [[noreturn, gnu::cold, gnu::noinline]] void fail_as_told() { fail(channel_->trouble().value_or(Cause{})); }
+  [[noreturn, gnu::cold, gnu::noinline]] void fail_as_told() {
+    const ProgressLock lock(progress());
+    fail(channel_->trouble().value_or(Cause{}));
+  }
 
   std::string stalled_text() const {
     const int peer = host.busy_neighbour();
@@ -137,23 +171,24 @@ class Connection {
                             channel_->rank(), "'s output."});
   }
 
-  [[gnu::noinline]] void idle(const RequestState& request, const char* setup, WaitTimer& timer,
-                              Watch& watch) {
+  /// Raises if the request will never be complete. Returns whether to rest before the next poll.
+  [[gnu::noinline]] bool watch(const RequestState& request, const char* setup, WaitTimer& timer,
+                               Watch& seen) {
     if (has_failed() || channel_->is_finalized()) fail_as_told();
     if (host.has_failed() || channel_->trouble()) {
-      if (watch.last_polls-- == 0) fail_as_told();
-      return;
+      if (seen.last_polls-- == 0) fail_as_told();
+      return false;
     }
     if (timer.measure() >= WaitTimer::yield_for) {
       channel_->listen();
-      if (channel_->trouble()) return;
+      if (channel_->trouble()) return false;
       const detail::Communicator& group = *request.group;
       const int peer = group.awaited;
       const int member = group.member(peer);
       host.set_awaited(member);
       const auto call = [&] { return setup != nullptr ? std::string(setup) : to_text(*request.signature); };
       const auto blame = [&](const char* deed) { return waiting_text(call(), group, peer) + deed; };
-      if (group.unheard && watch.gone == peer)
+      if (group.unheard && seen.gone == peer)
         fail({Failure::peer, channel_->has_thrown(member) ? blame(", which threw and has left.")
                                                           : left_text(call(), group, peer)});
       if (timer.is_past(look_for_deaths_after) && host.has_died(member))
@@ -161,15 +196,17 @@ class Connection {
       if (timer.is_past(request.timeout))
         fail({Failure::timeout, overdue_text(call(), request, peer, channel_->size(),
                                              [this](int rank) { return host.awaited_by(rank); })});
-      watch.gone = channel_->has_left(member) ? peer : -1;
+      seen.gone = channel_->has_left(member) ? peer : -1;
     }
-    timer.rest();
+    return true;
   }
 
   FailureLatch failure_;
   List<typename C::Transfer*> setup_;  // to each rank, and from it
   std::byte* setup_buffer_ = nullptr;
   int last_tag_ = setup_tag;
+  const decltype(Segment::this_process()) process_ = Segment::this_process();
+  std::unique_ptr<ProgressThread> progress_;  // last, since it uses the rest
 };
 
 }  // namespace shardwright::detail::processes

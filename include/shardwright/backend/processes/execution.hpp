@@ -51,6 +51,7 @@ class Execution : Handshake<C> {
     if (arguments.version != arguments_.version) renew(called, arguments);
     this->advance = [](RequestState& request) { return static_cast<Execution&>(request).template poll<A>(); };
     stage_ = Stage::queued;
+    seen_ = {};
     this->begin();
     try_to_post<A>();
   }
@@ -60,12 +61,22 @@ class Execution : Handshake<C> {
     if (!this->active) return;
     communicator.connection.check();
     while (!this->has_turn()) {
-      RequestState* oldest = this;
-      for (RequestState* other = this->next; other != nullptr; other = other->next)
-        if (other->group == this->group) oldest = other;
-      communicator.connection.wait(*oldest, [oldest] { return oldest->advance(*oldest); });
+      RequestState& first = oldest();
+      communicator.connection.wait(first, [&] { return first.advance(first); });
     }
     communicator.connection.wait(*this, [this] { return poll<A>(); });
+  }
+
+  template <class A>
+  bool test() {
+    if (this->active) communicator.connection.check();
+    while (this->active)
+      if (!communicator.connection.test(oldest(), seen_)) return false;
+    return true;
+  }
+  template <class A>
+  void order(Stream) {
+    wait<A>();
   }
 
   template <class A>
@@ -77,6 +88,14 @@ class Execution : Handshake<C> {
 
  private:
   enum class Stage { queued, eager, posted, direct, staged, broadcast };
+
+  /// Of the communicator's calls up to this one.
+  RequestState& oldest() {
+    RequestState* found = this;
+    for (RequestState* other = this->next; other != nullptr; other = other->next)
+      if (other->group == this->group) found = other;
+    return *found;
+  }
 
   Index ranges() const { return Index{2} * communicator.size(); }
   bool is_shared(const void* data) const { return communicator.connection.host.heap.holds(data); }
@@ -199,6 +218,7 @@ class Execution : Handshake<C> {
   bool may_be_eager_;
   bool is_eager_ = false;
   Stage stage_ = Stage::queued;
+  Watch seen_;
 };
 
 }  // namespace shardwright::detail::processes

@@ -38,6 +38,7 @@ class Memory {
     host::Memory unshared;
 
     void operator()(std::byte* data) {
+      const ProgressLock lock(connection->progress());
       if (connection->has_failed() && connection->channel().holds(data, bytes)) {
         // The channel could not cancel a transfer, so the memory and its mapping stay.
         connection->channel().keep(

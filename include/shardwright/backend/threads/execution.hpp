@@ -54,6 +54,15 @@ class Execution : RequestState, Pinned {
   }
 
   template <class A>
+  bool test() {
+    return !request().active || backend().test(request());
+  }
+  template <class A>
+  void order(Stream) {
+    wait<A>();
+  }
+
+  template <class A>
   void drop(bool unwinding) noexcept {
     if (request().active) backend().drop(request(), unwinding);
   }

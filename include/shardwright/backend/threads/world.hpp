@@ -32,6 +32,7 @@ struct Rank {
   RequestList requests;
   std::uint64_t versions = 0;
   int failures_raised = 0;
+  std::unique_ptr<ProgressThread> progress;  ///< last, since it uses the rest
 
   void wake() {
     if (!asleep.load() || !asleep.exchange(false)) return;

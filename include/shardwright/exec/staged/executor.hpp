@@ -33,6 +33,8 @@ concept StreamChannel = requires(
   completion.join(stream);                                          // after the second one's work so far
   completion.record(stream);
   completion.wait();
+  { completion.test() } -> std::same_as<bool>;
+  completion.order(stream);
   { completion.drop(true) } noexcept;
 };
 
@@ -78,11 +80,11 @@ class StagedExecution : StagedPieces {
       staging = greater(staging, lay_out(number, nullptr));
       if (const Native* native = marked(number))
         staging = greater(staging, shape_of(*native).staging_elements() * width());
-    }
-    if (const Index stream = longest_later_stream(later_elements); stream > 0) {
-      const Index streams = Index{2} * transport_.size();
-      staging = greater(staging, lesser(saturated_product(streams, room_for(stream) + granule),
-                                        greater(budget(), 2 * streams * room_for(1))));
+      if (const Index stream = longest_later_stream(later_elements); stream > 0) {
+        const Index streams = Index{2} * transport_.size();
+        staging = greater(staging, lesser(saturated_product(streams, room_for(stream) + granule),
+                                          greater(budget(), 2 * streams * room_for(1))));
+      }
     }
     return workspace_with(staging);
   }
@@ -108,6 +110,14 @@ class StagedExecution : StagedPieces {
   template <class A>
   void wait() {
     completion_.wait();
+  }
+  template <class A>
+  bool test() {
+    return completion_.test();
+  }
+  template <class A>
+  void order(Stream stream) {
+    completion_.order(stream);
   }
 
   template <class A>

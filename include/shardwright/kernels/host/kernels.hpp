@@ -120,6 +120,10 @@ class Kernels {
     const auto sources = static_cast<std::size_t>(job.sources);
     if constexpr (A::any_width) {
       if (job.combine == Combine::copy) return copy_any(operands[0], operands.subspan(1), plane, job.width);
+      if constexpr (A::fills)
+        if (sources == 0)
+          return fill_plane(static_cast<typename A::Target>(identity<T>(job.combine == Combine::one)),
+                            operands, plane);
       if constexpr (A::converts)  // a mere conversion is a sum of one term
         reduce_plane<T, A::reduction == Op::none ? Op::sum : A::reduction, A::averages, typename A::Target>(
             operands, sources, plane, job.divisor);

@@ -2,7 +2,7 @@
 // A reshard's call, and how the views that it is given become its schedule's buffers.
 #pragma once
 
-#include "shardwright/ops/reshard/list.hpp"
+#include "shardwright/ops/reshard/plan.hpp"
 
 namespace shardwright::detail::reshard {
 
@@ -18,7 +18,8 @@ inline Buffer buffer_for(const ArgumentChecks& call, const BufferSpec& spec, con
   if (bytes == 0 && (given.bytes == 0 || given.buffer.extents.product() == 0)) return dense;
   if (given.bytes < 0) {
     call.check_extents(name, given.buffer, spec.extents);
-    if (given.type.bytes != type.bytes || (given.type != type && type.family != Family::opaque))
+    if (given.type.bytes != type.bytes ||
+        (given.type != type && type.family != Family::opaque && type.family != Family::boolean))
       call.refuse<UsageError>(
           {"the ", name, " is a view of ", to_text(given.type), ", but the list says ", to_text(type), "."});
   }
@@ -36,21 +37,24 @@ class ListCall : public Call<BackendType> {
  public:
   Index bytes_between_hosts = 0;
 
-  /// The schedule has `inputs` inputs and then its outputs, and `names` says what each is.
-  ListCall(const BackendType& group, const Options& options, const Signature& call, Schedule&& planned,
-           std::vector<std::string> names, std::size_t inputs)
-      : Call<BackendType>(group, options, call, std::move(planned)),
-        names_(std::move(names)),
-        views_(names_.size()),
-        inputs_(inputs) {
-    spans_.reserve(names_.size() + 1);
+  ListCall(const BackendType& group, const Options& options, const Signature& call, ListPlan&& plan)
+      : Call<BackendType>(group, options, call, plan.schedule(), ListPlanner::longest_stream(plan.entries)),
+        plan_(std::move(plan)),
+        list_digest_(call.digest),
+        views_(static_cast<std::size_t>(plan_.buffers())),
+        inputs_(plan_.entries.size()) {
+    spans_.reserve(views_.size() + 1);
+    describe_parts();
   }
 
-  /// Views that have passed once are not checked again.
-  void check(std::span<const DynView> inputs, std::span<const DynView> outputs,
+  const ListPlan& plan() const { return plan_; }
+
+  /// Views that have passed once are not checked again. `shapes` is null for the largest.
+  void check(std::span<const DynView> inputs, std::span<const DynView> outputs, const Shapes* shapes,
              const Resources<typename BackendType::Stream>& with) {
     Refusal refusal(this->backend);
     this->take(with);
+    if (!is_loaded_ || !plan_.has_shapes(shapes)) with_memory_limit([&] { plan_again(shapes); });
     if (inputs.size() != inputs_ || outputs.size() != views_.size() - inputs_)
       this->template refuse<UsageError>({"the call has ", inputs.size(), " inputs and ", outputs.size(),
                                          " outputs, but the list has ", inputs_, " and ",
@@ -73,17 +77,68 @@ class ListCall : public Call<BackendType> {
     bool is_written;
   };
 
+  void describe_parts() {
+    this->describe_peers([this](int rank, int buffer) { return plan_.extents_of(rank, buffer); });
+  }
+
+  [[gnu::cold]] void plan_again(const Shapes* shapes) {
+    is_loaded_ = false;
+    this->unbind();
+    plan_.set_shapes(*this, shapes);
+    this->execution.unload();
+    this->schedule = plan_.schedule();
+    this->signature.digest = plan_.digest_with_shapes(list_digest_);
+    this->execution.load(this->schedule);
+    if (const Index needed = this->execution.workspace_bytes(0); needed > this->workspace_bytes)
+      this->template refuse<LimitError>({"these shapes need ", needed, " bytes of workspace, and it has ",
+                                         this->workspace_bytes, ". Prepare a list for them."});
+    describe_parts();
+    is_loaded_ = true;
+  }
+
+  /// A tensor is in place, as in the collectives, if one side is whole and the other is the rank's own part
+  /// of that memory. Then this is that other side's buffer, and else -1.
+  int inner_buffer(const ListEntry& entry) const {
+    const GroupMove& tensor = *entry.move;
+    const int position = tensor.from.position_of(this->schedule.rank);
+    if (!tensor.has_one_mesh() || tensor.converts() || tensor.from.layout.grid.axes != 1 || position < 0)
+      return -1;
+    const bool gathers = tensor.from.layout.on[0].kind == Kind::shard;
+    const Placement& part = (gathers ? tensor.from : tensor.to).layout.on[0];
+    if ((gathers && tensor.to.layout.on[0].kind == Kind::shard) || part.cut.size() > 1) return -1;
+    Index start = 0;
+    if (part.kind == Kind::shard) {
+      if (part.cut[0].is_periodic() || may_repeat(part.cut)) return -1;
+      start =
+          share_of(part.cut[0], tensor.shape[part.dim], tensor.from.layout.grid.size, position).main.start;
+    }
+    const int inner = gathers ? entry.input : entry.output;
+    return is_slice_of(this->buffers[inner], this->buffers[gathers ? entry.output : entry.input], part.dim,
+                       start, tensor.source_type.bytes)
+               ? inner
+               : -1;
+  }
+
   void check_views() {
     spans_.clear();
-    spans_.push_back({this->footprint_of(this->workspace(), true), "workspace", true});
     for (int i = 0; i < this->buffers.size(); ++i) {
       const BufferSpec& spec = this->schedule.buffers[i];
-      const char* const name = names_[static_cast<std::size_t>(i)].c_str();
+      const char* const name = plan_.name_of(i);
       const bool is_written = spec.role == BufferRole::output;
       this->buffers[i] = buffer_for(*this, spec, name, views_[static_cast<std::size_t>(i)]);
       spans_.push_back(
           {this->footprint_of({name, this->buffers[i], spec.type.bytes}, is_written), name, is_written});
     }
+    for (const ListEntry& entry : plan_.entries) {
+      const int inner = inner_buffer(entry);
+      if (inner < 0) continue;
+      const int outer = entry.input + entry.output - inner;
+      this->footprint_of({plan_.name_of(outer), this->buffers[outer], entry.move->source_type.bytes}, true);
+      spans_[static_cast<std::size_t>(outer)].is_written = true;
+      spans_[static_cast<std::size_t>(inner)].name = nullptr;
+    }
+    std::erase_if(spans_, [](const Span& span) { return span.name == nullptr; });
+    spans_.push_back({this->footprint_of(this->workspace(), true), "workspace", true});
     std::ranges::sort(spans_, {}, [](const Span& span) { return span.footprint.begin(); });
     for (auto span = spans_.begin(); span != spans_.end(); ++span)
       for (auto later = span + 1; later != spans_.end() && later->footprint.begin() < span->footprint.end();
@@ -92,7 +147,9 @@ class ListCall : public Call<BackendType> {
           this->check_apart(span->name, span->footprint, later->name, later->footprint);
   }
 
-  std::vector<std::string> names_;
+  ListPlan plan_;
+  std::uint64_t list_digest_;
+  bool is_loaded_ = true;
   std::vector<DynView> views_;
   std::vector<Span> spans_;
   std::size_t inputs_;

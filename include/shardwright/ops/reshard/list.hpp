@@ -6,6 +6,42 @@
 #include "shardwright/plan/list.hpp"
 
 namespace shardwright {
+namespace detail::reshard {
+
+/// The moves into one target.
+using Parts = std::vector<GroupMove>;
+
+inline std::string tensor_text(const std::string& name) { return text({"tensor \"", name, "\""}); }
+
+/// Lays the parts end to end in their target, and checks their layouts against their shapes.
+inline void join(Parts& parts) {
+  const int dim = parts[0].joined_dim;
+  Dims whole = parts[0].shape.with(dim, 0);
+  for (GroupMove& part : parts) {
+    if (part.shape.with(dim, whole[dim]) != whole)
+      fail<ShapeError>({"a source of shape ", part.shape, " cannot be joined to shape ", whole,
+                        " along dimension ", dim, "."});
+    check_shape(part.shape, part.source_type.bytes);
+    part.from = part.from.fitted_to(part.shape);
+    part.offset = Dims{whole.count}.with(dim, whole[dim]);
+    whole[dim] += lesser(part.shape[dim], INT64_MAX - whole[dim]);
+    check_shape(whole, part.source_type.bytes);
+  }
+  const GroupLayout target = parts[0].to.fitted_to(whole);
+  for (GroupMove& part : parts) {
+    part.to = target;
+    part.target_shape = whole;
+  }
+}
+
+inline void check_reducible(const Layout& layout, const ElementType& type) {
+  for (int axis = 0; axis < layout.grid.axes; ++axis)
+    if (layout.grid.extent[axis] > 1 && !can_reduce(type.family, layout.on[axis].op))
+      fail<UsageError>({to_text(type), " cannot be reduced by ", to_text(layout.on[axis].op),
+                        ". A Partial layout needs DynElement::of<T>() of a number."});
+}
+
+}  // namespace detail::reshard
 
 /// An element type as a value.
 class DynElement {
@@ -87,7 +123,7 @@ class ReshardList {
     DynLayout layout;
   };
 
-  /// `arrives_as` may be BFloat16 or Half for a tensor of floats. The target has no Partial.
+  /// `arrives_as` may be BFloat16 or Half for a tensor of floats.
   /// @throws ShapeError, UsageError that name the tensor; the list is then as it was.
   void add(const std::string& name, const std::vector<std::int64_t>& shape, const DynElement& element,
            const DynLayout& from, const DynLayout& to, const std::optional<DynElement>& arrives_as = {}) {
@@ -105,16 +141,13 @@ class ReshardList {
   void add_fused(const std::string& name, int dim, const DynElement& element,
                  const std::vector<Source>& sources, const DynLayout& to,
                  const std::optional<DynElement>& arrives_as = {}) {
-    const auto add_name = [&](std::runtime_error& error) -> Moves {
-      error = std::runtime_error(detail::text({"tensor \"", name, "\": ", error.what()}));
-      std::rethrow_exception(std::current_exception());
-    };
-    inside_.push_back(detail::catching<Error>(
-        [&] { return moves(name, dim, sources, element, to, arrives_as.value_or(element)); }, add_name));
+    inside_.push_back(detail::with_context(
+        [&] { return moves(name, dim, sources, element, to, arrives_as.value_or(element)); },
+        [&] { return detail::reshard::tensor_text(name); }));
   }
 
  private:
-  using Moves = std::vector<detail::GroupMove>;  // into one target
+  using Moves = detail::reshard::Parts;
 
   static Moves moves(const std::string& name, int dim, const std::vector<Source>& sources,
                      const DynElement& element, const DynLayout& to, const DynElement& arrives_as) {
@@ -127,37 +160,29 @@ class ReshardList {
          (target_type != element_type<Half> && target_type != element_type<BFloat16>)))
       fail<UsageError>({to_text(source_type), " cannot arrive as ", to_text(target_type),
                         ". Only float is converted, to BFloat16 or Half."});
-    Dims whole = dims_from(sources[0].shape, "its shape");
-    dim = dim_of("add_fused", whole, dim, whole.count);
-    whole[dim] = 0;
+    const Dims first = dims_from(sources[0].shape, "its shape");
+    dim = dim_of("add_fused", first, dim, first.count);
+    const GroupLayout& target = Inside::of(to);
+    reshard::check_reducible(target.layout, target_type);
     Moves parts;
     for (const Source& source : sources) {
-      const Dims shape = dims_from(source.shape, "its shape");
-      if (shape.with(dim, whole[dim]) != whole)
-        fail<ShapeError>({"a source of shape ", shape, " cannot be joined to shape ", whole,
-                          " along dimension ", dim, "."});
-      check_shape(shape, source_type.bytes);
-      const Layout& from = Inside::of(source.layout).layout;
+      const GroupLayout& from = Inside::of(source.layout);
       if (source.shape.empty() &&
-          (from.axes_of(Kind::shard) | Inside::of(to).layout.axes_of(Kind::shard)) != 0)
+          (from.layout.axes_of(Kind::shard) | target.layout.axes_of(Kind::shard)) != 0)
         fail<ShapeError>({"a scalar has no dimension to shard."});
-      for (int axis = 0; axis < from.grid.axes; ++axis)
-        if (from.grid.extent[axis] > 1 && !can_reduce(source_type.family, from.on[axis].op))
-          fail<UsageError>({to_text(source_type), " cannot be reduced by ", to_text(from.on[axis].op),
-                            ". A Partial source needs DynElement::of<T>() of a number."});
-      const GroupLayout fitted = Inside::of(source.layout).fitted_to(shape);
-      const Dims offset = Dims{whole.count}.with(dim, whole[dim]);
-      parts.push_back({fitted, {}, shape, {}, offset, source_type, target_type, name});
-      whole[dim] += lesser(shape[dim], INT64_MAX - whole[dim]);
-      check_shape(whole, source_type.bytes);
+      reshard::check_reducible(from.layout, source_type);
+      parts.push_back({from,
+                       target,
+                       dims_from(source.shape, "its shape"),
+                       {},
+                       {},
+                       source_type,
+                       target_type,
+                       name,
+                       dim,
+                       sources.size() > 1});
     }
-    const GroupLayout target = Inside::of(to).fitted_to(whole);
-    if (target.layout.axes_of(Kind::partial) != 0)
-      fail<UsageError>({"the target of a reshard cannot be Partial. Use Replicate or Shard."});
-    for (GroupMove& part : parts) {
-      part.to = target;
-      part.target_shape = whole;
-    }
+    reshard::join(parts);
     return parts;
   }
 

@@ -19,7 +19,7 @@ struct ReshardConfig {
   bool sum_within_hosts = false;
 };
 
-/// Names a reduction that a reshard's Partial sources need, since kernels come from types.
+/// Names a reduction that a reshard's Partial sources and targets need, since kernels come from types.
 template <class T, class Reduction = Sum>
 struct Reduce {};
 
@@ -43,17 +43,20 @@ struct Reducer {
 };
 template <class T, class Reduction>
 struct Reducer<Reduce<T, Reduction>> {
-  using A = typename ReductionArithmetic<T, Reduction>::Type;
+  using Reducing = typename ReductionArithmetic<T, Reduction>::Type;
+  using A = Arithmetic<T, Reducing::reduction, Reducing::averages, false, true>;
   static bool serves(const GroupMove& part) {
-    return part.source_type == element_type<T> && part.needs().reduction == A::reduction &&
-           (A::averages || !part.needs().averages);
+    const Needs needs = part.needs();
+    return part.source_type == element_type<T> &&
+           (needs.reduction == A::reduction || needs.reduction == Op::none) &&
+           (A::averages || !needs.averages);
   }
 };
 
 /// Only floats are converted.
 template <class A, class To>
 using Converting = std::conditional_t<std::same_as<typename A::Element, float>,
-                                      ArithmeticOf<float, A::reduction, A::averages, false, false, To>, A>;
+                                      ArithmeticOf<float, A::reduction, A::averages, false, A::fills, To>, A>;
 
 /// Kernels 0 to 2 copy, with no conversion, to Half and to BFloat16. Then come all the reductions in each of
 /// those three forms.
@@ -67,14 +70,19 @@ template <class... Reductions>
 void choose_kernels(ListEntry& entry) {
   const GroupMove& part = *entry.move;
   entry.kernel = !part.converts() ? 0 : part.target_type == element_type<Half> ? 1 : 2;
-  if (!part.sums()) return;
+  const Needs needs = part.needs();
+  if (!needs.any()) return;
   constexpr int count = sizeof...(Reductions);
   const bool serves[] = {Reducer<Reductions>::serves(part)..., true};
   const auto reduction = static_cast<int>(std::ranges::find(serves, true) - serves);
   if (reduction == count)
-    fail<UsageError>({"prepare_reshard: tensor \"", part.name, "\" has a Partial source of ",
-                      to_text(part.source_type), ". Name its reduction: prepare_reshard<Reduce<T, ",
-                      to_text(part.needs().averages ? Op::avg : part.needs().reduction), ">>(...)."});
+    fail<UsageError>({"prepare_reshard: tensor \"", part.name, "\" has a Partial ",
+                      part.sums() ? "source" : "target", " of ", to_text(part.source_type),
+                      ". Name its reduction: prepare_reshard<Reduce<T, ",
+                      to_text(needs.averages ? Op::avg
+                              : part.sums()  ? needs.reduction
+                                             : Op::sum),
+                      ">>(...)."});
   entry.sum_kernel = 3 + reduction;
   entry.kernel = entry.sum_kernel + entry.kernel * count;
 }
@@ -105,43 +113,31 @@ class Preparation {
       : group_(group),
         config_(config),
         signature_("reshard of % tensors", static_cast<int>(Inside::of(list).size())),
-        schedule_({group.rank()}, nullptr) {
-    if (config.hosts.empty()) hosts_ = group.backend().hosts();
-    hosts_.append(config.hosts);
-    for (const auto& parts : Inside::of(list))
-      for (const GroupMove& part : parts) entries_.push_back({&part, add_buffer(BufferRole::input, part)});
-    auto entry = entries_.begin();
-    for (const auto& parts : Inside::of(list)) {
-      const int output = add_buffer(BufferRole::output, parts[0]);
-      for (std::size_t i = 0; i < parts.size(); ++i) (entry++)->output = output;
-    }
+        plan_(list, group.rank()) {
+    if (config.hosts.empty()) plan_.hosts = group.backend().hosts();
+    plan_.hosts.append(config.hosts);
     agree();
     check();
   }
 
   /// Half of the budget is for scratch, and half for the executor's staging.
-  std::unique_ptr<ListCall<Backend>> plan(void (*choose)(ListEntry&)) {
-    for (ListEntry& entry : entries_) choose(entry);
+  std::shared_ptr<ListCall<Backend>> plan(void (*choose)(ListEntry&)) {
+    for (ListEntry& entry : plan_.entries) choose(entry);
     Refusal refusal(group_.backend());
     Options options = group_.options();
     options.own_workspace = false;
     options.staging_bytes = lesser(options.staging_bytes, config_.workspace_budget / 2);
-    ListPlanner(schedule_, {group_.size(), hosts_.all(), config_.sum_within_hosts,
-                            !Backend::one_address_space, config_.workspace_budget / 2 - workspace_alignment})
-        .plan(entries_);
-    auto call =
-        std::make_unique<ListCall<Backend>>(group_.backend(), options, signature_, std::move(schedule_),
-                                            std::move(buffer_names_), entries_.size());
-    call->describe_peers([this](int rank, int buffer) {
-      const auto number = static_cast<std::size_t>(buffer);
-      return extents_of(number < entries_.size() ? BufferRole::input : BufferRole::output,
-                        *buffer_moves_[number], rank);
-    });
+    plan_.settings = {group_.size(),
+                      {},
+                      config_.sum_within_hosts,
+                      !Backend::one_address_space,
+                      config_.workspace_budget / 2 - workspace_alignment};
+    auto call = std::make_shared<ListCall<Backend>>(group_.backend(), options, signature_, std::move(plan_));
     refusal.dismiss();
 
-    const auto all =
-        gather_lines(group_, "prepare_reshard",
-                     std::vector<Index>{sent_to_other_hosts(call->schedule), call->workspace_bytes});
+    const auto all = gather_lines(
+        group_, "prepare_reshard",
+        std::vector<Index>{sent_to_other_hosts(call->schedule, call->plan().hosts), call->workspace_bytes});
     Index most = 0;
     for (std::size_t i = 0; i < all.size(); i += 2) {
       call->bytes_between_hosts += all[i];
@@ -149,7 +145,7 @@ class Preparation {
     }
     if (most > config_.workspace_budget) {
       const auto widest = std::ranges::max_element(
-          entries_, {}, [](const ListEntry& entry) { return entry.move->source_type.bytes; });
+          call->plan().entries, {}, [](const ListEntry& entry) { return entry.move->source_type.bytes; });
       fail<UsageError>({"prepare_reshard: tensor \"", widest->move->name,
                         "\" does not fit a workspace budget of ", config_.workspace_budget,
                         " bytes. It needs ", most, " or more."});
@@ -159,27 +155,13 @@ class Preparation {
   }
 
  private:
-  static Dims extents_of(BufferRole role, const GroupMove& part, int rank) {
-    return role == BufferRole::output ? part.to.local_dims(part.target_shape, rank)
-                                      : part.from.local_dims(part.shape, rank);
-  }
-
-  int add_buffer(BufferRole role, const GroupMove& part) {
-    const bool is_output = role == BufferRole::output;
-    const std::size_t number = buffer_names_.size() - (is_output ? entries_.size() : 0);
-    buffer_names_.push_back(text({is_output ? "output " : "input ", number, " (\"", part.name, "\")"}));
-    buffer_moves_.push_back(&part);
-    return schedule_.add_buffer(
-        {role, extents_of(role, part, group_.rank()), is_output ? part.target_type : part.source_type});
-  }
-
   /// Ranks may be different programs, so they compare a digest of the config and one of each entry. If any
   /// differs, all raise MismatchError and the mesh stays usable.
   void agree() {
     std::vector<std::uint64_t> own{
         digest_of_number(config_.workspace_budget, config_.sum_within_hosts ? 1 : 0)};
-    for (const int host : hosts_) own[0] = digest_of_number(host, own[0]);
-    for (const ListEntry& entry : entries_) own.push_back(entry_digest(*entry.move));
+    for (const int host : plan_.hosts) own[0] = digest_of_number(host, own[0]);
+    for (const ListEntry& entry : plan_.entries) own.push_back(entry_digest(*entry.move));
     std::uint64_t& whole = signature_.digest;
     for (const std::uint64_t digest : own) whole = digest_of_number(static_cast<Index>(digest), whole);
     const auto heads = gather_lines(group_, "prepare_reshard", std::vector<std::uint64_t>{whole, own.size()});
@@ -200,24 +182,24 @@ class Preparation {
   }
 
   std::string describe_line(std::size_t line) const {
-    if (line > entries_.size()) return "no more tensors";
-    if (line > 0) return describe(*entries_[line - 1].move);
+    if (line > plan_.entries.size()) return "no more tensors";
+    if (line > 0) return describe(*plan_.entries[line - 1].move);
     std::string words = text({"a budget of ", config_.workspace_budget, " bytes",
                               config_.sum_within_hosts ? ", sums within hosts" : "",
-                              hosts_.empty() ? " and one host" : " and the hosts"});
-    for (const int host : hosts_) words += text({" ", host});
+                              plan_.hosts.empty() ? " and one host" : " and the hosts"});
+    for (const int host : plan_.hosts) words += text({" ", host});
     return words;
   }
 
   void check() const {
-    if (!hosts_.empty() && hosts_.size() != group_.size())
-      fail<UsageError>({"ReshardConfig: hosts has ", hosts_.size(), " entries, but the group has ",
+    if (!plan_.hosts.empty() && plan_.hosts.size() != group_.size())
+      fail<UsageError>({"ReshardConfig: hosts has ", plan_.hosts.size(), " entries, but the group has ",
                         group_.size(), " ranks."});
     const Index least = Index{1024} * group_.size();
     if (config_.workspace_budget < least)
       fail<UsageError>({"ReshardConfig: workspace_budget is ", config_.workspace_budget, ", but ",
                         group_.size(), " ranks need ", least, " bytes or more."});
-    for (const ListEntry& entry : entries_)
+    for (const ListEntry& entry : plan_.entries)
       for (const GroupLayout* side : {&entry.move->from, &entry.move->to})
         if (const int highest = *std::ranges::max_element(side->ranks); highest >= group_.size())
           fail<UsageError>({"prepare_reshard: a mesh of tensor \"", entry.move->name, "\" has rank ", highest,
@@ -225,23 +207,19 @@ class Preparation {
   }
 
   /// Round 0 is the barrier.
-  Index sent_to_other_hosts(const Schedule& schedule) const {
+  static Index sent_to_other_hosts(const Schedule& schedule, const List<int>& hosts) {
     Index bytes = 0;
-    for (int round = 1; !hosts_.empty() && round < schedule.rounds(); ++round)
+    for (int round = 1; !hosts.empty() && round < schedule.rounds(); ++round)
       for (const Send& send : schedule.sends(round))
-        if (hosts_[send.peer] != hosts_[schedule.rank])
+        if (hosts[send.peer] != hosts[schedule.rank])
           bytes += send.elements * schedule.all_rounds[round].message_type.bytes;
     return bytes;
   }
 
   const Device& group_;
   const ReshardConfig& config_;
-  std::vector<ListEntry> entries_;
-  List<int> hosts_;
   Signature signature_;
-  Schedule schedule_;
-  std::vector<std::string> buffer_names_;
-  std::vector<const GroupMove*> buffer_moves_;
+  ListPlan plan_;
 };
 
 }  // namespace detail::reshard
@@ -249,8 +227,17 @@ class Preparation {
 /// A prepared list of moves. Movable, and empty by default. It keeps its group's connection alive.
 template <class Device, class... Reductions>
 class Reshard {
+  using Backend = typename Device::Backend;
+  using Views = detail::reshard::Views;
+  using With = Resources<typename Backend::Stream>;
+  using A = detail::reshard::Kernels<Reductions...>;
+
  public:
+  using Request = detail::Request<Backend, A>;
+
   Reshard() = default;
+  Reshard(Reshard&&) noexcept = default;
+  Reshard& operator=(Reshard&&) noexcept = default;
   /// Collective.
   Reshard(const Device& group, const ReshardList& list, const ReshardConfig& config = {}) {
     using namespace detail::reshard;
@@ -258,25 +245,44 @@ class Reshard {
         [&] { return Preparation(group, list, config).plan(choose_kernels<Reductions...>); });
   }
 
+  /// Enough for every shape that it accepts.
   std::int64_t workspace_bytes() const { return detail::prepared_state(state_).workspace_bytes; }
-  /// What all ranks together send to other hosts in one call, without padding.
+  /// What all ranks together send to other hosts in one call at the list's shapes, without padding.
   std::int64_t bytes_between_hosts() const { return detail::prepared_state(state_).bytes_between_hosts; }
 
   /// Collective over the whole group, and allocates nothing. On a host back end the outputs are complete on
   /// return; on a GPU, when the stream has passed the call.
   /// @throws ShapeError, UsageError that name the tensor, before any rank writes any output.
-  void operator()(detail::reshard::Views inputs, detail::reshard::Views outputs,
-                  const Resources<typename Device::Backend::Stream>& with = {}) {
-    detail::prepared_state(state_).check(inputs, outputs, with);
-    state_->template run<detail::reshard::Kernels<Reductions...>>();
+  void operator()(Views inputs, Views outputs, const With& with = {}) {
+    checked(inputs, outputs, nullptr, with)->template run<A>();
+  }
+  /// The same with a global shape for each input, which is nowhere larger than the list's. It plans again,
+  /// in the host's memory, when the shapes change. It is a template so that `{}` still means Resources.
+  template <std::same_as<detail::reshard::Shapes> Shapes = detail::reshard::Shapes>
+  void operator()(Views inputs, Views outputs, const Shapes& shapes, const With& with = {}) {
+    checked(inputs, outputs, &shapes, with)->template run<A>();
+  }
+
+  /// The arrays of views need not outlive these, but the memory that they describe must outlive the request.
+  Request start(Views inputs, Views outputs, const With& with = {}) {
+    return Request(checked(inputs, outputs, nullptr, with));
+  }
+  template <std::same_as<detail::reshard::Shapes> Shapes = detail::reshard::Shapes>
+  Request start(Views inputs, Views outputs, const Shapes& shapes, const With& with = {}) {
+    return Request(checked(inputs, outputs, &shapes, with));
   }
 
  private:
-  std::unique_ptr<detail::reshard::ListCall<typename Device::Backend>> state_;
+  const auto& checked(Views inputs, Views outputs, const detail::reshard::Shapes* shapes, const With& with) {
+    detail::prepared_state(state_).check(inputs, outputs, shapes, with);
+    return state_;
+  }
+
+  std::shared_ptr<detail::reshard::ListCall<Backend>> state_;
 };
 
 /// Plans all the moves of `list` among the ranks of `group`, whose own shape does not matter. `Reductions`
-/// are a `Reduce<T, Op>` for each kind of Partial source. Collective.
+/// are a `Reduce<T, Op>` for each kind of Partial source or target. Collective.
 /// @throws MismatchError on every rank if their lists or configs differ. The group goes on.
 template <class... Reductions, class Device>
 Reshard<Device, Reductions...> prepare_reshard(const Device& group, const ReshardList& list,
