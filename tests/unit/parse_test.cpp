@@ -87,7 +87,8 @@ TEST_CASE("a damaged text is refused on one line, or is a layout that prints and
       const std::string put = dice.roll(0, 9) == 0   ? std::string(1, static_cast<char>(dice.roll(0, 255)))
                               : dice.roll(0, 3) == 0 ? ""
                                                      : pieces[dice.roll(0, std::ssize(pieces) - 1)];
-      text.replace(at, static_cast<std::size_t>(dice.roll(0, 1) * dice.roll(0, 12)), put);
+      const int removed = dice.roll(0, 1) == 0 ? 0 : dice.roll(0, 12);
+      text.replace(at, static_cast<std::size_t>(removed), put);
     }
     CAPTURE(text);
     std::optional<sw::DynLayout> layout;
