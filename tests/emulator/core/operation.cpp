@@ -11,7 +11,9 @@ namespace shardwright::emulator {
 
 namespace {
 const Operation* running = nullptr;
-}
+/// Between two turns of a kernel that spins while nothing moves.
+constexpr std::chrono::milliseconds spin_pause(1);
+}  // namespace
 
 /// Walks the graph of operations with a stack of its own, since a stream can be very long.
 class Scheduler {
@@ -178,7 +180,16 @@ void wait_for(const OperationPointer& target, bool watched) {
 bool poll(const OperationPointer& target) {
   if (is_seen_to_finish(target)) return true;
   if (Scheduler::first_poll(*target)) return false;
+  // Hosts that ran the spinning kernels at each poll would keep the lock from the host that those wait for.
+  static std::uint64_t activity = 0;
+  static std::chrono::steady_clock::time_point next_turn;
+  if (activity == state().activity && std::chrono::steady_clock::now() < next_turn) return false;
+  state().kernel_spins = false;
   const Obstacles obstacles = Scheduler::drive(target);
+  if (state().kernel_spins) {
+    activity = state().activity;
+    next_turn = std::chrono::steady_clock::now() + spin_pause;
+  }
   if (is_seen_to_finish(target)) return true;
   if (!obstacles.abandoned && !obstacles.host_can_help) throw deadlock(describe_obstacles(target));
   return false;
@@ -192,7 +203,7 @@ void wait_until(const std::function<bool()>& ready, const std::function<std::str
   for (shared.kernel_spins = false; !ready();) {
     if (std::exchange(activity, shared.activity) != shared.activity) moved = std::chrono::steady_clock::now();
     const std::chrono::milliseconds patience = shared.deadlock_time;
-    const auto pause = std::exchange(shared.kernel_spins, false) ? std::chrono::milliseconds(1) : patience;
+    const auto pause = std::exchange(shared.kernel_spins, false) ? spin_pause : patience;
     std::unique_lock lock(shared.mutex, std::adopt_lock);
     const bool active = shared.changed.wait_for(lock, pause, [&] { return shared.activity != activity; });
     lock.release();
