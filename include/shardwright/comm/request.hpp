@@ -67,7 +67,7 @@ struct RequestList {
     const int phase = request.phase;
     request.tested.spins(phase, crowded);
     request.tested.measure();
-    // An engine that has been left alone for long may need several polls to notice what has come.
+    // An engine that has been left alone for long may need several polls to see what has come.
     if (request.tested.is_past(request.timeout) &&
         poll_for(Timeout(20), [&] { return poll() || request.phase != phase; }))
       return !request.active;

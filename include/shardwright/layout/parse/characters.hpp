@@ -17,7 +17,7 @@ inline constexpr Index most_bytes = 1 << 20;
 // These do not depend on the locale.
 constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
 constexpr char lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
-constexpr bool is_letter(char c) { return c == '_' || (lower(c) >= 'a' && lower(c) <= 'z'); }
+constexpr bool is_alpha(char c) { return c == '_' || (lower(c) >= 'a' && lower(c) <= 'z'); }
 constexpr bool continues_character(char c) { return (static_cast<unsigned char>(c) & 0xc0U) == 0x80U; }
 /// 0 if `c` opens nothing.
 constexpr char closer_of(char c) {

@@ -23,7 +23,7 @@ inline std::string_view without_brackets(std::string_view inner) {
 inline std::string without_names(std::string_view rest) {
   std::string out;
   while (!rest.empty()) {
-    const std::string_view name = take_while(rest, is_letter);
+    const std::string_view name = take_while(rest, is_alpha);
     if (!name.empty() && (out.empty() || !is_digit(out.back())) && rest.substr(0, 2).find('=') != rest.npos &&
         trimmed(rest).starts_with('=')) {
       rest = trimmed(rest.substr(rest.find('=') + 1));

@@ -107,10 +107,10 @@ inline Placement read_placement(const Term& term) {
 inline std::vector<Term> spelt_out(std::vector<Term>&& terms) {
   std::vector<Term> all;
   for (Term& term : terms) {
-    const std::string letters = lowered(term.typed);
+    const std::string initials = lowered(term.typed);
     std::size_t first = static_cast<std::size_t>(
-        std::ranges::find_if(letters, [](char c) { return c != 'r' && c != 'p'; }) - letters.begin());
-    const std::string_view last = std::string_view(letters).substr(first);
+        std::ranges::find_if(initials, [](char c) { return c != 'r' && c != 'p'; }) - initials.begin());
+    const std::string_view last = std::string_view(initials).substr(first);
     if (first > 0 && last.empty()) --first;
     if (!last.empty() && last != "s" && last != "_s") first = 0;
     for (std::size_t i = 0; i < first; ++i) all.push_back({term.typed.substr(i, 1)});

@@ -50,13 +50,13 @@ class TermReader {
   std::string_view scan() {
     while (!(rest_ = trimmed(rest_)).empty()) {
       const std::string_view all = rest_;
-      if (take_while(rest_, is_letter).empty()) {
+      if (take_while(rest_, is_alpha).empty()) {
         rest_.remove_prefix(1);
         take_while(rest_, is_digit(all[0]) || all[0] == '-' ? is_digit : continues_character);
       } else if (const std::size_t joint = rest_.starts_with("::")  ? 2
                                            : rest_.starts_with('.') ? 1
                                                                     : 0;
-                 joint > 0 && rest_.size() > joint && is_letter(rest_[joint])) {
+                 joint > 0 && rest_.size() > joint && is_alpha(rest_[joint])) {
         rest_.remove_prefix(joint);
         continue;
       }
@@ -107,9 +107,8 @@ class TermReader {
     if (is_number(next_)) return {next_, {}, number_of(take())};
     if (at_separator()) refuse({"nothing stands before a ", in_quotes(next_), "."});
     if (next_.empty()) refuse({"a value is missing at the end."});
-    if (!is_letter(next_[0]) && closer_of(next_[0]) == 0)
-      refuse({in_quotes(next_), " is not expected here."});
-    Term found{is_letter(next_[0]) ? take() : std::string_view()};
+    if (!is_alpha(next_[0]) && closer_of(next_[0]) == 0) refuse({in_quotes(next_), " is not expected here."});
+    Term found{is_alpha(next_[0]) ? take() : std::string_view()};
     if (is_number(next_)) {
       found.arguments.push_back(term(depth));
     } else if (const char closer = next_.empty() ? '\0' : closer_of(next_[0]); closer != 0) {
