@@ -13,10 +13,10 @@ ROOT = Path(__file__).parents[3]
 NVCC = sys.argv[1:]
 del sys.argv[1:]
 
-# Kernels whose accesses are single elements or indices.
+# Kernels whose accesses are single elements, indices, flags or addresses.
 NARROW = re.compile(
     r"Complex|(check_indices|sample_tokens|sort_tiles|merge_tiles|mask_elements|phases|handshake)_kernel"
-    r"|weigh_rows_kernel.*Li1EE|token_columns_kernelI[il][^v]"
+    r"|(announce|listen|directory)_kernel|weigh_rows_kernel.*Li1EE|token_columns_kernelI[il][^v]"
 )
 MOVERS = re.compile(r"(copy|transpose|copy_rows|mask_vectors)_kernel|token_columns_kernelI[il]v")
 LOAD = re.compile(r"LDG\S*?(?:\.[US]?(8|16|64|128))?(?:\.CONSTANT)? R(\d+),(.*)")

@@ -25,14 +25,14 @@ __device__ __forceinline__ void copy_units(const FlatTile& tile) {
 template <bool HasOneTarget>
 __device__ __forceinline__ void copy_segments(const FlatTile& tile) {
   const int sources = tile.record().sources;
-  const Window source = sources > 0 ? tile.window(0) : Window{};
+  const Window source = tile.window(0);
   const Window target = tile.window(sources);
   const SegmentedRow row = tile.segmented_row();
 #pragma unroll 1
   for (int turn = 0; turn < tile.record().turns; ++turn) {
     const auto own = tile.items<1>(turn);
     if (!own.has(0)) return;
-    const Index from = source.at(0, own.row[0]);
+    const Index from = sources > 0 ? source.at(0, own.row[0]) : 0;
     Index to = target.at(0, own.row[0]);
     const HeldSegment held(row, own.column[0], from, !HasOneTarget || (from - to) % 16 != 0);
 #pragma unroll 1
