@@ -93,4 +93,8 @@ emulator_host_dep = declare_dependency(
 # The device code that the emulator reads. Further -gencode options do no harm.
 emulator_cuda_args = ['-gencode', 'arch=compute_80,code=compute_80', '--no-compress']
 
+# The emulator computes on one core, so two tests can run side by side. Tests of deadlines run alone.
+side_by_side = {'timeout': 1200, 'priority': -2}
+alone = {'timeout': 1200, 'is_parallel': false}
+
 subdir('tests')

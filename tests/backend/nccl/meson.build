@@ -43,20 +43,21 @@ foreach name, source : sources
 
   arguments = name == 'bench' ? ['--rehearse'] : []
   if name == 'conformance'
-    test(program_name, python, args: [files('../../conformance/conformance_test.py'), emulated], suite: 'nccl', timeout: 1200, is_parallel: false)
+    test(program_name, python, args: [files('../../conformance/conformance_test.py'), emulated], suite: 'nccl', kwargs: side_by_side)
     arguments = files('../../data/torch_faults.jsonl')
   else
     foreach run, environment : runs
       if run == '' or name == 'together' or (run == '_reversed' and name in suites + ['gpu', 'failure'])
         only = run == '_ordered' ? ['--source-file=*sweep_test*,*reduction_test*,*running_test*'] : []
-        test(program_name + run, emulated, args: arguments + only, env: environment, suite: 'nccl', timeout: 1200, is_parallel: false)
+        turn = name in ['failure', 'emulated'] ? alone : side_by_side
+        test(program_name + run, emulated, args: arguments + only, env: environment, suite: 'nccl', kwargs: turn)
       endif
     endforeach
   endif
 
   if name not in ['emulated', 'profile']
     real = executable('real_' + name, objects: objects, dependencies: nccl_dep, link_language: 'cuda')
-    test('real_' + name, real, args: arguments, suite: 'gpu', timeout: 1200, is_parallel: false)
+    test('real_' + name, real, args: arguments, suite: 'gpu', kwargs: alone)
   endif
 endforeach
 

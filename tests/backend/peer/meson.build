@@ -7,7 +7,6 @@ sources = {
 }
 varied = {'SHARDWRIGHT_TEST_PEER': 'varied'}
 checked = varied + {'SHARDWRIGHT_EMULATOR_RACES': 'detect', 'SHARDWRIGHT_TEST_THINNING': '8'}
-slow = {'suite': 'peer', 'timeout': 1200, 'is_parallel': false}
 
 foreach name, source : sources
   compiled = static_library(
@@ -26,18 +25,19 @@ foreach name, source : sources
 
   arguments = []
   if name == 'conformance'
-    test(program_name, python, args: [files('../../conformance/conformance_test.py'), emulated], env: varied, kwargs: slow)
+    test(program_name, python, args: [files('../../conformance/conformance_test.py'), emulated], env: varied, suite: 'peer', timeout: 1200, priority: -1)
     arguments = files('../../data/torch_faults.jsonl')
   else
-    test(program_name, emulated, env: name == 'together' ? varied : {}, kwargs: slow)
+    turn = name == 'emulated' ? alone : side_by_side
+    test(program_name, emulated, env: name == 'together' ? varied : {}, suite: 'peer', kwargs: turn)
   endif
   if name == 'together'
     # Tokens that are written through a repeated index do race. That call is an error, and its output unspecified.
-    test('peer_races', emulated, args: '--test-case-exclude=a repeated index can be gathered*', env: checked, kwargs: slow)
+    test('peer_races', emulated, args: '--test-case-exclude=a repeated index can be gathered*', env: checked, suite: 'peer', kwargs: side_by_side)
   endif
 
   if name != 'emulated'
     real = executable('real_peer_' + name, objects: objects, link_language: 'cuda')
-    test('real_peer_' + name, real, args: arguments, suite: 'gpu', timeout: 1200, is_parallel: false)
+    test('real_peer_' + name, real, args: arguments, suite: 'gpu', kwargs: alone)
   endif
 endforeach
