@@ -73,7 +73,7 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
     refuse_unless(queue->device == thread.device, cudaErrorInvalidResourceHandle);
 
     const auto launch = std::make_shared<Launch>();
-    launch->kernel = &kernel_to_launch(registered.parsed());
+    launch->kernel = kernel_to_launch(registered.parsed());
     launch->device = thread.device;
     launch->grid = {grid.x, grid.y, grid.z};
     launch->block = {block.x, block.y, block.z};

@@ -60,16 +60,16 @@ std::vector<Mutation> mutations_of(const Kernel& kernel) {
 
 }  // namespace
 
-const Kernel& kernel_to_launch(const Kernel& kernel) {
+const Kernel* kernel_to_launch(const Kernel& kernel) {
   auto& mutants = immortal<Mutants>();
   if (mutants.kernel_name.empty() || kernel.name.find(mutants.kernel_name) == std::string::npos)
-    return kernel;
+    return &kernel;
   const auto [entry, is_new] = mutants.by_original.try_emplace(&kernel, &kernel);
-  if (!is_new || mutants.number < 0) return *entry->second;
+  if (!is_new || mutants.number < 0) return entry->second;
   const std::vector<Mutation> all = mutations_of(kernel);
   const auto number = static_cast<std::size_t>(mutants.number);
   mutants.number -= static_cast<int>(all.size());
-  if (number >= all.size()) return kernel;
+  if (number >= all.size()) return &kernel;
 
   const auto& [position, replacement, change] = all[number];
   Kernel& mutant = mutants.kernels.emplace_back(kernel);
@@ -77,7 +77,7 @@ const Kernel& kernel_to_launch(const Kernel& kernel) {
   mutants.handler = std::exchange(mutant.code[position].execute, report_and_execute);
   const Origin& origin = kernel.origins[position];
   mutants.report.change = text(origin.opcode, " ", change, " ", kernel.module->locate(origin));
-  return *(entry->second = &mutant);
+  return entry->second = &mutant;
 }
 
 void set_mutant(const std::string& kernel_name, int number) {
