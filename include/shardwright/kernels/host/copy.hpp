@@ -89,12 +89,18 @@ template <Index Width>
     for (Index row = 0; row < plane.rows; row += side) {
       const Plane part{lesser(columns, plane.columns - column), lesser(side, plane.rows - row), plane.stream};
       const std::byte* corner = source.data + column * source.stride[0] + row * Width;
-      // A tile reads more rows at once than the processor can follow.
-      for (Index i = 0; plane.stream && i < part.columns; ++i)
-        prefetch<side * Width, true>(corner + i * source.stride[0], side * Width);
-      transpose_tile<Width>(tile, side * Width, corner, source.stride[0], part.columns, part.rows);
+      transpose_tile<Width, side * Width>(tile, side * Width, corner, source.stride[0], part.columns,
+                                          part.rows, plane.stream);
       place.data = row_of(target, row) + column * Width;
-      copy_rows(buffer, {&place, 1}, part, part.columns * Width);
+      if (plane.stream && target.stride[1] % line_bytes != 0) {
+        // Short rows that begin and end inside lines take twice as long if they are streamed.
+        for (Index i = 0; i < part.rows; ++i) {
+          prefetch<side * Width + line_bytes, true>(row_of(place, i), side * target.stride[1]);
+          std::memcpy(row_of(place, i), row_of(buffer, i), static_cast<std::size_t>(part.columns * Width));
+        }
+      } else {
+        copy_rows(buffer, {&place, 1}, part, part.columns * Width);
+      }
     }
   }
 }

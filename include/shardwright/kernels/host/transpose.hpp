@@ -46,23 +46,25 @@ template <Index Width>
 }
 
 /// Element `j` of `from`'s row `i` becomes element `i` of `to`'s row `j`.
-template <Index Width>
+///
+/// A tile reads more rows at once than the processor can follow, so the `Ahead` bytes of the next tile's rows
+/// can be prefetched. That goes a few rows at a time: all at once, they would stall the work on this tile.
+template <Index Width, Index Ahead>
 inline void transpose_tile(std::byte* to, Index to_stride, const std::byte* from, Index from_stride,
-                           Index rows, Index columns) {
-  Index square_rows = 0;
-  Index square_columns = 0;
-  if constexpr (Width < 16 && 16 % Width == 0) {
-    constexpr Index side = 16 / Width;
-    square_rows = rows / side * side;
-    square_columns = columns / side * side;
-    for (Index i = 0; i < square_rows; i += side)
-      for (Index j = 0; j < square_columns; j += side)
-        transpose_square<Width>(to + j * to_stride + i * Width, to_stride, from + i * from_stride + j * Width,
-                                from_stride);
+                           Index rows, Index columns, bool prefetches) {
+  constexpr Index side = 16 % Width == 0 ? 16 / Width : 1;
+  for (Index first = 0; first < rows; first += side) {
+    const Index end = lesser(first + side, rows);
+    for (Index i = first; prefetches && i < end; ++i) prefetch<Ahead, true>(from + i * from_stride, Ahead);
+    Index done = 0;
+    if constexpr (side > 1)
+      for (; end - first == side && done + side <= columns; done += side)
+        transpose_square<Width>(to + done * to_stride + first * Width, to_stride,
+                                from + first * from_stride + done * Width, from_stride);
+    for (Index j = done; j < columns; ++j)
+      for (Index i = first; i < end; ++i)
+        std::memcpy(to + j * to_stride + i * Width, from + i * from_stride + j * Width, Width);
   }
-  for (Index i = square_columns == columns ? square_rows : 0; i < rows; ++i)
-    for (Index j = i < square_rows ? square_columns : 0; j < columns; ++j)
-      std::memcpy(to + j * to_stride + i * Width, from + i * from_stride + j * Width, Width);
 }
 
 }  // namespace shardwright::detail::host
