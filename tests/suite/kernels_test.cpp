@@ -109,7 +109,11 @@ TEST_CASE_TEMPLATE("conversions round each total once, and write their targets a
 TEST_CASE_TEMPLATE("transposes of several tiles, aligned or not", T, std::uint8_t, shardwright::Half, float,
                    double) {
   harness::launch(shardwright::Mesh{1}, [](const testing::Line& mesh) {
-    for (const auto& [rows, columns] : {std::pair{272, 144}, {16, 304}, {131, 257}}) {
+    std::vector<std::pair<int, int>> shapes{{272, 144}, {16, 304}, {131, 257}};
+    if (harness::thinning * testing::sweep_thinning() == 1)
+      for (const int rows : {1024, 1001})  // too large for the cache, with rows on its lines and off them
+        shapes.emplace_back(rows, static_cast<int>(host::Tuning::stream_from_bytes / sizeof(T)) / rows + 3);
+    for (const auto& [rows, columns] : shapes) {
       std::vector<T> values(static_cast<std::size_t>(rows) * static_cast<std::size_t>(columns));
       std::vector<T> expected = values;
       for (int i = 0; i < rows * columns; ++i)
