@@ -10,6 +10,9 @@ namespace {
 using namespace shardwright::detail;
 using testing::Dice;
 
+/// Whether this back end or this run takes only some of the large cases.
+bool thinned() { return harness::thinning * testing::sweep_thinning() > 1; }
+
 /// A three-dimensional array with random padding, order of dimensions and alignment.
 template <class T>
 struct Array {
@@ -99,7 +102,7 @@ TEST_CASE_TEMPLATE("conversions round each total once, and write their targets a
       check_job<T, float>(mesh, dice,
                           make_dims(dice.roll(1, 3), dice.roll(1, i % 8 == 0 ? 140 : 9), dice.roll(1, 300)),
                           dice.roll(1, 3));
-    if (harness::thinning * testing::sweep_thinning() == 1)
+    if (!thinned())
       for (const int terms : {1, 1, 2})
         check_job<T, float>(mesh, dice, make_dims(1, host::Tuning::stream_from_bytes / 2 / 1000 + 1, 1000),
                             terms);
@@ -110,7 +113,7 @@ TEST_CASE_TEMPLATE("transposes of several tiles, aligned or not", T, std::uint8_
                    double) {
   harness::launch(shardwright::Mesh{1}, [](const testing::Line& mesh) {
     std::vector<std::pair<int, int>> shapes{{272, 144}, {16, 304}, {131, 257}};
-    if (harness::thinning * testing::sweep_thinning() == 1)
+    if (!thinned())
       for (const int rows : {1024, 1001})  // too large for the cache, with rows on its lines and off them
         shapes.emplace_back(rows, static_cast<int>(host::Tuning::stream_from_bytes / sizeof(T)) / rows + 3);
     for (const auto& [rows, columns] : shapes) {
@@ -137,7 +140,7 @@ TEST_CASE("a reduction of hundreds of terms") {
 TEST_CASE("outputs too large for the cache") {
   harness::launch(shardwright::Mesh{1}, [](const testing::Line& mesh) {
     Dice dice(8);
-    const int step = harness::thinning * testing::sweep_thinning() > 1 ? 7 : 1;
+    const int step = thinned() ? 7 : 1;
     for (auto i = static_cast<int>(testing::sweep_turn(step)); i < 36; i += step) {
       const Index columns = i % 4 == 0 ? 4 : i % 4 == 1 ? 1024 : dice.roll(60, 900);
       check_job<float>(mesh, dice, make_dims(1, host::Tuning::stream_from_bytes / 4 / columns + 1, columns),
