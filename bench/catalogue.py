@@ -21,6 +21,10 @@ DROP_GOALS = {
 }
 BATCHES = ("1000x1KiB", "1000x4KiB", "8x16MiB")
 PEERS = ("mpi", "torch", "jax")
+OURS = ("threads", "shared", "private")
+MESSAGES = ("8B", "256B", "4KiB", "64KiB", "1MiB", "64MiB")
+STENCILS = ("2d.dim0/256", "2d.dim0/4096", "2d.dim1/256", "2d.dim1/4096", "3d.dim0/128", "3d.dim1/128", "3d.dim2/128")
+CONVERSIONS = ("f32-bf16", "bf16-f32", "f16-bf16", "f32-e4m3", "sum.bf16-f32")
 
 WORKLOADS = [
     *(f"redist/2/{move}/{size}" for size in SIZES for move in ON_TWO),
@@ -33,6 +37,11 @@ WORKLOADS = [
     *(f"drop/{kind}" for kind in DROP_GOALS),
     *(f"batch/2/S0-S1.{memory}/{size}" for size in BATCHES for memory in ("shared", "private")),
     "link/2x2/S0S0-RR/64MiB",
+    "overlap/2/S0-R/64MiB",
+    *(f"send/2/{size}" for size in MESSAGES),
+    *(f"halo/2/{stencil}" for stencil in STENCILS),
+    *(f"paged/2/{kind}.{ours}/t{n}" for n in (256, 2048) for kind in ("swap", "split") for ours in OURS),
+    *(f"convert/2/{kind}.{ours}/{size}" for size in SIZES[1:] for kind in CONVERSIONS for ours in OURS),
     *(f"plan/{move}" for move in ("4096/S0-S1", "4096/S0-R", "4096/P-R", "64x64/PS0-RR", "16x16x16/S0S1R-S1RS0")),
     *(f"compile/{compiler}/first_program" for compiler in ("g++", "clang++-19")),
 ]
@@ -46,12 +55,16 @@ def is_reshard(name: str) -> bool:
     return name.startswith(("batch/", "link/"))
 
 
+def is_loop(name: str) -> bool:
+    return name.startswith(("overlap/", "send/", "halo/", "paged/", "convert/"))
+
+
 def runs_on_mpi(name: str) -> bool:
     return name.startswith(("redist/", "tcp/", "moe/roundtrip/"))
 
 
 def ranks(name: str) -> int:
-    return 4 if "/2x2/" in name else 2
+    return 4 if "/2x2/" in name or name.startswith("overlap/") else 2
 
 
 def speed_of(ours: str, among: tuple[str, ...] = PEERS) -> Callable[[Row], float | None]:
@@ -119,6 +132,23 @@ TARGETS = [
         for size, goal in zip(BATCHES, ("3 or more", "3 or more", "1 or more"), strict=True)
     ),
     Target("link/", "of the time without the host map", time_over("plain"), max, "0.6 or less"),
+    Target(
+        "overlap/",
+        "of the shorter of the move and the computation alone",
+        lambda row: row["reshard"] / min(row["plain"], row["compute"]),
+        max,
+        "1.2 or less",
+    ),
+    *(Target("send/", f"{OVER_MPI}, for {ours} at worst", speed_of(ours), min, "1 or more") for ours in OURS),
+    *(Target("halo/", f"{OVER_MPI}, for {ours}", speed_of(ours), MEAN, "1.3 or more") for ours in OURS),
+    *(
+        Target(f"paged/.*{ours}", "of the dense move's time, at worst", time_over("plain"), max, "1.2 or less")
+        for ours in OURS
+    ),
+    *(
+        Target(f"convert/.*/{size}", "of the wider type's time, at worst", time_over("plain"), max, "1 or less")
+        for size in SIZES[1:]
+    ),
     Target("plan/", "ms, at worst", lambda row: row["threads"] / 1e3, max, "under 5"),
     Target("compile/", "s, at worst", lambda row: row["threads"] / 1e6, max, "under 8"),
     *(

@@ -11,9 +11,9 @@ foreach name : ['threads_bench', 'moe_bench', 'drop_bench']
 endforeach
 
 mpi_dep = mpis.get('openmpi', dependency('', required: false))
-foreach name : mpi_dep.found() ? ['mpi_bench', 'reshard_bench'] : []
+foreach name : mpi_dep.found() ? ['mpi_bench', 'reshard_bench', 'loop_bench'] : []
   executable(name, name + '.cpp', dependencies: [own_dep, mpi_dep], build_by_default: false)
 endforeach
-foreach name : mpi_dep.found() ? ['mpi_peer', 'moe_mpi_peer'] : []
+foreach name : mpi_dep.found() ? ['mpi_peer', 'moe_mpi_peer', 'loop_mpi_peer'] : []
   executable(name, name + '.cpp', dependencies: [own_dep, mpi_dep], kwargs: as_peer)
 endforeach

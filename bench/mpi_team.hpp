@@ -13,18 +13,19 @@
 namespace bench {
 
 struct MpiTeam {
+  MPI_Comm communicator;
   int rank = 0;
   int size = 0;
 
   /// After MPI_Init.
-  MpiTeam() {
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &size);
+  explicit MpiTeam(MPI_Comm among = MPI_COMM_WORLD) : communicator(among) {
+    MPI_Comm_rank(among, &rank);
+    MPI_Comm_size(among, &size);
   }
 
-  void barrier() const { MPI_Barrier(MPI_COMM_WORLD); }
+  void barrier() const { MPI_Barrier(communicator); }
   void max(double* values, int count) const {
-    MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_DOUBLE, MPI_MAX, communicator);
   }
   void require(int ranks, const std::string& workload) const {
     if (ranks == size) return;

@@ -31,6 +31,8 @@ SMALL_TURNS = 5
 
 RELEASE = "16a4fbf"  # whose compile time is the yardstick
 
+SLOW_LINK = {"SHARDWRIGHT_LINK_RATE": "1gbit"}
+
 SKIPPED = 77  # the status of tools/mpirun if it cannot make two hosts
 
 # Ours and the MPI peer if there is one, for the families that have their own.
@@ -47,7 +49,7 @@ class Turn:
 
 
 def under_mpirun(program: Path, names: list[str]) -> list[str]:
-    hosts = "two" if names[0].startswith(("tcp/", "link/")) else "one"
+    hosts = "two" if names[0].startswith(("tcp/", "link/", "overlap/")) else "one"
     return [str(ROOT / "tools/mpirun"), "openmpi", hosts, str(catalogue.ranks(names[0])), str(program), *names]
 
 
@@ -59,6 +61,20 @@ def mpi_turns(folder: Path, peer: str, names: list[str]) -> Iterator[Turn]:
     yield Turn(under_mpirun(folder / peer, names), {"OMPI_MCA_btl_vader_single_copy_mechanism": "none"}, "two copies")
 
 
+def loop_turns(folder: Path, names: list[str]) -> Iterator[Turn]:
+    if not (folder / "loop_bench").exists():
+        return
+    if names[0].startswith("overlap/"):
+        yield Turn(under_mpirun(folder / "loop_bench", names), SLOW_LINK)
+        return
+    has_peer = names[0].startswith(("send/", "halo/"))
+    for _ in range(SMALL_TURNS if has_peer and not names[0].endswith("64MiB") else 1):
+        yield Turn([str(folder / "loop_bench"), "--threads", *names], {})
+        yield Turn(under_mpirun(folder / "loop_bench", names), {})
+        if has_peer:
+            yield from mpi_turns(folder, "loop_mpi_peer", names)
+
+
 def turns(names: list[str], build: Path, python: str | None) -> Iterator[Turn]:
     """One pass. The latency between cores drifts over seconds, so the C++ contenders alternate closely."""
     groups = defaultdict(list)
@@ -68,9 +84,12 @@ def turns(names: list[str], build: Path, python: str | None) -> Iterator[Turn]:
                 name.split("/")[0], catalogue.ranks(name), name.split("/")[2 if name.startswith("moe/") else -1]
             ].append(name)
     for (family, _, size), group in groups.items():
+        if catalogue.is_loop(group[0]):
+            yield from loop_turns(build / "bench", group)
+            continue
         if catalogue.is_reshard(group[0]):
             if (build / "bench/reshard_bench").exists():
-                rate = {"SHARDWRIGHT_LINK_RATE": "1gbit"} if family == "link" else {}
+                rate = SLOW_LINK if family == "link" else {}
                 yield Turn(under_mpirun(build / "bench/reshard_bench", group), rate)
             continue
         ours, peer = PROGRAMS.get(family, ("threads_bench", "mpi_peer"))
@@ -132,7 +151,7 @@ def best_variants(samples: Samples) -> catalogue.Times:
 
 def run(names: list[str], arguments: argparse.Namespace) -> catalogue.Times:
     with_peers = any(catalogue.has_peers(name) for name in names)
-    with_mpi = with_peers or any(catalogue.is_reshard(name) for name in names)
+    with_mpi = with_peers or any(catalogue.is_reshard(name) or catalogue.is_loop(name) for name in names)
     wishes = [str(int(flag)) for flag in (not arguments.native, with_mpi, with_peers and not arguments.no_python)]
     ready = subprocess.run([ROOT / "bench/prepare", *wishes], stdout=subprocess.PIPE, text=True, check=False)
     if ready.returncode != 0:

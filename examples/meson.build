@@ -2,6 +2,10 @@ foreach name : ['first_program', 'quick_start', 'token_drop', 'tutorial']
   test(name, executable(name, name + '.cpp', dependencies: own_dep, override_options: unoptimised), suite: ['examples', 'quick'])
 endforeach
 
+foreach name : ['loop_program', 'fsdp', 'pipeline', 'ring_attention', 'paged_cache', 'heat']
+  test(name, executable(name, name + '.cpp', dependencies: own_dep, override_options: unoptimised), suite: ['examples', 'once'])
+endforeach
+
 moe_layer = executable('moe_layer', 'moe_layer.cpp', dependencies: [own_dep, json_dep], override_options: unoptimised)
 
 test(

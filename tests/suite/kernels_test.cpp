@@ -2,6 +2,8 @@
 // A back end's kernels on every path: widths, alignments, narrow rows, transposes, fan-out and streaming.
 #include <doctest/doctest.h>
 
+#include <shardwright/reshard.hpp>
+
 #include "support/device_data.hpp"
 #include "support/random_layouts.hpp"
 
@@ -47,7 +49,7 @@ struct Array {
   }
 };
 
-/// From sources of `From`, which is float if it is not `T`.
+/// From sources of `From`.
 template <class T, class From = T>
 void check_job(const testing::Line& mesh, Dice& dice, const Dims& shape, int source_count) {
   constexpr bool converts = !std::is_same_v<T, From>;
@@ -56,7 +58,8 @@ void check_job(const testing::Line& mesh, Dice& dice, const Dims& shape, int sou
   for (int i = 0; i < source_count; ++i) sources.emplace_back(dice, shape);
   for (int i = dice.roll(1, 3); i > 0; --i) targets.emplace_back(dice, shape);
   if constexpr (converts)
-    for (From& value : sources[0].memory) value /= 7;  // so that it must be rounded
+    for (From& value : sources[0].memory)
+      value = static_cast<From>(static_cast<float>(value) / 7);  // so that it must be rounded
   std::vector<Array<T>> expected = targets;
   Dims at{3};
   do {
@@ -68,15 +71,14 @@ void check_job(const testing::Line& mesh, Dice& dice, const Dims& shape, int sou
   std::vector<shardwright::LocalTensor<From, 1, testing::Line>> originals;
   std::vector<shardwright::LocalTensor<T, 1, testing::Line>> copies;
   JobList jobs;
-  jobs.open(job_of(Box::whole(shape), sizeof(T),
-                   source_count == 0   ? Combine::zero
-                   : source_count == 1 ? (converts ? Combine::convert : Combine::copy)
-                                       : Combine::reduce));
+  jobs.open(job_between(Box::whole(shape), element_type<From>, element_type<T>,
+                        source_count == 0   ? Combine::zero
+                        : source_count == 1 ? Combine::copy
+                                            : Combine::reduce));
   for (Array<From>& source : sources) jobs.add_source(source.operand(mesh, shape, originals));
   for (Array<T>& target : targets) jobs.add_target(target.operand(mesh, shape, copies));
   jobs.close();
-  using A = std::conditional_t<converts, ArithmeticOf<From, Op::sum, false, false, false, T>,
-                               Arithmetic<T, Op::sum>>;
+  using A = std::conditional_t<converts, Converting, Arithmetic<T, Op::sum>>;
   mesh.backend().template launch<A>(jobs.batch(0, 1), mesh.backend().default_stream());
   for (std::size_t i = 0; i < targets.size(); ++i)
     REQUIRE_MESSAGE((testing::read(mesh, copies[i].local()) == expected[i].memory), text({shape}));
@@ -95,17 +97,24 @@ TEST_CASE_TEMPLATE("copies, fills and sums write their targets and nothing else"
 }
 
 TEST_CASE_TEMPLATE("conversions round each total once, and write their targets and nothing else", T,
-                   shardwright::Half, shardwright::BFloat16) {
+                   shardwright::Half, shardwright::BFloat16, shardwright::Float8E4M3) {
   harness::launch(shardwright::Mesh{1}, [](const testing::Line& mesh) {
     Dice dice(9 + 10 * testing::sweep_turn(testing::sweep_thinning()));
-    for (int i = 0; i < 400 / testing::sweep_thinning(); ++i)
-      check_job<T, float>(mesh, dice,
-                          make_dims(dice.roll(1, 3), dice.roll(1, i % 8 == 0 ? 140 : 9), dice.roll(1, 300)),
-                          dice.roll(1, 3));
-    if (!thinned())
-      for (const int terms : {1, 1, 2})
-        check_job<T, float>(mesh, dice, make_dims(1, host::Tuning::stream_from_bytes / 2 / 1000 + 1, 1000),
-                            terms);
+    using Other = std::conditional_t<sizeof(T) == 1, double, shardwright::Float8E5M2>;
+    for (int i = 0; i < 400 / testing::sweep_thinning(); ++i) {
+      const Dims shape = make_dims(dice.roll(1, 3), dice.roll(1, i % 8 == 0 ? 140 : 9),
+                                   dice.roll(1, i % 8 == 1 ? 1100 : 300));
+      check_job<T, float>(mesh, dice, shape, dice.roll(1, 3));
+      if (i % 4 == 1) check_job<float, T>(mesh, dice, shape, dice.roll(1, 3));
+      if (i % 4 == 2) check_job<T, Other>(mesh, dice, shape, dice.roll(1, 3));
+    }
+    if (thinned()) return;
+    for (const int terms : {1, 1, 2}) {
+      check_job<T, float>(mesh, dice, make_dims(1, host::Tuning::stream_from_bytes / 2 / 1000 + 1, 1000),
+                          terms);
+      check_job<float, T>(mesh, dice, make_dims(1, host::Tuning::stream_from_bytes / 4 / 1000 + 1, 1000),
+                          terms);
+    }
   });
 }
 

@@ -6,6 +6,7 @@
 #include "support/allocations.hpp"
 #include "support/checks.hpp"
 #include "support/device_data.hpp"
+#include "support/float_types.hpp"
 #include "support/moe_reference.hpp"
 #include "support/thinning.hpp"
 
@@ -113,12 +114,19 @@ Case random_case(std::mt19937& random) {
   drawn.config.row_multiple = draw(0, 1) == 0 ? 1 : draw(2, 5);
   for (int expert = 0; expert < drawn.config.experts; ++expert)
     drawn.config.owners.push_back(draw(0, drawn.ranks - 1));
+  if (draw(0, 1) == 0) return drawn;
+  for (const int owner : std::exchange(drawn.config.owners, {})) {
+    std::vector<int>& holders = drawn.config.holders.emplace_back();
+    for (int rank = 0; rank < drawn.ranks; ++rank)
+      if (rank == owner || draw(0, 2) == 0) holders.push_back(rank);
+  }
   return drawn;
 }
 
-/// All four calls on one gate.
+/// All the calls on one gate.
 template <class T, class Id>
-void check_layer(const Line& mesh, moe::Router<Line>& router, const Case& test, bool own_memory) {
+void check_layer(const Line& mesh, moe::Router<Line>& router, const Case& test, bool own_memory,
+                 bool starts = false) {
   using Real = sw::detail::Accumulator<T>;
   const ReferenceRouting expected(test.config, test.ids, test.weights);
   const int me = mesh.rank();
@@ -127,6 +135,7 @@ void check_layer(const Line& mesh, moe::Router<Line>& router, const Case& test, 
   const Shape gate{std::ssize(test.ids[own]) / k, k};
   const std::int64_t tokens = gate.extent(0);
   const std::int64_t used = std::ssize(expected.rows[own]);
+  const std::int64_t room = starts && test.config.fixed ? router.max_rows() : used + 2;
   const auto matrix = [&](std::int64_t rows, const auto& value) {
     return Matrix<T>(mesh, rows, test.columns, test.gap, own_memory, value);
   };
@@ -141,9 +150,9 @@ void check_layer(const Line& mesh, moe::Router<Line>& router, const Case& test, 
       return slot.rank < 0 ? 0 : value(slot, static_cast<std::int64_t>(slot.number) / k, c);
     };
   };
-  const auto summed = [&](bool weighted) {
-    return [&, weighted](std::int64_t token, std::int64_t c) {
-      Real sum = 0;
+  const auto summed = [&](bool weighted, bool shared = false) {
+    return [&, weighted, shared](std::int64_t token, std::int64_t c) {
+      Real sum = shared ? rough<T>(me, token, c) : 0;
       for (auto slot = static_cast<std::size_t>(token * k); slot < static_cast<std::size_t>((token + 1) * k);
            ++slot)
         if (const Place place = expected.places[own][slot]; place.rank >= 0)
@@ -157,17 +166,29 @@ void check_layer(const Line& mesh, moe::Router<Line>& router, const Case& test, 
       holding(mesh, gate, std::vector<Real>(test.weights[own].begin(), test.weights[own].end()));
   auto weight_gradient = filled(mesh, gate, Real{-5});
   const auto x = matrix(tokens, [&](auto t, auto c) { return rough<T>(me, t, c); });
-  const auto rows = matrix(used + 2, untouched);
-  const auto results = matrix(used + 2, [&](auto row, auto c) { return rough<T>(me + 9, row, c); });
+  const auto rows = matrix(room, untouched);
+  const auto results = matrix(room, [&](auto row, auto c) { return rough<T>(me + 9, row, c); });
   const auto y = matrix(tokens, untouched);
   const auto x_gradient = matrix(tokens, untouched);
-  const auto row_gradient = matrix(used + 2, untouched);
+  const auto row_gradient = matrix(room, untouched);
+
+  const auto with_shared = matrix(tokens, [&](auto t, auto c) { return starts ? rough<T>(me, t, c) : -5; });
 
   const long before = allocations;
-  router.dispatch(x.view(), ids.local(), weights.local(), rows.view());
+  if (starts) {
+    for (auto routing = router.start_route(ids.local(), weights.local()); !routing.test();)
+      std::this_thread::yield();
+    router.start_dispatch(x.view(), rows.view()).wait();
+    (void)router.start_combine_backward(x.view(), results.view(), weights.local(), row_gradient.view());
+    router.start_combine(results.view(), weights.local(), with_shared.view(), with_shared.view()).wait();
+    router.start_weights_backward(weight_gradient.local()).wait();
+  } else {
+    router.dispatch(x.view(), ids.local(), weights.local(), rows.view());
+    router.combine(results.view(), weights.local(), x.view(), with_shared.view());
+    router.combine_backward(x.view(), results.view(), weights.local(), row_gradient.view(),
+                            weight_gradient.local());
+  }
   router.combine(results.view(), weights.local(), y.view());
-  router.combine_backward(x.view(), results.view(), weights.local(), row_gradient.view(),
-                          weight_gradient.local());
   router.dispatch_backward(results.view(), x_gradient.view());
   if (!harness::demands.checks) CHECK(allocations - before == 0);
 
@@ -182,6 +203,7 @@ void check_layer(const Line& mesh, moe::Router<Line>& router, const Case& test, 
   CHECK(rows.errors(for_row([&](const Slot& slot, auto t, auto c) { return rough<T>(slot.rank, t, c); })) ==
         0);
   CHECK(y.errors(summed(true)) == 0);
+  CHECK(with_shared.errors(summed(true, true)) == 0);
   CHECK(x_gradient.errors(summed(false)) == 0);
   CHECK(row_gradient.errors(for_row([&](const Slot& slot, auto t, auto c) {
     return plus_product<Real>(0, rough<T>(slot.rank, t, c), weight(slot));
@@ -214,10 +236,91 @@ TEST_CASE("every policy and form gives the reference's rows and bits, and alloca
       const bool own_memory = seed % 4 == 3 || (seed % 4 == 2 && mesh.rank() == 0);
       seed % 3 == 0 ? check_layer<double, std::int64_t>(mesh, router, first, own_memory)
                     : check_layer<float, std::int64_t>(mesh, router, first, own_memory);
-      seed % 2 == 0 ? check_layer<sw::Half, std::int32_t>(mesh, router, second, own_memory)
-                    : check_layer<sw::BFloat16, std::int32_t>(mesh, router, second, own_memory);
+      seed % 2 == 0 ? check_layer<sw::Half, std::int32_t>(mesh, router, second, own_memory, seed % 5 < 3)
+                    : check_layer<sw::BFloat16, std::int32_t>(mesh, router, second, own_memory, seed % 5 < 3);
     });
   }
+}
+
+TEST_CASE("quantized rows arrive as 8-bit floats, with a scale for each block of columns") {
+  for (const unsigned seed : sweep_cases(32, harness::thinning)) {
+    std::mt19937 random(seed + 900);
+    Case test = random_case(random);
+    test.draw_gate(random);
+    const std::int64_t block = test.config.scale_block = seed % 2 == 0 ? 128 : 5;
+    const ReferenceRouting expected(test.config, test.ids, test.weights);
+    harness::launch(Mesh{test.ranks}, [&](const Line& mesh) {
+      CAPTURE(seed);
+      const auto own = static_cast<std::size_t>(mesh.rank());
+      const Shape gate{std::ssize(test.ids[own]) / test.config.top_k, test.config.top_k};
+      const auto token = [](int rank, std::int64_t t, std::int64_t c) {
+        return rough<sw::BFloat16>(rank, t, c);
+      };
+      const auto scale = [&](int rank, std::int64_t t, std::int64_t b) {
+        double largest = 0;
+        for (std::int64_t c = b * block; c < std::min(b * block + block, test.columns); ++c)
+          largest = std::fmax(largest, std::abs(token(rank, t, c)));
+        return static_cast<float>(scale_of(e4m3, largest));
+      };
+      const auto for_row = [&](const auto& value) {
+        return [&, value](std::int64_t row, std::int64_t c) -> float {
+          const Slot& slot = expected.rows[own][static_cast<std::size_t>(row)];
+          return slot.rank < 0 ? 0
+                               : value(slot.rank, static_cast<std::int64_t>(slot.number) / gate.extent(1), c);
+        };
+      };
+      const auto untouched = [](auto, auto) { return -5.0F; };
+      const std::int64_t used = std::ssize(expected.rows[own]);
+      const Matrix<sw::BFloat16> x(mesh, gate.extent(0), test.columns, test.gap, false,
+                                   [&](auto t, auto c) { return token(mesh.rank(), t, c); });
+      auto router = moe::prepare_router(mesh, test.config);
+      const Matrix<sw::Float8E4M3> rows(mesh, test.config.fixed ? router.max_rows() : used, test.columns,
+                                        test.gap, seed % 3 == 0, untouched);
+      const Matrix<float> scales(mesh, rows.view().extent(0), (test.columns + block - 1) / block, 1, false,
+                                 untouched);
+      const auto ids =
+          holding(mesh, gate, std::vector<std::int32_t>(test.ids[own].begin(), test.ids[own].end()));
+      const auto weights = holding(mesh, gate, test.weights[own]);
+      router.route(ids.local(), weights.local());
+      seed % 4 < 2 ? router.dispatch_quantized(x.view(), rows.view(), scales.view())
+                   : router.start_dispatch_quantized(x.view(), rows.view(), scales.view()).wait();
+      const auto or_untouched = [&](const auto& value) {
+        return
+            [&, value](std::int64_t row, std::int64_t c) { return row < used ? for_row(value)(row, c) : -5; };
+      };
+      CHECK(scales.errors(or_untouched(scale)) == 0);
+      CHECK(rows.errors(or_untouched([&](int rank, auto t, auto c) {
+        return static_cast<float>(e4m3.round(token(rank, t, c) / scale(rank, t, c / block)));
+      })) == 0);
+      check_mentions(error_of<sw::ShapeError>([&] {
+                       router.dispatch_quantized(x.view(), rows.view(), scales.view().slice(1, 0, 0));
+                     }),
+                     {"the scales have 0 columns"});
+      check_mentions(error_of<sw::UsageError>([&] { (void)router.start_weights_backward(scales.view()); }),
+                     {"follow a start_combine_backward"});
+    });
+  }
+}
+
+TEST_CASE("a bad map of holders is refused, and a bad id in a started routing is raised by its wait") {
+  harness::launch(Mesh{2}, [](const Line& mesh) {
+    moe::Config config{.experts = 2, .max_tokens = 1, .max_row_bytes = 4};
+    const auto complaint = [&](const std::vector<std::vector<int>>& holders) {
+      config.holders = holders;
+      return error_of<sw::Error>([&] { moe::prepare_router(mesh, config); });
+    };
+    check_mentions(complaint({{0}, {}}), {"one rank or more for expert 1"});
+    check_mentions(complaint({{0, 0}, {1}}), {"expert 0, each once"});
+    check_mentions(complaint({{0}, {2}}), {"holders names rank 2"});
+    check_mentions(complaint({{0, 1}, {mesh.rank()}}), {"ranks disagree", "owners 0+1 "});
+    config.holders = {{1, 0}, {1}};
+    auto router = moe::prepare_router(mesh, config);
+    const auto ids = filled(mesh, Shape{1, 1}, mesh.rank() == 0 ? 0 : 2);
+    auto request = router.start_route(ids.local());
+    check_mentions(error_of<sw::UsageError>([&] { router.route(ids.local()); }), {"still in flight"});
+    check_mentions(error_of<sw::UsageError>([&] { request.wait(); }), {"rank 1 has the expert id 2"});
+    check_mentions(error_of<sw::UsageError>([&] { router.rows(); }), {"no routing"});
+  });
 }
 
 TEST_CASE("many tokens, in several chunks and several tiles of the sort") {
@@ -231,7 +334,8 @@ TEST_CASE("many tokens, in several chunks and several tiles of the sort") {
       Mesh{3},
       [&](const Line& mesh) {
         auto router = moe::prepare_router(mesh, test.config);
-        check_layer<float, std::int32_t>(mesh, router, test, true);
+        for (const bool starts : {false, true})
+          check_layer<float, std::int32_t>(mesh, router, test, true, starts);
       },
       sw::Options{});
 }

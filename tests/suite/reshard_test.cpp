@@ -257,6 +257,49 @@ TEST_CASE("random meshes and cuts agree with the reference, and a cell crosses t
   }
 }
 
+TEST_CASE("experts' weights move from any map of holders to any other in one entry") {
+  for (const unsigned seed : sweep_cases(80, harness::thinning * sweep_thinning(), 4)) {
+    Dice dice(seed + 4000);
+    const int ranks = dice.roll(1, 5);
+    std::vector<std::vector<int>> maps[2];
+    for (int expert = dice.roll(1, 9); expert > 0; --expert) {
+      for (auto& map : maps) {
+        std::set<int> holders;
+        for (int i = dice.roll(0, 2) == 0 ? 3 : 1; i > 0; --i) holders.insert(dice.roll(0, ranks - 1));
+        map.emplace_back(holders.rbegin(), holders.rend());
+      }
+    }
+    const std::int64_t width = seed % 2 == 0 ? 3 : 200;
+    std::vector<int> hosts;
+    for (int rank = 0; rank < ranks; ++rank) hosts.push_back(seed % 3 == 0 ? rank / 2 : 0);
+    harness::launch(Mesh{ranks}, [&](const Line& group) {
+      CAPTURE(seed);
+      Floats held[2];
+      std::vector<DynLayout> layouts;
+      for (const int side : {0, 1}) {
+        std::int64_t first = 0;
+        for (const std::vector<int>& holders : maps[side]) {
+          if (std::ranges::count(holders, group.rank()) > 0)
+            std::ranges::copy(counting<float>(width, first), std::back_inserter(held[side]));
+          first += width;
+        }
+        const DynLayout stated({ranks}, {sw::DynPlacement::shard(0, sw::DynCut::held_by(maps[side]))});
+        layouts.push_back(side == 0 ? stated : sw::parse_layout(to_string(stated)));
+      }
+      sw::ReshardList list;
+      list.add("experts", {std::ssize(maps[0]), width}, floats, layouts[0], layouts[1]);
+      const auto in = holding(group, Shape{std::ssize(held[0]) / width, width}, held[0]);
+      auto out = filled(group, Shape{std::ssize(held[1]) / width, width}, -1.0F);
+      Sums(group, list, {.hosts = hosts})({in.local()}, {out.local()});
+      CHECK((read(group, out.local()) == held[1]));
+    });
+  }
+  check_mentions(error_of<sw::ShapeError>([] { sw::DynCut::held_by({{0}, {}}); }), {"one holder or more"});
+  check_mentions(
+      error_of<sw::ShapeError>([] { sw::parse_layout({2}, "Shard<0, HeldBy<0, 2>>").local_shape({1}, 0); }),
+      {"names a holder", "2 ranks"});
+}
+
 TEST_CASE("the terms of a Partial target make up the tensor, on the source's mesh or another") {
   for (const unsigned seed : sweep_cases(160, harness::thinning * sweep_thinning(), 4)) {
     Dice dice(seed + 2000);
@@ -632,8 +675,8 @@ TEST_CASE("bad lists are refused, and ranks whose lists differ are told which te
     check_mentions(
         complaint([&] { list.add("w", {4}, DynElement::of<bool>(), two, {{2}, {sw::Partial{}}}); }),
         {"bool cannot be reduced by Sum"});
-    check_mentions(complaint([&] { list.add("w", {4}, DynElement::of<double>(), two, two, floats); }),
-                   {"float64 cannot arrive as float32"});
+    check_mentions(complaint([&] { list.add("w", {4}, DynElement::of<int>(), two, two, floats); }),
+                   {"int32 cannot arrive as float32"});
     check_mentions(complaint([&] { list.add_fused("w", 0, floats, {{{4, 2}, two}, {{4, 3}, two}}, two); }),
                    {"cannot be joined"});
     CHECK(DynLayout({2}, {rows}, {5, 3}).local_shape({5, 2}, 3) == Extents{2, 2});

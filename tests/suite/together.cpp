@@ -4,12 +4,15 @@
 #include <barrier>
 #include <complex>
 #include <limits>
+#include <numeric>
 #include <random>
 #include <set>
+#include <shardwright/halo.hpp>
 #include <shardwright/reshard.hpp>
 
 #include "support/allocations.hpp"
 #include "support/checks.hpp"
+#include "support/float_types.hpp"
 #include "support/moe_reference.hpp"
 #include "support/prepared_calls.hpp"
 #include "support/random_layouts.hpp"
@@ -52,5 +55,17 @@ namespace reshard {
 }
 namespace experts {
 #include "suite/moe_test.cpp"
+}
+namespace point_to_point {
+#include "suite/point_to_point_test.cpp"
+}
+namespace conversion {
+#include "suite/conversion_test.cpp"
+}
+namespace paged {
+#include "suite/paged_test.cpp"
+}
+namespace halo {
+#include "suite/halo_test.cpp"
 }
 // NOLINTEND(bugprone-suspicious-include)

@@ -8,6 +8,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <shardwright/comm/grouped.hpp>
 #include <shardwright/exec/staged/executor.hpp>
 #include <shardwright/shardwright.hpp>
 
@@ -41,6 +42,7 @@ struct Queue {
   std::map<Members, std::uint64_t> calls;
   Traffic bytes_moved;
   Fault fault;
+  HeldCalls held;
 
   void run_until(long end) {
     const Uncounted uncounted;
@@ -61,6 +63,7 @@ class Backend : public BackendDefaults {
  public:
   struct Stream {};
   using Execution = StagedExecution<Backend>;
+  using PairExecution = GroupedExecution<Backend>;
 
   /// Freeing it first finishes what may use it, as freeing device memory does.
   class Memory {
@@ -87,7 +90,9 @@ class Backend : public BackendDefaults {
   }
 
   int rank() const { return rank_; }
-  int size() const { return static_cast<int>(members_.size()); }
+  int size() const {
+    return static_cast<int>(members_.size()) - (!members_.empty() && members_.back() < 0 ? 1 : 0);
+  }
   int member(int rank) const { return members_[static_cast<std::size_t>(rank)]; }
   Traffic bytes_moved() const { return queue_->bytes_moved; }
   long pending() const { return static_cast<long>(queue_->work.size()); }
@@ -101,6 +106,14 @@ class Backend : public BackendDefaults {
     }
     return part;
   }
+
+  /// Its members end in -1, so that it has mailboxes of its own.
+  Backend pair(int sender, int receiver) const {
+    Backend both = subset(std::vector{sender, receiver}, {});
+    both.members_.push_back(-1);
+    return both;
+  }
+  HeldCalls& held_calls() const { return queue_->held; }
 
   void check() const {
     if (!post_->world->has_failed()) return;

@@ -22,7 +22,7 @@ struct ReferenceRouting {
   std::vector<std::vector<std::int32_t>> offsets;
   std::vector<std::vector<std::int32_t>> counts;
 
-  /// @pre `config.owners` is stated.
+  /// @pre `config.owners` is stated, or else its `holders`, in ascending order.
   ReferenceRouting(const shardwright::moe::Config& config, const std::vector<Ids>& ids,
                    const std::vector<std::vector<float>>& weights)
       : rows(ids.size()), offsets(ids.size(), {0}), counts(ids.size()) {
@@ -38,15 +38,20 @@ struct ReferenceRouting {
           wanting.clear();
         }
       }
-      const auto owner = static_cast<std::size_t>(config.owners[static_cast<std::size_t>(expert)]);
-      for (const Slot& slot : kept) {
-        places[static_cast<std::size_t>(slot.rank)][slot.number] = {static_cast<int>(owner),
-                                                                    static_cast<int>(rows[owner].size())};
-        rows[owner].push_back(slot);
+      const auto number = static_cast<std::size_t>(expert);
+      const std::vector<int> holders =
+          config.owners.empty() ? config.holders[number] : std::vector{config.owners[number]};
+      for (std::size_t replica = 0; replica < holders.size(); ++replica) {
+        const auto owner = static_cast<std::size_t>(holders[replica]);
+        counts[owner].push_back(0);
+        for (std::size_t i = replica; i < kept.size(); i += holders.size(), ++counts[owner].back()) {
+          places[static_cast<std::size_t>(kept[i].rank)][kept[i].number] = {
+              holders[replica], static_cast<int>(rows[owner].size())};
+          rows[owner].push_back(kept[i]);
+        }
+        while (std::ssize(rows[owner]) % config.row_multiple != 0) rows[owner].push_back({-1, 0});
+        offsets[owner].push_back(static_cast<int>(rows[owner].size()));
       }
-      while (std::ssize(rows[owner]) % config.row_multiple != 0) rows[owner].push_back({-1, 0});
-      counts[owner].push_back(static_cast<int>(kept.size()));
-      offsets[owner].push_back(static_cast<int>(rows[owner].size()));
     }
   }
 

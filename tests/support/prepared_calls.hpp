@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <shardwright/halo.hpp>
 #include <shardwright/moe.hpp>
 #include <shardwright/reshard.hpp>
 
@@ -79,6 +80,25 @@ inline PreparedCall of_counts(const Line& mesh, bool started) {
             started ? call->start(from, counts, to, counts, with).wait()
                     : (*call)(from, counts, to, counts, with);
           }};
+}
+
+/// One that takes a single view.
+template <class Call>
+PreparedCall of_array(Call prepared, const Matrix& shape, Operand operand, bool started) {
+  const auto call = std::make_shared<Call>(std::move(prepared));
+  return {call->workspace_bytes(), {operand}, [=](Pointers at, const Resources& with) {
+            started ? call->start(sw::make_view(at[0], shape), with).wait()
+                    : (*call)(sw::make_view(at[0], shape), with);
+          }};
+}
+
+/// Each even rank receives from the next.
+inline PreparedCall of_pairs(const Line& mesh, bool started) {
+  const Matrix shape{8, 4};
+  return mesh.rank() % 2 == 0
+             ? of_array(sw::prepare_recv<float>(mesh, shape, mesh.rank() + 1), shape, {32, Operand::output},
+                        started)
+             : of_array(sw::prepare_send<float>(mesh, shape, mesh.rank() - 1), shape, {32}, started);
 }
 
 /// A list of a copy and a sum, each of `size` elements.
@@ -160,6 +180,20 @@ inline void add_collectives(std::vector<CallKind>& kinds, bool started) {
                                       mesh.rank() == 1 ? whole : Matrix{0, 0}, scatters ? band : whole,
                                       started);
                      }});
+  add("shift", band, band, [](auto& mesh, auto) { return sw::prepare_shift<float>(mesh, Matrix{2, 4}); });
+  kinds.push_back({"send and recv" + form, [=](const Line& mesh) { return of_pairs(mesh, started); }, false,
+                   false, false});
+  kinds.push_back({"halo" + form, [=](const Line& mesh) {
+                     return of_array(sw::prepare_halo<float, Sharding<S1>>(mesh, whole, {{0, 1}, {0, 1}}),
+                                     {8, 3}, {24}, started);
+                   }});
+  kinds.push_back({"halo backward" + form,
+                   [=](const Line& mesh) {
+                     return of_array(
+                         sw::prepare_halo_backward<float, Sharding<S1>>(mesh, whole, {{0, 1}, {0, 1}}),
+                         {8, 3}, {24}, started);
+                   },
+                   true});
   kinds.push_back({"barrier" + form, [=](const Line& mesh) { return of_barrier(mesh, started); }});
   kinds.push_back(
       {"all_to_all with counts" + form, [=](const Line& mesh) { return of_counts(mesh, started); }});
@@ -202,6 +236,13 @@ inline void add_router_steps(std::vector<CallKind>& kinds, sw::moe::Keep keep) {
     router.dispatch_backward(rows(at[0]), tokens(at[1]), with);
   });
   if (keep == sw::moe::Keep::all) {
+    add("route, started", {{6, Operand::ids}}, [](Router& router, Pointers at, const Resources& with) {
+      router.start_route(ids(at[0]), with).wait();
+    });
+    add("combine_backward, started", {{12}, {96}, {6}, {96, out}},
+        [](Router& router, Pointers at, const Resources& with) {
+          router.start_combine_backward(tokens(at[0]), rows(at[1]), slots(at[2]), rows(at[3]), with).wait();
+        });
     add("dispatch, started", {{12}, {96, out}}, [](Router& router, Pointers at, const Resources& with) {
       router.start_dispatch(tokens(at[0]), rows(at[1]), with).wait();
     });

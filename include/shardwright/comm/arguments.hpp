@@ -17,6 +17,7 @@ struct RowArguments {
   int repeats = 1;                ///< messages go in so many turns, each with `range_count` ranges
   int range_count = 0;
   PaddingRows padding = {};  ///< of the output, for a fused transfer that copies
+  RowArray added = {};       ///< see SumRows
 };
 
 /// One rank's memory for one call. The arrays are in host memory, and stay as they are until it is complete.
@@ -59,6 +60,7 @@ inline Buffer buffer_in(const Schedule& schedule, int number, const Arguments& a
     buffer.strides = buffer.extents.dense_strides();
   }
   buffer.data = arguments.address(buffer.data);
+  if (buffer.table != nullptr) buffer.table = arguments.address(buffer.table);
   return buffer;
 }
 
@@ -72,10 +74,18 @@ inline Operand operand_in(const Schedule& schedule, const Region& region, const 
   return operand_in(schedule, region, box_in(schedule, region, arguments), arguments);
 }
 
-/// The loops of a transfer over `box`, from elements of one type to those of another.
+/// The loops of a transfer over `box`, from elements of one type to those of another. A reduction is that of
+/// the `round`.
 [[gnu::noinline]] inline Job job_between(const Box& box, const ElementType& from, const ElementType& to,
-                                         Combine combine = Combine::copy, int divisor = 1) {
-  return job_of(box, to.bytes, combine == Combine::copy && from != to ? Combine::convert : combine, divisor);
+                                         Combine combine = Combine::copy, const Round* round = nullptr) {
+  Job job = job_of(box, to.bytes, combine == Combine::copy && from != to ? Combine::convert : combine);
+  if (round != nullptr && combine != Combine::copy) {
+    job.divisor = round->divisor;
+    job.conversion = round->conversion;
+  }
+  job.conversion.from = format_of(from);
+  job.conversion.to = format_of(to);
+  return job;
 }
 
 inline RowArray rows_in(const Schedule& schedule, int buffer, const Arguments& arguments) {
@@ -113,9 +123,15 @@ void run_row_transfer(const Schedule& schedule, int number, const Arguments& arg
   } else if constexpr (!std::is_void_v<typename A::Summed>) {
     using T = typename A::Summed;
     const auto* const weights = static_cast<const Accumulator<T>*>(call.weights);
-    perform(SumRows<T>{items.count / call.group, call.group, call.row_bytes / Index{sizeof(T)},
-                       finder(transfer.from), weights == nullptr ? nullptr : weights + items.first,
-                       finder(transfer.into).own, call.written_bytes});
+    perform(SumRows<T>{
+        items.count / call.group,
+        call.group,
+        call.row_bytes / Index{sizeof(T)},
+        finder(transfer.from),
+        weights == nullptr ? nullptr : weights + items.first,
+        finder(transfer.into).own,
+        call.written_bytes,
+        {call.added.data == nullptr ? nullptr : call.added.row(items.first / call.group), call.added.pitch}});
   }
 }
 

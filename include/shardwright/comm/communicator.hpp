@@ -17,6 +17,9 @@ struct Communicator {
   int awaited = 0;
   bool unheard = false;
 
+  /// It is of a sender and a receiver, in that order, and all of a rank's meshes share it.
+  bool is_pair = false;
+
   [[gnu::cold]] static Communicator whole(int rank, int size) {
     Communicator all{{}, rank};
     for (int peer = 0; peer < size; ++peer) all.members.push_back(peer);
@@ -31,6 +34,17 @@ struct Communicator {
       part.members.push_back(member(peer));
     }
     return part;
+  }
+
+  /// @pre This rank is one of the two.
+  Communicator pair(int sender, int receiver) const {
+    const int peers[] = {sender, receiver};
+    Communicator both = subset(peers);
+    both.is_pair = true;
+    return both;
+  }
+  bool is_same_group(const Communicator& other) const {
+    return is_pair == other.is_pair && members == other.members;
   }
 
   int size() const { return members.size(); }

@@ -41,6 +41,10 @@ concept Backend = requires(const B backend, typename B::Stream stream, std::span
   { backend.size() } -> std::same_as<int>;
   // The group of `members`, in that order. Collective: the ranks of this group name disjoint subsets.
   { backend.subset(members, Options{}) } -> std::same_as<B>;
+  // The group of a sender and a receiver, of which this rank is one. It waits for nobody. Its calls run on a
+  // PairExecution, which is an Executor whose `start` never waits for the peer.
+  { backend.pair(0, 1).rank() } -> std::same_as<int>;
+  typename B::PairExecution;
   // Raise whatever has gone wrong on the group, and the bad data that a kernel has met.
   backend.check();
   backend.check_data();

@@ -118,3 +118,32 @@ SHARDWRIGHT_HOST_DEVICE constexpr Word float_to_bfloat(Real value) {
   else
     return rounded >> 16;
 }
+
+// The same for 8-bit floats with 2 or 3 `Fraction` bits. As on a GPU, what is too large becomes the largest.
+
+template <class Real, unsigned Fraction, class Word>
+SHARDWRIGHT_HOST_DEVICE constexpr Real fp8_to_float(Word bits) {
+  if constexpr (Fraction == 2) return half_to_float<Real>(bits << 8);
+  const Word size = bits & 0x7fU;
+  const Word normal = size == 0x7fU ? Word{} + 0x7fc00000U : (size << 20) + (120U << 23);
+  const auto subnormal = bits_as<Word>(bits_as<Real>(size | 141U << 23) - 16384.0F);
+  return bits_as<Real>((size < 8U ? subnormal : normal) | (bits & 0x80U) << 24);
+}
+
+template <class Word, unsigned Fraction, class Real>
+SHARDWRIGHT_HOST_DEVICE constexpr Word float_to_fp8(Real value) {
+  constexpr unsigned dropped = 23 - Fraction;
+  constexpr unsigned least_normal = (Fraction == 2 ? 113U : 121U) << 23;
+  constexpr unsigned largest = Fraction == 2 ? 0x47600000U : 0x43e00000U;
+  constexpr float spaced_as_subnormals = Fraction == 2 ? 128.0F : 16384.0F;
+  const auto wide = opaque(bits_as<Word>(value));
+  const Word given = wide & 0x7fffffffU;
+  const Word size = given > largest ? Word{} + largest : given;
+  const Word subnormal = bits_as<Word>(bits_as<Real>(size) + spaced_as_subnormals) & 0xfU;
+  const Word normal =
+      (size - (least_normal - (1U << 23)) + ((1U << (dropped - 1)) - 1) + (size >> dropped & 1U)) >> dropped;
+  return (given > 0x7f800000U   ? Word{} + 0x7fU
+          : size < least_normal ? subnormal
+                                : normal) |
+         (wide >> 24 & 0x80U);
+}

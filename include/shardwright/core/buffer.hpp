@@ -8,10 +8,22 @@
 
 namespace shardwright::detail {
 
+/// Index i of one dimension lies in block `blocks()[i / length]`, at index `i % length` there. The numbers of
+/// the blocks follow it in memory.
+struct BlockTable {
+  Index dim;
+  Index loop;  ///< that runs along that dimension in a job
+  Index length;
+  Index block_bytes;  ///< from one block to the next
+
+  const std::int32_t* blocks() const { return reinterpret_cast<const std::int32_t*>(this + 1); }
+};
+
 struct Buffer {
   std::byte* data = nullptr;
   Dims extents = {};
   Dims strides = {};  ///< in elements
+  const BlockTable* table = nullptr;
 
   friend bool operator==(const Buffer&, const Buffer&) = default;
 };

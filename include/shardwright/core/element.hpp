@@ -34,6 +34,31 @@ struct BFloat16 {
   }
 };
 
+/// An 8-bit float with 4 bits of exponent and no infinity, up to 448. It converts to and from `float`,
+/// rounding to nearest even; whatever is larger becomes the largest.
+struct Float8E4M3 {
+  std::uint8_t bits;
+
+  Float8E4M3() = default;
+  SHARDWRIGHT_HOST_DEVICE constexpr explicit Float8E4M3(float value)
+      : bits(static_cast<std::uint8_t>(detail::float_to_fp8<std::uint32_t, 3>(value))) {}
+  SHARDWRIGHT_HOST_DEVICE constexpr operator float() const {
+    return detail::fp8_to_float<float, 3, std::uint32_t>(bits);
+  }
+};
+
+/// The same with 5 bits of exponent, up to 57,344.
+struct Float8E5M2 {
+  std::uint8_t bits;
+
+  Float8E5M2() = default;
+  SHARDWRIGHT_HOST_DEVICE constexpr explicit Float8E5M2(float value)
+      : bits(static_cast<std::uint8_t>(detail::float_to_fp8<std::uint32_t, 2>(value))) {}
+  SHARDWRIGHT_HOST_DEVICE constexpr operator float() const {
+    return detail::fp8_to_float<float, 2, std::uint32_t>(bits);
+  }
+};
+
 namespace detail {
 
 enum class Family { opaque, signed_integer, unsigned_integer, ieee, bfloat, e4m3, e5m2, complex, boolean };
@@ -51,6 +76,10 @@ template <>
 inline constexpr Family small_float<Half> = Family::ieee;
 template <>
 inline constexpr Family small_float<BFloat16> = Family::bfloat;
+template <>
+inline constexpr Family small_float<Float8E4M3> = Family::e4m3;
+template <>
+inline constexpr Family small_float<Float8E5M2> = Family::e5m2;
 
 template <class T>
 inline constexpr Family family_of = std::same_as<T, bool>       ? Family::boolean

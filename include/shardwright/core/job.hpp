@@ -12,6 +12,17 @@ inline constexpr int max_loops = 2 * max_dims;
 struct Operand {
   std::byte* data = nullptr;
   Index stride[max_loops] = {};  ///< in bytes, innermost loop first
+
+  // Of a paged buffer, until its job is closed: `data` is then as if the first block went on for ever.
+  const BlockTable* table = nullptr;
+  Index index = 0;   ///< of `data`, along the paged dimension
+  Index period = 0;  ///< what a trip of that dimension's outer loop adds to it
+
+  void advance(int loop, Index trips) {
+    data += trips * stride[loop];
+    if (table != nullptr && loop / 2 == table->loop / 2)
+      index += loop == table->loop ? trips : trips * period;
+  }
 };
 
 /// Combines the sources and stores the result to every target. A target may be the very same as a source.
@@ -24,7 +35,9 @@ struct Job {
   int targets = 0;
   int depth = 0;
   bool is_one_row = false;       ///< and it is dense, with elements of `width` in every operand
+  bool is_in_block = false;  ///< of a paged buffer
   Index extent[max_loops] = {};  ///< innermost loop first
+  Conversion conversion = {};
 
   Index elements() const {
     Index total = 1;
@@ -51,6 +64,10 @@ struct Batch {
     operand.stride[loop] = stride;
     operand.stride[loop + 1] = run.count > 1 ? stride * run.stride : 0;
     operand.data += run.start * stride;
+  }
+  if ((operand.table = buffer.table) != nullptr) {
+    operand.index = box.at[buffer.table->dim].start;
+    operand.period = box.at[buffer.table->dim].stride;
   }
   return operand;
 }
@@ -142,6 +159,17 @@ class JobList {
   void clear() {
     jobs_.clear();
     operands_.clear();
+    has_blocks_ = false;
+  }
+
+  /// If there are paged ones, orders the jobs from `first` on by where they read, so that those of one block
+  /// follow one another. It is a Shell sort, which allocates nothing and compiles quickly.
+  [[gnu::noinline]] void order_blocks(int first) {
+    const auto place = [this](const Job& job) { return address_of(operands_[job.first_operand].data); };
+    for (int gap = has_blocks_ ? (size() - first) / 2 : 0; gap > 0; gap = gap == 2 ? 1 : gap * 3 / 7)
+      for (int next = first + gap; next < size(); ++next)
+        for (int at = next; at - gap >= first && place(jobs_[at]) < place(jobs_[at - gap]); at -= gap)
+          std::swap(jobs_[at], jobs_[at - gap]);
   }
 
   /// Opens a job. Add its sources, then its targets, and close it.
@@ -152,17 +180,22 @@ class JobList {
   }
   /// Leaves out a copy onto itself, which is what a call in place makes of the rank's own part.
   [[gnu::noinline]] void add_target(const Operand& target) {
-    if (jobs_.back().combine == Combine::copy && operands_[jobs_.back().first_operand].data == target.data)
+    const Operand* const source = operands_.begin() + jobs_.back().first_operand;
+    if (jobs_.back().combine == Combine::copy && source->data == target.data && source->table == target.table)
       return;
     operands_.push_back(target);
     ++jobs_.back().targets;
   }
-  /// Drops the job if it has nothing to do.
+  /// Drops the job if it has nothing to do. One with a paged operand becomes a job for each block.
   [[gnu::noinline]] void close() {
     Job& job = jobs_.back();
-    if (job.targets > 0 && job.elements() > 0) return simplify(job, &operands_[job.first_operand]);
-    operands_.shrink_to(job.first_operand);
-    jobs_.shrink_to(jobs_.size() - 1);
+    if (job.targets == 0 || job.elements() == 0) {
+      operands_.shrink_to(job.first_operand);
+      return jobs_.shrink_to(jobs_.size() - 1);
+    }
+    for (int i = job.first_operand; i < operands_.size(); ++i)
+      if (operands_[i].table != nullptr) return cut_by_blocks(i);
+    simplify(job, &operands_[job.first_operand]);
   }
   [[gnu::noinline]] void add(const Job& job, const Operand& source, const Operand& target) {
     open(job);
@@ -172,8 +205,34 @@ class JobList {
   }
 
  private:
+  [[gnu::noinline]] void cut_by_blocks(int paged) {
+    const Job whole = jobs_.back();
+    jobs_.shrink_to(jobs_.size() - 1);
+    const BlockTable& table = *operands_[paged].table;
+    const auto loop = static_cast<int>(table.loop);
+    const Index length = whole.extent[loop];
+    for (Index done = 0; done < length * (loop + 1 < whole.depth ? whole.extent[loop + 1] : 1);) {
+      open(whole);
+      for (int i = 0; i < whole.sources + whole.targets; ++i) {
+        Operand& operand = operands_.push_back(operands_[whole.first_operand + i]);
+        operand.advance(loop, done % length);
+        operand.advance(loop + 1, done / length);
+      }
+      Job& part = jobs_.back();
+      Operand& own = operands_[part.first_operand + paged - whole.first_operand];
+      const Index block = own.index / table.length;
+      own.data += table.blocks()[block] * table.block_bytes - block * table.length * own.stride[loop];
+      own.table = nullptr;
+      done += part.extent[loop] = lesser(length - done % length, (block + 1) * table.length - own.index);
+      part.extent[loop + 1] = 1;
+      has_blocks_ = part.is_in_block = true;
+      close();
+    }
+  }
+
   List<Job> jobs_;
   List<Operand> operands_;
+  bool has_blocks_ = false;
 };
 
 }  // namespace shardwright::detail

@@ -121,17 +121,15 @@ SHARDWRIGHT_HOST_DEVICE constexpr A identity(bool of_product) {
 }
 
 /// What kernels are instantiated for.
-template <class T, Op Reduction = Op::none, bool Averages = false, bool Splits = false, bool Fills = false,
-          class To = T>
+template <class T, Op Reduction = Op::none, bool Averages = false, bool Splits = false, bool Fills = false>
 struct ArithmeticOf {
   using Element = T;
-  using Target = To;  ///< of conversions and reductions
   static constexpr Op reduction = Reduction;
   static constexpr bool averages = Averages;
   static constexpr bool splits = Splits;
   static constexpr bool fills = Fills;
-  static constexpr bool converts = !std::same_as<T, To>;
-  static constexpr bool any_width = converts;  ///< copies have the width that their job says
+  static constexpr bool converts = false;
+  static constexpr bool any_width = false;  ///< copies have the width that their job says
   static constexpr bool has_row_transfers = false;
 
   /// Calls `launch` with the arithmetic of a round's kernel.
@@ -149,6 +147,11 @@ using Arithmetic = ArithmeticOf<std::conditional_t<Reduction != Op::none || Spli
 
 struct AnyWidth : Arithmetic<std::byte> {
   static constexpr bool any_width = true;
+};
+
+/// Does all that a job's Conversion says. Its kernels come with reshard.hpp.
+struct Converting : AnyWidth {
+  static constexpr bool converts = true;
 };
 
 /// For a schedule with several element types. Kernel 0 copies any of them, and `Kernel...` follow.

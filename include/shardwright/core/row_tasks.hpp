@@ -78,9 +78,9 @@ struct MoveRows {
   PaddingRows padding = {};
 };
 
-/// Row t of `to` becomes 0 plus, in order, `weights[i]` times the row of item i, for those of items
-/// [t * terms, (t + 1) * terms) that have one. Each product and each sum is rounded, and the total converted
-/// once, so the bits are the same on every processor.
+/// Row t of `to` becomes 0 plus, in order, row t of `added` if that is set, and `weights[i]` times the row of
+/// item i, for those of items [t * terms, (t + 1) * terms) that have one. Each product and each sum is
+/// rounded, and the total converted once, so the bits are the same on every processor.
 template <class T>
 struct SumRows {
   static constexpr int most_terms = 256;
@@ -92,6 +92,7 @@ struct SumRows {
   const Accumulator<T>* weights = nullptr;  ///< if null, all are 1
   RowArray to;
   Index call_bytes = 0;
+  RowArray added = {};  ///< it may be `to`
 };
 
 }  // namespace shardwright::detail

@@ -2,7 +2,7 @@
 // The seam between planners and back ends: what one rank sends, receives and combines, round by round.
 #pragma once
 
-#include "shardwright/core/element.hpp"
+#include "shardwright/core/conversion.hpp"
 #include "shardwright/core/run.hpp"
 
 namespace shardwright::detail {
@@ -130,6 +130,8 @@ struct Round {
   int before = -1;  ///< fills the scratch that the round sends
   int after = -1;   ///< empties the scratch that it has received
   int fused = -1;   ///< has the result of all three, for ranks that can address one another's buffers
+
+  Conversion conversion = {};  ///< of its reductions, if its kernel converts; without the formats
 };
 
 /// What an executor may assume of a schedule beyond its rounds. It is the same on every rank.

@@ -6,7 +6,7 @@
 
 namespace shardwright::detail {
 
-enum class Rule { chunks, units, repeated, sizes, weights, cyclic, strided };
+enum class Rule { chunks, units, repeated, sizes, weights, cyclic, strided, held_by };
 
 /// A stretch of a dimension, and the rule that cuts it.
 struct SegmentRule {
@@ -15,7 +15,7 @@ struct SegmentRule {
 
   Rule rule = Rule::chunks;
   Index unit = 1;         ///< the unit, the block, or the number of strided pieces
-  List<Index> sums = {};  ///< for sizes and weights: the n + 1 running sums
+  List<Index> sums = {};  ///< running sums from 0: of the n sizes or weights, or of ascending holders
   Index extent = whole;
 
   constexpr Index extent_within(Index all) const { return extent == whole ? all : extent; }
@@ -32,12 +32,13 @@ constexpr bool is_plain(const Cut& cut) {
 
 constexpr bool may_repeat(const Cut& cut) {
   for (const SegmentRule& segment : cut)
-    if (segment.rule == Rule::repeated) return true;
+    if (segment.rule == Rule::repeated || (segment.rule == Rule::held_by && segment.sums.size() > 2))
+      return true;
   return false;
 }
 
 /// What a coordinate gets of a segment: `main` and then `rest`, either perhaps empty. The same goes to
-/// `holders` neighbouring coordinates, from `first_holder` on.
+/// `holders` neighbouring coordinates, from `first_holder` on, or under `held_by` to some of those.
 struct Share {
   int first_holder = 0;
   Run main = {};
@@ -67,6 +68,14 @@ constexpr Run units_between(Index extent, Index unit, Index first, Index end) {
   if (n == 1 || extent == 0) return {coordinate, interval(0, extent)};
   switch (segment.rule) {
     case Rule::chunks: break;
+    case Rule::held_by:
+      for (int i = 1; i < sums.size(); ++i)
+        if (sums[i] - sums[i - 1] == c)
+          return {static_cast<int>(sums[1]),
+                  interval(0, extent),
+                  {},
+                  static_cast<int>(sums.back() - sums[sums.size() - 2] - sums[1] + 1)};
+      return {coordinate, interval(0, 0)};
     case Rule::units:
     case Rule::repeated: {
       const Index units = ceil_div(extent, unit);
@@ -116,7 +125,9 @@ constexpr Index share_size(const Cut& cut, Index extent, int n, int coordinate) 
   for (const SegmentRule& segment : cut) {
     const Index length = segment.extent_within(extent);
     Index most = 0;
-    if (segment.sums.empty()) {
+    if (segment.rule == Rule::held_by) {
+      most = length;
+    } else if (segment.sums.empty()) {
       most = saturated_product(segment.unit, ceil_div(ceil_div(length, segment.unit), n));
     } else {
       for (int c = 0; c < n; ++c) most = greater(most, segment.sums[c + 1] - segment.sums[c]);
@@ -133,6 +144,9 @@ constexpr void check_cut(const Cut& cut, Index extent, int n, int dim, int axis)
   for (const SegmentRule& segment : cut) {
     const Index length = segment.extent_within(extent);
     covered = lesser(covered, max_elements - 1) + lesser(length, max_elements);
+    if (segment.rule == Rule::held_by && segment.sums.back() - segment.sums[segment.sums.size() - 2] >= n)
+      fail<ShapeError>({"the cut of dimension ", dim, " names a holder that mesh axis ", axis,
+                        " does not have: it has ", n, " ranks."});
     if (segment.rule != Rule::sizes && segment.rule != Rule::weights) continue;
     if (segment.sums.size() != n + 1)
       fail<ShapeError>({"the cut of dimension ", dim, " states ", segment.sums.size() - 1,

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "shardwright/core/digest.hpp"
+#include "shardwright/layout/holders.hpp"
 #include "shardwright/layout/local.hpp"
 #include "shardwright/layout/text.hpp"
 
@@ -109,6 +110,22 @@ class DynCut {
       joined.inside_.push_back(cut.inside_[0]).extent = extent;
     }
     if (each.empty()) detail::fail<ShapeError>({"DynCut::segments: there must be one segment or more."});
+    return joined;
+  }
+
+  /// Index i goes to each of the coordinates `holders[i]`, as experts do under `moe::Config::holders`.
+  static DynCut held_by(const std::vector<std::vector<int>>& holders) {
+    if (holders.empty()) detail::fail<ShapeError>({"DynCut::held_by: there must be one index or more."});
+    DynCut joined = Chunks{};
+    joined.inside_.clear();
+    for (const std::vector<int>& each : holders) {
+      detail::SegmentRule rule = detail::holders_rule({each.begin(), each.end()});
+      if (!joined.inside_.empty() && joined.inside_.back().sums == rule.sums) {
+        ++joined.inside_.back().extent;
+      } else {
+        joined.inside_.push_back(std::move(rule)).extent = 1;
+      }
+    }
     return joined;
   }
 

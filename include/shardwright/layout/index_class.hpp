@@ -14,7 +14,7 @@ struct Holder {
 };
 
 /// Indices of one dimension that all have the same holders. A cell is a product of index classes, one per
-/// dimension. An index class has several holders only under a repeated cut.
+/// dimension. An index class has several holders only under a repeated cut or stated holders.
 struct IndexClass {
   using MovesAsBytes = void;
 
@@ -66,7 +66,7 @@ class IndexClassFinder {
       for (int c = first_reaching(segment, length, n, low - base); c < n;) {
         const Share share = share_of(segment, length, n, c);
         if (!segment.is_periodic() && base + share.main.start >= high) break;
-        if (share.size() > 0) visit(level, held, within, offset, share, base, out);
+        if (share.size() > 0) visit(level, held, within, offset, segment, share, base, out);
         c += share.holders;
       }
       base += length;
@@ -76,14 +76,16 @@ class IndexClassFinder {
   /// The first coordinate whose share may end after `low`.
   static constexpr int first_reaching(const SegmentRule& segment, Index length, int n, Index low) {
     if (low <= 0 || segment.is_periodic()) return 0;
+    if (segment.rule == Rule::held_by) return low < length ? 0 : n;
     const auto reaches = [&](Index c) {
       return share_of(segment, length, n, static_cast<int>(c)).main.end() > low;
     };
     return static_cast<int>(bisect(0, n, reaches));
   }
 
-  constexpr void visit(int level, const Holding& held, const Runs& within, int offset, const Share& share,
-                       Index base, List<IndexClass>& out) const {
+  constexpr void visit(int level, const Holding& held, const Runs& within, int offset,
+                       const SegmentRule& segment, const Share& share, Index base,
+                       List<IndexClass>& out) const {
     Runs part(arena_);
     Holding shared(arena_);
     shared.append(held, share.main, base);
@@ -94,18 +96,20 @@ class IndexClassFinder {
 
     const int axis = cuts_.axis[level];
     if (layout_.on[axis].cut.size() > 1 || share.holders > 1)
-      return visit_holders(level, held, part, offset, share, out);
+      return visit_holders(level, held, part, offset, segment, share, out);
     offset += share.first_holder * layout_.grid.stride[axis];
     descend(level + 1, std::move(shared), std::move(part), offset, out);
   }
 
   /// Later axes may cut each holder's copy differently, so an index class is what they all keep together.
   [[gnu::cold, gnu::noinline]] constexpr void visit_holders(int level, const Holding& held, const Runs& part,
-                                                            int offset, const Share& share,
-                                                            List<IndexClass>& out) const {
+                                                            int offset, const SegmentRule& segment,
+                                                            const Share& share, List<IndexClass>& out) const {
     const int axis = cuts_.axis[level];
     List<IndexClass> common(arena_);
     for (int c = share.first_holder; c < share.first_holder + share.holders; ++c) {
+      if (segment.rule == Rule::held_by && share_of(segment, 1, layout_.grid.extent[axis], c).size() == 0)
+        continue;
       List<IndexClass> own(arena_);
       descend(level + 1, held.cut_by(layout_.on[axis].cut, layout_.grid.extent[axis], c), part,
               offset + c * layout_.grid.stride[axis], own);

@@ -14,7 +14,8 @@ inline const char* to_text(Op op) {
 }
 
 [[gnu::cold, gnu::noinline]] inline std::string to_text(const SegmentRule& segment) {
-  const char* const names[] = {"Chunks", "Units", "Repeated", "Sizes", "Weights", "BlockCyclic", "Strided"};
+  const char* const names[] = {"Chunks",  "Units",       "Repeated", "Sizes",
+                               "Weights", "BlockCyclic", "Strided",  "HeldBy"};
   std::string out = names[static_cast<int>(segment.rule)];
   for (int i = 1; i < segment.sums.size(); ++i)
     out += text({i == 1 ? "<" : ", ", segment.sums[i] - segment.sums[i - 1]});

@@ -2,6 +2,7 @@
 // What a router is prepared for, and the sizes that follow from that.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "shardwright/comm/signature.hpp"
@@ -33,6 +34,11 @@ struct Config {
   std::int64_t max_rows = 0;
   /// The rank that has each expert. If empty, ranks have runs of experts that differ by one at most.
   std::vector<int> owners = {};
+  /// In place of `owners`: all the ranks that have each expert. Its slots are dealt to those in turn, in the
+  /// order of their ranks.
+  std::vector<std::vector<int>> holders = {};
+  /// For `dispatch_quantized`: so many columns of a row share a scale.
+  std::int64_t scale_block = 0;
 };
 
 }  // namespace shardwright::moe
@@ -43,6 +49,12 @@ using shardwright::moe::Config, shardwright::moe::Keep;
 
 inline constexpr Index most_experts = 1 << 20;
 
+/// An expert on one rank. Replicas are numbered expert by expert.
+struct Replica {
+  Count expert;
+  Count number;
+};
+
 /// A checked Config, on one rank of a group.
 struct Geometry : Config {
   int me;
@@ -50,8 +62,9 @@ struct Geometry : Config {
   Index max_slots = 0;
   std::uint64_t digest = 0;  ///< of all that ranks must agree on
   std::vector<int> own_experts;
-  std::vector<Count> by_owner;           ///< the experts, rank by rank
-  std::vector<Count> owner_start = {0};  ///< where each rank's begin in that, and its end
+  std::vector<Replica> by_owner;           ///< rank by rank
+  std::vector<Count> owner_start = {0};    ///< where each rank's begin in that, and its end
+  std::vector<Count> replica_start = {0};  ///< the number of each expert's first, and of them all
 
   Geometry(const Config& config, int rank, int size) : Config(config), me(rank), ranks(size) {
     check_range("experts", experts, 1, most_experts);
@@ -61,6 +74,7 @@ struct Geometry : Config {
     check_range("capacity", capacity, keep == Keep::all ? 0 : 1, INT64_MAX);
     check_range("row_multiple", row_multiple, 1, 1 << 16);
     check_range("max_rows", max_rows, 0, INT32_MAX);
+    check_range("scale_block", scale_block, 0, INT32_MAX);
     if (keep == Keep::all && !fixed && capacity != 0)
       fail<UsageError>({"moe::Config: capacity is ", capacity,
                         ", but Keep::all drops nothing. Say which slots to keep, or leave it 0."});
@@ -97,8 +111,10 @@ struct Geometry : Config {
     std::string out = text({experts, " experts, top-", top_k, ", ", max_tokens, " tokens, rows of ",
                             max_row_bytes, " bytes, keep ", policies[static_cast<int>(keep)],
                             fixed ? ", fixed" : ",", " capacity ", capacity, ", multiple ", row_multiple});
-    for (std::size_t expert = 0; has_stated_owners_ && expert < owners.size(); ++expert)
-      out += text({expert == 0 ? ", owners " : " ", owners[expert]});
+    if (scale_block > 0) out += text({", scale_block ", scale_block});
+    for (std::size_t expert = 0; has_stated_owners_ && expert < holders.size(); ++expert)
+      for (const int& rank : holders[expert])
+        out += text({&rank != holders[expert].data() ? "+" : expert == 0 ? ", owners " : " ", rank});
     return out;
   }
 
@@ -111,27 +127,41 @@ struct Geometry : Config {
   }
 
   void place_experts() {
-    std::vector<int> balanced;
+    std::vector<std::vector<int>> balanced;
     for (int rank = 0; rank < ranks; ++rank)
       balanced.insert(balanced.end(),
-                      static_cast<std::size_t>(experts / ranks) + (rank < experts % ranks ? 1U : 0U), rank);
-    if (owners.empty()) owners = balanced;
-    has_stated_owners_ = owners != balanced;
-    if (std::ssize(owners) != experts)
+                      static_cast<std::size_t>(experts / ranks) + (rank < experts % ranks ? 1U : 0U), {rank});
+    const char* const stated = holders.empty() ? "owners" : "holders";
+    if (!owners.empty() && !holders.empty())
+      fail<UsageError>({"moe::Config: state owners or holders, not both."});
+    for (const int owner : owners) holders.push_back({owner});
+    if (holders.empty()) holders = balanced;
+    has_stated_owners_ = holders != balanced;
+    if (std::ssize(holders) != experts)
       fail<UsageError>(
-          {"moe::Config: owners names ", owners.size(), " experts, but there are ", experts, "."});
-    std::vector<std::vector<Count>> by_rank(static_cast<std::size_t>(ranks));
-    Count expert = 0;
-    for (const int owner : owners) {
-      if (owner < 0 || owner >= ranks)
-        fail<UsageError>({"moe::Config: owners names rank ", owner, ", but the mesh has ", ranks, " ranks."});
-      by_rank[static_cast<std::size_t>(owner)].push_back(expert++);
+          {"moe::Config: ", stated, " names ", holders.size(), " experts, but there are ", experts, "."});
+    std::vector<std::vector<Replica>> by_rank(static_cast<std::size_t>(ranks));
+    Replica next{0, 0};
+    for (std::vector<int>& each : holders) {
+      std::ranges::sort(each);
+      if (each.empty() || std::ranges::adjacent_find(each) != each.end())
+        fail<UsageError>(
+            {"moe::Config: holders must name one rank or more for expert ", next.expert, ", each once."});
+      for (const int rank : each) {
+        if (rank < 0 || rank >= ranks)
+          fail<UsageError>(
+              {"moe::Config: ", stated, " names rank ", rank, ", but the mesh has ", ranks, " ranks."});
+        by_rank[static_cast<std::size_t>(rank)].push_back(next);
+        if (rank == me) own_experts.push_back(next.expert);
+        ++next.number;
+      }
+      replica_start.push_back(next.number);
+      ++next.expert;
     }
-    for (const std::vector<Count>& owned : by_rank) {
+    for (const std::vector<Replica>& owned : by_rank) {
       by_owner.insert(by_owner.end(), owned.begin(), owned.end());
       owner_start.push_back(static_cast<Count>(by_owner.size()));
     }
-    own_experts = by_rank[static_cast<std::size_t>(me)];
   }
 
   Index most_rows() const {

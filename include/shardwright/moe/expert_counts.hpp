@@ -86,6 +86,11 @@ class ExpertCounts {
             EachItem{1, finish});
   }
 
+  /// After a `count` that did not share, on a host.
+  auto start_sharing(const Worker<typename Device::Backend>& worker) {
+    return gather_.start(worker, table.data);
+  }
+
  private:
   int me_;
   typename Device::Backend::Memory memory_;

@@ -2,8 +2,10 @@
 // A router without its types: its memory and its latest routing.
 #pragma once
 
+#include "shardwright/core/block_scales.hpp"
 #include "shardwright/moe/heaviest.hpp"
 #include "shardwright/moe/row_calls.hpp"
+#include "shardwright/ops/last_step.hpp"
 
 namespace shardwright::detail::moe {
 
@@ -12,6 +14,9 @@ class RouterState {
   using Backend = typename Device::Backend;
 
  public:
+  using RouteRequest = RequestWithLastStep<Backend, Arithmetic<Count>, RouterState>;
+  using RowsRequest = RequestWithLastStep<Backend, RowArithmetic<void>, RouterState>;
+
   const Backend backend;
   const Geometry geometry;
   Tables tables{geometry.me,
@@ -27,12 +32,19 @@ class RouterState {
   Index rows = 0;     ///< likewise; in the fixed form, the room for them
   /// A number for each row, twice, in memory that peers can address.
   std::byte* row_numbers[2] = {};
+  /// The type of the dot products in the second of those, if the latest routing has any.
+  std::optional<ElementType> dots;
+  /// With a `scale_block`: room for the tokens as 8-bit floats, and for their scales.
+  std::byte* quantized_tokens = nullptr;
+  float* token_scales = nullptr;
+  bool is_unfinished = false;  ///< see RequestWithLastStep
 
   RouterState(const Device& mesh, const Config& config)
       : backend(mesh.backend()),
         geometry(config, mesh.rank(), mesh.size()),
         timeout_(mesh.options().timeout),
-        expert_counts_(mesh, geometry.signature("moe route"), geometry.experts, geometry.max_slots) {
+        expert_counts_(mesh, geometry.signature("moe route"), geometry.experts, geometry.max_slots),
+        mark_(backend, mesh.options()) {
     agree(mesh);
     row_calls_ = std::make_unique<RowCalls<Backend>>(backend, mesh.options(), geometry);
     allocate_tables();
@@ -54,7 +66,7 @@ class RouterState {
   /// Takes the call's workspace, stream and timeout.
   Worker<Backend> begin(const char* name, const Resources<typename Backend::Stream>& with) {
     const Worker call(backend, name, with, timeout_);
-    if (row_calls_->is_in_flight())
+    if (is_unfinished || row_calls_->is_in_flight())
       call.template refuse<UsageError>(
           {"a step of this router is still in flight. Wait for it, or prepare a second router."});
     std::byte* const block = call.choose_workspace(with.workspace, workspace_.data(), workspace_bytes);
@@ -101,39 +113,76 @@ class RouterState {
     return {type, columns, array_of(of_tokens), slots, geometry.top_k, array_of(of_rows), row_count};
   }
 
-  template <class Id, class Weight = void>
-  void route(const Worker<Backend>& worker, const Id* ids, Index token_count, Index room,
-             const Weight* weights = nullptr) {
+  /// If it `Starts`, it leaves the counts on their way, and returns a RouteRequest.
+  template <bool Starts, class Id, class Weight = void>
+  auto route(const std::shared_ptr<RouterState>& self, const Worker<Backend>& worker, const Id* ids,
+             Index token_count, Index room, const Weight* weights = nullptr) {
     tokens = -1;
-    room = lesser(room, geometry.max_rows);
+    dots.reset();
+    routing_ = {nullptr, token_count, lesser(room, geometry.max_rows)};
+    if constexpr (Starts) begin_marked(worker);
     if (workspace_check_) {
       workspace_check_->take(
           {{workspace_in_use_, static_cast<std::size_t>(workspace_bytes)}, worker.stream, worker.timeout});
       workspace_check_->bind();
       workspace_check_->template run<Arithmetic<std::byte>>();
     }
+    constexpr bool shares = !Starts || Backend::stream_ordered;
     if constexpr (!std::is_void_v<Weight>) {
       if (heaviest_) {
         const auto& drop = heaviest_->share(worker, ids, weights, token_count * geometry.top_k, scratch_);
-        return place<Index>(worker, drop.kept_ids, token_count, room, drop);
+        count<Index>(worker, shares, drop.kept_ids, drop);
       }
     }
-    place(worker, ids, token_count, room);
+    if (std::is_void_v<Weight> || !heaviest_) count(worker, shares, ids);
+    if (!Starts || (Backend::stream_ordered && geometry.fixed)) {
+      std::exchange(last_step_, nullptr)(*this, worker);
+      link(worker);
+    }
+    if constexpr (Starts) {
+      mark_.record(worker.stream);
+      if constexpr (shares)
+        return RouteRequest(self);
+      else
+        return RouteRequest(self, expert_counts_.start_sharing(worker));
+    }
   }
 
-  void dispatch(const Worker<Backend>& worker, const Transfer& transfer) {
-    row_calls_->template run<void>(worker, transfer, on_host, nullptr);
-  }
+  void dispatch(const Worker<Backend>& worker, const Transfer& transfer) { run<void>(worker, transfer); }
+  /// A combine, or a dispatch if `T` is void.
   template <class T>
-  void combine(const Worker<Backend>& worker, const Transfer& transfer, const Accumulator<T>* weights) {
-    row_calls_->template run<T>(worker, transfer, on_host, weights);
+  void run(const Worker<Backend>& worker, const Transfer& transfer) {
+    link(worker);
+    row_calls_->template run<T>(worker, transfer, on_host);
   }
-
-  /// Starts a combine, or a dispatch if `T` is void.
   template <class T>
   auto start(const std::shared_ptr<RouterState>& self, const Worker<Backend>& worker,
-             const Transfer& transfer, const void* weights) {
-    return row_calls_->template start<T>(self, worker, transfer, on_host, weights);
+             const Transfer& transfer, bool is_second = false) {
+    link(worker);
+    return row_calls_->template start<T>(self, worker, transfer, on_host, is_second);
+  }
+
+  /// Two dispatches, which the `task` follows if there is one.
+  template <class... Task>
+  RowsRequest start_both(const std::shared_ptr<RouterState>& self, const Worker<Backend>& worker,
+                         const Transfer& first, const Transfer& second, const Task&... task) {
+    begin_marked(worker);
+    auto one = start<void>(self, worker, first);
+    auto other = start<void>(self, worker, second, true);
+    if constexpr (Backend::stream_ordered) {
+      (worker.perform(task), ...);
+    } else {
+      (keep_for_last_step(task), ...);
+    }
+    mark_.record(worker.stream);
+    return RowsRequest(self, std::move(one), std::move(other));
+  }
+
+  // For a RequestWithLastStep.
+
+  StreamMark<Backend>* mark() { return &mark_; }
+  void last_step() {
+    if (last_step_ != nullptr) std::exchange(last_step_, nullptr)(*this, *started_by_);
   }
 
  private:
@@ -153,15 +202,21 @@ class RouterState {
     on_host.lay_out(BumpAllocator(host_summary_.data()), geometry, lengths);
     const auto lay_out = [&](BumpAllocator allocator) {
       tables.summary.lay_out(BumpAllocator(allocator.take<std::byte>(summary_bytes)), geometry, lengths);
-      tables.by_owner = allocator.take<Count>(geometry.experts);
+      tables.by_owner = allocator.take<Replica>(std::ssize(geometry.by_owner));
+      tables.first_rows = allocator.take<Place>(std::ssize(geometry.by_owner));
+      tables.replica_start = allocator.take<Count>(geometry.experts + 1);
       tables.owner_start = allocator.take<Count>(geometry.ranks + 1);
-      tables.totals = allocator.take<Index>(geometry.experts);
       tables.shares = allocator.take<Share>(geometry.experts);
       tables.places = allocator.take<Place>(geometry.max_slots);
       tables.padding = allocator.take<Place>(geometry.most_padding());
       row_calls_->lay_out_tables(allocator, tables);
       for (std::byte*& row : row_numbers)
         row = allocator.take<std::byte>(geometry.max_rows * Index{sizeof(double)});
+      if (geometry.scale_block > 0) {
+        quantized_tokens = allocator.take<std::byte>(geometry.max_tokens * geometry.max_row_bytes);
+        token_scales = allocator.take<float>(geometry.max_tokens *
+                                             ceil_div(geometry.max_row_bytes, geometry.scale_block));
+      }
       return allocator.bytes();
     };
     memory_ = backend.allocate(lay_out(BumpAllocator()), 256, true);
@@ -170,6 +225,7 @@ class RouterState {
       upload_all(backend, tables.summary.lengths, std::vector(on_host.lengths, on_host.lengths + lengths));
     upload_all(backend, tables.by_owner, geometry.by_owner);
     upload_all(backend, tables.owner_start, geometry.owner_start);
+    upload_all(backend, tables.replica_start, geometry.replica_start);
     tables.expert_counts = expert_counts_.table;
     tables.turns = expert_counts_.turns;
     tables.progress = expert_counts_.progress;
@@ -183,27 +239,56 @@ class RouterState {
     return allocator.bytes();
   }
 
+  void begin_marked(const Worker<Backend>& worker) {
+    last_step_ = nullptr;
+    started_by_.emplace(worker);
+    marked_ = geometry.signature(worker.name());
+    mark_.begin(marked_, worker);
+  }
+
+  template <class Task>
+  void keep_for_last_step(const Task& task) {
+    static_assert(sizeof(Task) <= sizeof(last_task_) && std::is_trivially_copyable_v<Task>);
+    ::new (last_task_) Task(task);
+    last_step_ = [](RouterState& own, const Worker<Backend>& worker) {
+      worker.perform(*std::launder(reinterpret_cast<const Task*>(own.last_task_)));
+    };
+  }
+
   template <class Id>
-  void place(const Worker<Backend>& worker, const Id* ids, Index token_count, Index room,
-             const auto&... earlier) {
-    const Index slots = token_count * geometry.top_k;
-    expert_counts_.count(worker, true, ids, slots, scratch_, token_count, room, earlier...);
-    const auto placing = sequence_of(
-        EachItem{geometry.experts, GrantRows{tables}}, EachItem{geometry.ranks, StackRows{tables}},
-        EachItem{geometry.most_padding(), FindPadding{tables}},
-        EachItem{slots, PlaceSlots<Id>{ids, tables.turns, tables.shares, tables.places}});
-    Index lengths = 0;
-    if constexpr (Backend::stream_ordered) {
-      lengths = row_calls_->link_slots(worker, tables, on_host, slots, scratch_, placing);
-    } else {
-      worker.perform(placing);
-      if (row_calls_->on_host) read_summary(worker, 0);
-      lengths = row_calls_->link_slots(worker, tables, on_host, slots, scratch_);
+  auto placing() const {
+    return sequence_of(EachItem{geometry.experts, GrantRows{tables}},
+                       EachItem{geometry.ranks, StackRows{tables}},
+                       EachItem{geometry.most_padding(), FindPadding{tables}},
+                       EachItem{slots(), PlaceSlots<Id>{static_cast<const Id*>(routing_.ids), tables}});
+  }
+  Index slots() const { return routing_.tokens * geometry.top_k; }
+
+  /// The first part of a routing. It sets the second as the last step. A GPU places and links the slots at
+  /// once, since that needs no host.
+  template <class Id>
+  void count(const Worker<Backend>& worker, bool shares, const Id* ids, const auto&... earlier) {
+    routing_.ids = ids;
+    expert_counts_.count(worker, shares, ids, slots(), scratch_, routing_.tokens, routing_.room, earlier...);
+    if constexpr (Backend::stream_ordered)
+      routing_.lengths = row_calls_->link_slots(worker, tables, on_host, slots(), scratch_, placing<Id>());
+    last_step_ = [](RouterState& own, const Worker<Backend>& on) {
+      if constexpr (!Backend::stream_ordered) on.perform(own.template placing<Id>());
+      if (own.row_calls_->on_host || !own.geometry.fixed) own.read_summary(on, own.routing_.lengths);
+      own.rows = own.geometry.fixed ? own.routing_.room : own.on_host.rows[own.geometry.me];
+      own.tokens = own.routing_.tokens;
+    };
+  }
+
+  /// The last part of a routing, which tells ranks that exchange messages where their rows go. It is
+  /// collective, so after a started routing it is left to the next step.
+  void link(const Worker<Backend>& worker) {
+    if (std::exchange(routing_.is_linked, true)) return;
+    if constexpr (!Backend::stream_ordered) {
+      const Index lengths = row_calls_->link_slots(worker, tables, on_host, slots(), scratch_);
+      if (lengths > 0 && (row_calls_->on_host || !geometry.fixed)) read_summary(worker, lengths);
     }
-    if (row_calls_->on_host ? lengths > 0 : !geometry.fixed) read_summary(worker, lengths);
-    rows = geometry.fixed ? room : on_host.rows[geometry.me];
     row_calls_->link_rows(worker, on_host, rows);
-    tokens = token_count;
   }
 
   void read_summary(const Worker<Backend>& worker, Index lengths) {
@@ -212,6 +297,19 @@ class RouterState {
     if (on_host.fault->message != nullptr) raise_fault(*on_host.fault, geometry.me);
   }
 
+  struct Routing {
+    const void* ids = nullptr;
+    Index tokens = 0;
+    Index room = 0;
+    Index lengths = 0;
+    bool is_linked = false;
+  };
+
+  Routing routing_;
+  void (*last_step_)(RouterState&, const Worker<Backend>&) = nullptr;
+  alignas(Index) std::byte last_task_[sizeof(WeighRows<double>)] = {};
+  std::optional<Worker<Backend>> started_by_;
+  Signature marked_;
   std::chrono::milliseconds timeout_;
   std::byte* workspace_in_use_ = nullptr;
   std::vector<std::byte> host_summary_;
@@ -223,6 +321,7 @@ class RouterState {
   std::unique_ptr<HeaviestSlots<Device>> heaviest_;
   std::optional<Call<Backend>> workspace_check_;  // the direct executor sees threads that share a workspace
   std::unique_ptr<RowCalls<Backend>> row_calls_;  // made once ranks have agreed
+  StreamMark<Backend> mark_;
 };
 
 }  // namespace shardwright::detail::moe

@@ -9,11 +9,11 @@
 
 namespace shardwright::detail::moe {
 
-/// This rank's slots for one expert.
+/// The slots of one expert.
 struct Share {
-  Count owner;
-  Count granted;
-  Count first_row;  ///< in the owner's rows
+  Index total;    ///< that were granted to all ranks
+  Index earlier;  ///< to the ranks before this one
+  Index granted;  ///< to this one
 };
 
 /// What the host is told of a routing. It is one block, with a Fault first.
@@ -36,7 +36,7 @@ struct Summary {
   }
 };
 
-/// A routing, in the back end's memory. The experts' counts become the counts that were granted.
+/// A routing, in the back end's memory.
 struct Tables {
   int me;
   int ranks;
@@ -49,11 +49,12 @@ struct Tables {
   Summary summary = {};
   const Count* turns = nullptr;
   Progress* progress = nullptr;
-  Count* by_owner = nullptr;
+  Replica* by_owner = nullptr;
   Count* owner_start = nullptr;
-  Index* totals = nullptr;  ///< by expert
-  Share* shares = nullptr;  ///< by expert
-  Place* places = nullptr;  ///< by slot
+  Count* replica_start = nullptr;
+  Share* shares = nullptr;      ///< by expert
+  Place* first_rows = nullptr;  ///< by replica; nowhere if its rank has no room
+  Place* places = nullptr;      ///< by slot
   Place* padding = nullptr;
 
   /// In the exact form the host raises faults, on every rank alike; in the fixed form the back end does.
@@ -76,17 +77,17 @@ struct GrantRows {
     }
     Index total = 0;
     for (int rank = 0; rank < at.ranks; ++rank) {
-      Count& count = at.expert_counts.line(rank)[expert];
+      Index count =
+          greater(at.expert_counts.line(rank)[expert], 0);  // an aborted exchange may leave anything
       const Index left = at.fixed ? at.capacity : at.capacity - total;
-      if (count < 0) count = 0;  // an exchange that was aborted may leave anything
       if (count > left) {
         if (!at.drops) report(fault, overflow, rank, count, expert, at.capacity);
-        count = static_cast<Count>(left);
+        count = left;
       }
-      if (rank == at.me) at.shares[expert].first_row = static_cast<Count>(total);
+      if (rank == at.me) at.shares[expert] = {0, total, count};
       total += count;
     }
-    at.totals[expert] = total;
+    at.shares[expert].total = total;
   }
 };
 
@@ -101,23 +102,26 @@ struct StackRows {
     return at.multiple == 1 ? rows : ceil_div(rows, at.multiple) * at.multiple;
   }
 
+  SHARDWRIGHT_HOST_DEVICE Index rows_of(Replica replica) const {
+    const Count end = at.replica_start[replica.expert + 1];
+    const Count replicas = end - at.replica_start[replica.expert];
+    const Index total = at.shares[replica.expert].total;
+    return replicas == 1 ? total : (total + end - 1 - replica.number) / replicas;
+  }
+
   SHARDWRIGHT_HOST_DEVICE void operator()(Index rank, Fault* fault) const {
     at.expert_counts.report_bad_id(rank, at.faults(fault), bad_id);
-    const Count* const experts = at.by_owner + at.owner_start[rank];
+    const Replica* const replicas = at.by_owner + at.owner_start[rank];
     const Count count = at.owner_start[rank + 1] - at.owner_start[rank];
     Index needed = 0;
-    for (Count i = 0; i < count; ++i) needed += padded(at.totals[experts[i]]);
+    for (Count i = 0; i < count; ++i) needed += padded(rows_of(replicas[i]));
     const Count room = at.expert_counts.word(rank, CountTable::room);
     if (needed > room) report(at.faults(fault), no_room, needed, rank, room);
 
     Count row = 0;
     for (Count i = 0; i < count; ++i) {
-      const Count expert = experts[i];
-      for (int sender = 0; needed > room && sender < at.ranks; ++sender)
-        at.expert_counts.line(sender)[expert] = 0;
-      const Count total = needed > room ? 0 : static_cast<Count>(at.totals[expert]);
-      Share& share = at.shares[expert];
-      share = {static_cast<Count>(rank), at.expert_counts.line(at.me)[expert], row + share.first_row};
+      const Count total = needed > room ? 0 : static_cast<Count>(rows_of(replicas[i]));
+      at.first_rows[replicas[i].number] = needed > room ? nowhere() : Place{static_cast<Count>(rank), row};
       if (rank == at.me) {
         at.summary.offsets[i] = row;
         at.summary.counts[i] = total;
@@ -142,17 +146,24 @@ struct FindPadding {
   }
 };
 
+/// An expert's slots, in the order of sender and slot, go to its replicas in turn.
 template <class Id>
 struct PlaceSlots {
   const Id* ids;
-  const Count* turns;
-  const Share* shares;
-  Place* places;
+  Tables at;
 
   SHARDWRIGHT_HOST_DEVICE void operator()(Index slot, Fault*) const {
-    const Count turn = turns[slot];
-    const Share share = turn >= 0 ? shares[ids[slot]] : Share{};
-    places[slot] = turn >= 0 && turn < share.granted ? Place{share.owner, share.first_row + turn} : nowhere();
+    const Count turn = at.turns[slot];
+    Place place = nowhere();
+    if (turn >= 0 && turn < at.shares[ids[slot]].granted) {
+      const Count first = at.replica_start[ids[slot]];
+      const Count replicas = at.replica_start[ids[slot] + 1] - first;
+      const Index number = at.shares[ids[slot]].earlier + turn;
+      const Index row = replicas == 1 ? number : number / replicas;
+      place = at.first_rows[first + number - row * replicas];
+      if (place.rank >= 0) place.row += static_cast<Count>(row);
+    }
+    at.places[slot] = place;
   }
 };
 
@@ -164,7 +175,9 @@ struct Transfer {
   Index slots;
   int group;  ///< the slots that share a source: top_k, or 1
   RowArray rows;
-  Index row_count;  ///< in the fixed form, the most that there can be
+  Index row_count;                ///< in the fixed form, the most that there can be
+  const void* weights = nullptr;  ///< of a sum, by slot; if null, all are 1
+  RowArray added = {};            ///< if it is set, a sum begins with its token's row of this
 
   Index bytes() const { return columns * type.bytes; }
   Index source_count() const { return slots / group; }

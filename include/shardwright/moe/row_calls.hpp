@@ -30,15 +30,15 @@ class RowCalls {
         most_chunks_(greater(ceil_div(geometry.max_tokens, chunk_tokens_), 1)) {
     links_.ranks = geometry.ranks;
     links_.chunk_slots = chunk_tokens_ * geometry.top_k;
-    ranges_.resize(static_cast<std::size_t>(most_chunks_ * range_count()));
     if (has_messages_) measure_messages();
     options.own_workspace = on_host;  // a chunk is small
-    for (const bool combines : {false, true}) {
-      auto& call = calls_[combines ? 1 : 0];
-      call = std::make_unique<Call<BackendType>>(backend, options, Signature(), plan(combines));
-      call->arguments.ranges = ranges_.data();
-      call->arguments.rows = &arguments_;
-      if (!on_host) staging_bytes_ = greater(staging_bytes_, call->workspace_bytes);
+    for (Lane& lane : lanes_) {
+      lane.ranges.resize(static_cast<std::size_t>(most_chunks_ * range_count()));
+      lane.call = std::make_unique<Call<BackendType>>(backend, options, Signature(),
+                                                      plan(&lane == &lanes_[combining]));
+      lane.call->arguments.ranges = lane.ranges.data();
+      lane.call->arguments.rows = &lane.arguments;
+      if (!on_host) staging_bytes_ = greater(staging_bytes_, lane.call->workspace_bytes);
     }
     if (!has_messages_) return;
     const Index most =
@@ -126,29 +126,42 @@ class RowCalls {
 
   /// Combines rows of `T`, or dispatches if that is void.
   template <class T>
-  void run(const Worker<BackendType>& worker, const Transfer& transfer, const Summary& summary,
-           const void* weights) {
-    bind(worker, !std::is_void_v<T>, transfer, summary, weights).template run<RowArithmetic<T>>();
+  void run(const Worker<BackendType>& worker, const Transfer& transfer, const Summary& summary) {
+    bind(worker, lanes_[std::is_void_v<T> ? dispatching : combining], transfer, summary)
+        .template run<RowArithmetic<T>>();
     if constexpr (std::is_void_v<T>) zero_padding(worker, transfer);
   }
-  /// The request keeps the `owner` of this alive.
+  /// The request keeps the `owner` of this alive. A dispatch that `is_second` may be in flight beside
+  /// another.
   template <class T>
   Request<BackendType, RowArithmetic<T>> start(const std::shared_ptr<void>& owner,
                                                const Worker<BackendType>& worker, const Transfer& transfer,
-                                               const Summary& summary, const void* weights) {
-    Call<BackendType>& call = bind(worker, !std::is_void_v<T>, transfer, summary, weights);
+                                               const Summary& summary, bool is_second) {
+    Lane& lane = lanes_[!std::is_void_v<T> ? combining : is_second ? dispatching_too : dispatching];
+    Call<BackendType>& call = bind(worker, lane, transfer, summary);
     if constexpr (std::is_void_v<T>) zero_padding(worker, transfer);
     return Request<BackendType, RowArithmetic<T>>({owner, &call});
   }
-  bool is_in_flight() const { return calls_[0]->in_flight || calls_[1]->in_flight; }
+  bool is_in_flight() const {
+    return std::ranges::any_of(lanes_, [](const Lane& lane) { return lane.call->in_flight; });
+  }
 
  private:
+  /// A call, and what it reads while it is in flight.
+  struct Lane {
+    RowArguments arguments;
+    std::vector<RowRange> ranges;
+    std::unique_ptr<Call<BackendType>> call;
+  };
+  enum LaneNumber { dispatching, dispatching_too, combining, lanes };
+
   /// The signature tells routings of different sizes apart, so that ranks that mix up two routers write no
   /// stray row.
-  Call<BackendType>& bind(const Worker<BackendType>& worker, bool combines, const Transfer& transfer,
-                          const Summary& summary, const void* weights) {
+  Call<BackendType>& bind(const Worker<BackendType>& worker, Lane& lane, const Transfer& transfer,
+                          const Summary& summary) {
+    const bool combines = &lane == &lanes_[combining];
     const bool by_token = !combines && transfer.group == geometry_.top_k;
-    Call<BackendType>& call = *calls_[combines ? 1 : 0];
+    Call<BackendType>& call = *lane.call;
     call.take(resources(worker));
     call.signature = geometry_.signature(worker.name());
     call.signature.type = transfer.type;
@@ -159,17 +172,18 @@ class RowCalls {
       call.signature.digest = digest_of_number(sizes, call.signature.digest);
       all_rows += summary.rows[rank];
     }
-    set_ranges(summary, transfer.slots, combines, by_token ? of_tokens : of_slots);
+    set_ranges(lane, summary, transfer.slots, combines, by_token ? of_tokens : of_slots);
     const Index bytes = transfer.bytes();
-    arguments_ = {bytes,
-                  transfer.group,
-                  {places_, by_token ? links_.near_tokens : links_.near_slots,
-                   by_token ? links_.far_tokens : links_.far_slots, links_.far_rows},
-                  weights,
-                  (combines ? transfer.source_count() : all_rows / geometry_.ranks) * bytes,
-                  static_cast<int>(links_.chunks),
-                  range_count(),
-                  pads_ && !combines ? padding_ : PaddingRows()};
+    lane.arguments = {bytes,
+                      transfer.group,
+                      {places_, by_token ? links_.near_tokens : links_.near_slots,
+                       by_token ? links_.far_tokens : links_.far_slots, links_.far_rows},
+                      transfer.weights,
+                      (combines ? transfer.source_count() : all_rows / geometry_.ranks) * bytes,
+                      static_cast<int>(links_.chunks),
+                      range_count(),
+                      pads_ && !combines ? padding_ : PaddingRows(),
+                      transfer.added};
     const Buffer tokens{transfer.sources.data, make_dims(transfer.source_count(), bytes),
                         make_dims(transfer.sources.pitch, 1)};
     const Buffer rows{transfer.rows.data, make_dims(transfer.row_count, bytes),
@@ -266,10 +280,10 @@ class RowCalls {
     return total[inward];
   }
 
-  void set_ranges(const Summary& summary, Index slots, bool combines, MessageKind kind) {
+  void set_ranges(Lane& lane, const Summary& summary, Index slots, bool combines, MessageKind kind) const {
     Index arrived = 0;
     for (Index chunk = 0; chunk < links_.chunks; ++chunk) {
-      RowRange* const ranges = ranges_.data() + chunk * range_count();
+      RowRange* const ranges = lane.ranges.data() + chunk * range_count();
       Index next[2] = {};
       ranges[far_items()] = {arrived, 0};
       for (int peer = 0; has_messages_ && peer < geometry_.ranks; ++peer) {
@@ -298,13 +312,11 @@ class RowCalls {
   Links links_;
   const Place* places_ = nullptr;
   PaddingRows padding_;
-  RowArguments arguments_;
-  std::vector<RowRange> ranges_;
   std::vector<Index> counts_[2];
   Count* spare_counts_ = nullptr;
   std::byte* staging_ = nullptr;
   Index staging_bytes_ = 0;
-  std::unique_ptr<Call<BackendType>> calls_[2];  // dispatch and combine
+  Lane lanes_[lanes];
   std::unique_ptr<RowCall<BackendType>> exchange_;
 };
 

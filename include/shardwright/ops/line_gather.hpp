@@ -33,6 +33,13 @@ class LineGather {
     if (ranks_ > 1) call_(all.slice(0, me_ * line_, line_), all, with);
   }
 
+  typename Collective<T, 1, Device>::Request start(T* lines,
+                                                   const Resources<typename Device::Backend::Stream>& with) {
+    const View<T, 1> all(lines, DynShape<1>(line_ * ranks_));
+    if (ranks_ == 1) return {};
+    return call_.start(all.slice(0, me_ * line_, line_), all, with);
+  }
+
  private:
   Collective<T, 1, Device> call_;
   Index line_ = 0;
@@ -93,6 +100,9 @@ class FusedLineGather {
     }
     if (gathers) gather_(lines, worker.resources());
   }
+
+  /// After tasks that did not gather. @pre There are no peer kernels.
+  auto start(const Worker<Backend>& worker, T* lines) { return gather_.start(lines, worker.resources()); }
 
  private:
   Index line_;

@@ -26,21 +26,28 @@ inline void add_barrier(Schedule& schedule, int ranks) {
 constexpr int range_sent_to(int peer) { return 2 * peer; }
 constexpr int range_received_from(int peer) { return 2 * peer + 1; }
 
-/// Rows of buffer `from` go to buffer `into` of `peer`, and the other way: as many as each call says, and at
-/// most as many as the two capacities have.
+inline Region add_rows(Schedule& schedule, int buffer, const Dims& capacity, int range) {
+  Region region = schedule.add_region(buffer, Box::whole(capacity));
+  region.range = range;
+  return region;
+}
+
+// Rows go from buffer `from` to buffer `into`: as many as each call says, and at most as many as `most` has.
+
+inline void add_row_send(Schedule& schedule, int peer, int from, int into, const Dims& most) {
+  if (peer != schedule.rank)
+    schedule.all_sends.push_back({peer, most.product(), add_rows(schedule, from, most, range_sent_to(peer)),
+                                  add_rows(schedule, into, most, range_received_from(schedule.rank)), true});
+}
+inline void add_row_receive(Schedule& schedule, int peer, int from, int into, const Dims& most) {
+  schedule.add_receive(most.product(), add_rows(schedule, into, most, range_received_from(peer)),
+                       Combine::copy, true);
+  schedule.add_source(peer, add_rows(schedule, from, most, range_sent_to(schedule.rank)));
+}
 inline void add_row_exchange(Schedule& schedule, int peer, int from, const Dims& most_sent, int into,
                              const Dims& most_received) {
-  const auto rows = [&](int buffer, const Dims& capacity, int range) {
-    Region region = schedule.add_region(buffer, Box::whole(capacity));
-    region.range = range;
-    return region;
-  };
-  if (peer != schedule.rank)
-    schedule.all_sends.push_back({peer, most_sent.product(), rows(from, most_sent, range_sent_to(peer)),
-                                  rows(into, most_sent, range_received_from(schedule.rank)), true});
-  schedule.add_receive(most_received.product(), rows(into, most_received, range_received_from(peer)),
-                       Combine::copy, true);
-  schedule.add_source(peer, rows(from, most_received, range_sent_to(schedule.rank)));
+  add_row_send(schedule, peer, from, into, most_sent);
+  add_row_receive(schedule, peer, from, into, most_received);
 }
 
 }  // namespace shardwright::detail

@@ -3,6 +3,7 @@
 // kernel share a bucket until it is full. Every rank decides alike.
 #pragma once
 
+#include <array>
 #include <map>
 #include <optional>
 #include <vector>
@@ -24,9 +25,11 @@ struct GroupMove {
   ElementType target_type;
   std::string name = {};
   int joined_dim = 0;
-  bool is_fused = false;  ///< the target has other sources too
+  bool is_fused = false;       ///< the target has other sources too
+  Conversion conversion = {};  ///< its factor, and whether it accumulates
 
   bool converts() const { return source_type != target_type; }
+  bool scales() const { return conversion.scales(); }
   bool has_one_mesh() const {
     return !is_fused && from.ranks == to.ranks && from.layout.grid.extents() == to.layout.grid.extents();
   }
@@ -54,7 +57,7 @@ struct ListEntry {
   const GroupMove* move;
   int input;
   int output = 0;
-  int kernel = 0;      ///< that reduces and converts it
+  int kernel = 0;      ///< that reduces, scales and converts it
   int sum_kernel = 0;  ///< that only reduces it
 };
 
@@ -77,14 +80,15 @@ class ListPlanner {
     add_barrier(schedule_, settings_.ranks);
     schedule_.only_relays_scratch = true;
     // The keys of both maps are the same on every rank.
-    std::map<std::tuple<int, int, Index, Index, std::uint64_t>, std::vector<std::pair<ListEntry, Index>>>
-        kinds;
+    std::map<std::array<Index, 8>, std::vector<std::pair<ListEntry, Index>>> kinds;
     std::map<std::uint64_t, Index> turns;
     for (const ListEntry& entry : entries) {
       const GroupMove& move = *entry.move;
       std::uint64_t digest = move.layouts_digest();
-      auto& kind = kinds[{entry.kernel, static_cast<int>(move.source_type.family), move.source_type.bytes,
-                          move.target_type.bytes, move.sums() ? digest : 0}];
+      auto& kind = kinds[{entry.kernel, static_cast<Index>(move.source_type.family), move.source_type.bytes,
+                          static_cast<Index>(move.target_type.family), move.target_type.bytes,
+                          move.sums() ? static_cast<Index>(digest) : 0,
+                          bits_as<Index>(move.conversion.factor), move.conversion.accumulates ? 1 : 0}];
       for (int dim = 0; dim < move.shape.count; ++dim) digest = digest_of_number(move.shape[dim], digest);
       kind.emplace_back(entry, turns.try_emplace(digest, std::ssize(turns)).first->second++);
     }
@@ -210,17 +214,32 @@ class ListPlanner {
     dividing_stage_ = site.hosts_divide ? Bucket::first_sums : Bucket::exchange;
   }
 
+  /// What is scaled is a sum, if only of one term, and so its receiver's work.
+  static void reduce_copies(Bucket& bucket) {
+    for (Send& send : bucket.sends[Bucket::exchange]) send.pulled = true;
+    for (Receive& receive : bucket.receives[Bucket::exchange]) {
+      if (receive.combine == Combine::copy) receive.combine = Combine::reduce;
+      receive.pulled = true;
+    }
+  }
+
   /// `entry` is of the same kind as those in it.
   void close_bucket(const ListEntry& entry) {
     const GroupMove& tensor = *entry.move;
+    const bool computes = tensor.sums() || tensor.scales();
+    // A copy loses nothing in the narrower of its two types.
+    const bool widens = !computes && tensor.source_type.bytes < tensor.target_type.bytes;
+    if (bucket_ && tensor.scales()) reduce_copies(*bucket_);
     for (int stage = 0; bucket_ && stage < Bucket::stages; ++stage) {
       if (!bucket_->used[stage]) continue;
       Round& round = bucket_->end_round(stage, schedule_, settings_.ranks - 1);
-      round.kernel = stage == Bucket::first_sums ? entry.sum_kernel
-                     : stage == Bucket::exchange ? entry.kernel
-                                                 : 0;
+      round.kernel = stage == Bucket::first_sums           ? entry.sum_kernel
+                     : stage == Bucket::exchange || widens ? entry.kernel
+                                                           : 0;
       round.message_type =
-          stage <= Bucket::exchange && tensor.sums() ? tensor.source_type : tensor.target_type;
+          widens || (stage <= Bucket::exchange && computes) ? tensor.source_type : tensor.target_type;
+      if (stage == Bucket::exchange) round.conversion = tensor.conversion;
+      if (tensor.sums()) round.conversion.reduction = tensor.needs().reduction;
       if (stage == dividing_stage_) round.divisor = divisor_;
       if (stage == Bucket::exchange && !bucket_->used[Bucket::first_sums])
         round.dependence = Dependence::none;

@@ -3,6 +3,7 @@
 // inspected.
 #include <complex>
 #include <shardwright/backend/nccl/backend.cuh>
+#include <shardwright/kernels/cuda/conversions.cuh>
 #include <shardwright/moe/cuda/heaviest.cuh>
 #include <shardwright/moe/cuda/weigh_rows.cuh>
 #include <shardwright/token_drop.hpp>
@@ -36,8 +37,8 @@ void instantiate_rows() {
   using namespace sw::detail;
   instantiate_tasks<MoveRows, SumRows<float>, SumRows<sw::BFloat16>, WeighRows<float>, WeighRows<sw::Half>,
                     OneLaunch<Sequence<DropLightSlots, CountSlots<Index>>>>();
-  sw::detail::cuda::Kernels<ArithmeticOf<float, Op::none, false, false, false, sw::Half>>::run({}, {});
-  sw::detail::cuda::Kernels<ArithmeticOf<float, Op::sum, true, false, false, sw::BFloat16>>::run({}, {});
+  instantiate_tasks<ScaleBlocks>();
+  sw::detail::cuda::Kernels<Converting>::run({}, {});
 }
 
 void instantiate_all() {

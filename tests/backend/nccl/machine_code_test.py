@@ -16,7 +16,7 @@ del sys.argv[1:]
 # Kernels whose accesses are single elements, indices, flags or addresses.
 NARROW = re.compile(
     r"Complex|(check_indices|sample_tokens|sort_tiles|merge_tiles|mask_elements|phases|handshake)_kernel"
-    r"|(announce|listen|directory)_kernel|weigh_rows_kernel.*Li1EE|token_columns_kernelI[il][^v]"
+    r"|(announce|listen|directory|convert_each|scale_blocks)_kernel|weigh_rows_kernel.*Li1EE|token_columns_kernelI[il][^v]"
 )
 MOVERS = re.compile(r"(copy|transpose|copy_rows|mask_vectors)_kernel|token_columns_kernelI[il]v")
 LOAD = re.compile(r"LDG\S*?(?:\.[US]?(8|16|64|128))?(?:\.CONSTANT)? R(\d+),(.*)")
@@ -90,6 +90,7 @@ class MachineCode(unittest.TestCase):
             "copy",
             "transpose",
             "reduce",
+            "convert",
             "copy_rows",
             "sum_rows",
             "weigh_rows",
@@ -99,9 +100,8 @@ class MachineCode(unittest.TestCase):
             self.assertTrue(any(f"{kind}_kernel" in name for _, name, _ in wide), kind)
         for arch, name, code in wide:
             with self.subTest(arch=arch, kernel=name):
-                converts = re.search(r"ArithmeticOfIfL.*(Half|BFloat16)", name)
                 self.assertTrue("mask" in name or "LDG.E.128" in code)
-                self.assertTrue(("STG.E.64" if converts else "STG.E.128") in code)
+                self.assertIn("STG.E.128", code)
                 self.assertIsNone(re.search(r" (LD|ST)\.E", code), "a generic access")
 
     def test_kernels_that_move_keep_32_kib_in_flight(self):
@@ -116,7 +116,8 @@ class MachineCode(unittest.TestCase):
         pairs = {"4Half": r"F2FP(\.F16\.F32)?\.PACK_AB", "8BFloat16": r"F2FP\.BF16(\.F32)?\.PACK_AB"}
         pairs["__nv_fp8_e4m3"] = r"F2FP\.SATFINITE\.E4M3\.F32\.PACK_AB"
         for element, instruction in pairs.items():
-            users = [kernel for kernel in self.kernels() if element in kernel[1] and not NARROW.search(kernel[1])]
+            users = [kernel for kernel in self.kernels() if re.search(f"{element}|convert_kernel", kernel[1])]
+            users = [kernel for kernel in users if not NARROW.search(kernel[1])]
             self.assertGreater(len(users), 3, element)
             for arch, name, code in users:
                 if arch != "sm_80" or "fp8" not in element:  # it has no such hardware

@@ -74,7 +74,7 @@ void check_job(const Line& mesh, const char* what, const Gate& gate, Combine com
                std::initializer_list<sw::View<From, 2>> sources, sw::View<To, 2> target) {
   const Box box = Box::whole(dims_of(target));
   JobList jobs;
-  jobs.open(job_of(box, sizeof(To), combine));
+  jobs.open(job_between(box, element_type<From>, element_type<To>, combine));
   for (const auto& source : sources) jobs.add_source(operand_of(buffer_of(source), box, sizeof(From)));
   jobs.add_target(operand_of(buffer_of(target), box, sizeof(To)));
   jobs.close();
@@ -128,9 +128,9 @@ TEST_CASE_TEMPLATE("conversions", T, sw::Half, sw::BFloat16) {
     Gate gate = summing;
     gate.vectors = false;  // four floats become 8 bytes
     for (const int offset : {0, 1})
-      check_job<ArithmeticOf<float, Op::none, false, false, false, T>>(
-          mesh, offset == 0 ? "from float" : "from float, misaligned", gate, Combine::convert,
-          {Matrix<float>(mesh, side, side, offset).view}, Matrix<T>(mesh, side, side).view);
+      check_job<Converting>(mesh, offset == 0 ? "from float" : "from float, misaligned", gate,
+                            Combine::convert, {Matrix<float>(mesh, side, side, offset).view},
+                            Matrix<T>(mesh, side, side).view);
   });
 }
 

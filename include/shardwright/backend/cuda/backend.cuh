@@ -21,6 +21,7 @@ class BasicBackend : public BackendDefaults {
 
   const std::shared_ptr<ConnectionType>& connection() const { return connection_; }
   const Group& group() const { return *group_; }
+  HeldCalls& held_calls() const { return connection_->held_calls; }
   int cuda_device() const { return connection_->device; }
 
   int rank() const { return group_->rank; }

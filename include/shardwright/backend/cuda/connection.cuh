@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "shardwright/backend/cuda/watchdog.cuh"
+#include "shardwright/comm/grouped.hpp"
 #include "shardwright/kernels/cuda/launch.cuh"
 
 namespace shardwright::detail::cuda {
@@ -21,6 +22,7 @@ class Connection : public Watchdog<Engine> {
   /// to be the default one.
   cudaEvent_t latest_turn = nullptr;
   bool latest_turn_is_default = false;
+  HeldCalls held_calls;
 
   Connection(cudaStream_t stream, Timeout deadline) : Watchdog<Engine>(deadline), default_stream(stream) {}
 

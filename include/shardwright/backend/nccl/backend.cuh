@@ -12,6 +12,7 @@ namespace shardwright::detail::nccl {
 class Backend : public cuda::BasicBackend<Connection, Communicator> {
  public:
   using Execution = nccl::Execution<Backend>;
+  using PairExecution = GroupedExecution<Backend>;
   static constexpr bool has_collectives = true;
 
   /// Collective over `borrowed`.
@@ -34,6 +35,12 @@ class Backend : public cuda::BasicBackend<Connection, Communicator> {
     part.group_ = &connection_->add(*group_, members, options.timeout);
     part.connect(setup_timeout(options.timeout));
     return part;
+  }
+
+  Backend pair(int sender, int receiver) const {
+    Backend both = *this;
+    both.group_ = &connection_->find_pair(group_->pair(sender, receiver));
+    return both;
   }
 
   // As a StreamChannel with NativeCollectives.
@@ -65,14 +72,17 @@ class Backend : public cuda::BasicBackend<Connection, Communicator> {
 
   void exchange(std::span<const Message> sends, std::span<const Message> receives, const Options& options,
                 Stream stream) const {
-    ncclComm_t handle = group_->handle;
+    ncclComm_t handle = group_->is_pair ? connection_->whole().handle : group_->handle;
+    const auto number = [&](int peer) { return group_->is_pair ? member(peer) : peer; };
     communicate(handle, "a group of ncclSend and ncclRecv", options, stream, [&](Stream on) {
       ncclResult_t result = ncclGroupStart();
       const auto going = [&] { return result == ncclSuccess || result == ncclInProgress; };
       for (const auto& [peer, data, bytes] : sends)
-        if (going()) result = ncclSend(data, static_cast<std::size_t>(bytes), ncclUint8, peer, handle, on);
+        if (going())
+          result = ncclSend(data, static_cast<std::size_t>(bytes), ncclUint8, number(peer), handle, on);
       for (const auto& [peer, data, bytes] : receives)
-        if (going()) result = ncclRecv(data, static_cast<std::size_t>(bytes), ncclUint8, peer, handle, on);
+        if (going())
+          result = ncclRecv(data, static_cast<std::size_t>(bytes), ncclUint8, number(peer), handle, on);
       const ncclResult_t ended = ncclGroupEnd();  // even after an error
       return going() ? ended : result;
     });

@@ -114,6 +114,17 @@ class Connection : public Watchdog {
     return nullptr;
   }
 
+  const Communicator& whole() const { return communicators_.front(); }
+
+  /// It has no handle: its messages go through that of the whole mesh.
+  Communicator& find_pair(const detail::Communicator& pair) {
+    for (Communicator& own : communicators_)
+      if (own.is_same_group(pair)) return own;
+    const OnDevice current(device);
+    allocate_headers(communicators_.emplace_back(Communicator{pair}));
+    return communicators_.back();
+  }
+
   /// Collective over `parent`.
   Communicator& add(const Communicator& parent, std::span<const int> members, Timeout deadline) {
     check();

@@ -49,7 +49,7 @@ class Connection : public BasicConnection<Connection> {
   /// Meshes with equal lists of members share one, and so one count of calls.
   Communicator& find(const Communicator& group) {
     const auto found =
-        std::ranges::find_if(groups_, [&](const Communicator& own) { return own.members == group.members; });
+        std::ranges::find_if(groups_, [&](const Communicator& own) { return own.is_same_group(group); });
     return found != groups_.end() ? *found : groups_.emplace_back(group);
   }
 
@@ -69,6 +69,7 @@ inline void check_settings(int ranks, const shardwright::peer::Config& config, c
 class Backend : public cuda::BasicBackend<Connection, Communicator> {
  public:
   using Execution = peer::Execution<Backend>;
+  using PairExecution = GroupedExecution<Backend>;
 
   /// Collective. Ranks with the same `process` use one another's addresses, and others CUDA IPC.
   template <class AllGather>
@@ -87,6 +88,11 @@ class Backend : public cuda::BasicBackend<Connection, Communicator> {
     Backend part = *this;
     part.group_ = &connection_->find(group_->subset(members));
     return part;
+  }
+  Backend pair(int sender, int receiver) const {
+    Backend both = *this;
+    both.group_ = &connection_->find(group_->pair(sender, receiver));
+    return both;
   }
 };
 

@@ -22,9 +22,11 @@ class CallBuffers {
     if (!schedule.local)
       binding.for_exposed(
           [&](int buffer) { uses_[buffer < count_ ? buffer : workspace()].is_exposed = true; });
-    for (const Receive& receive : schedule.all_receives)
-      if (receive.into.buffer < count_ && receive.into.range < 0)
-        uses_[receive.into.buffer].written += receive.elements;
+    for (int round = 0; round < schedule.rounds(); ++round)
+      for (const Receive& receive : schedule.receives(round))
+        if (receive.into.buffer < count_ && receive.into.range < 0 &&
+            !schedule.all_rounds[round].conversion.accumulates)
+          uses_[receive.into.buffer].written += receive.elements;
   }
 
   /// If so, the handshake tells only of the staging area, at whose start peers then list their buffers.
@@ -89,7 +91,7 @@ class CallBuffers {
 
   struct Use {
     bool is_exposed = false;
-    Index written = 0;  // elements
+    Index written = 0;  // elements, without being read
   };
 
   int entries() const { return static_cast<int>(greater(count_ + 1, posted_buffers)); }
@@ -125,7 +127,7 @@ class CallBuffers {
     const Dims dense = buffer.extents.dense_strides();
     for (int dim = 0; dim < dense.count; ++dim)
       if (buffer.extents[dim] > 1 && buffer.strides[dim] != dense[dim]) return false;
-    return address_of(buffer.data) % 16 == 0;
+    return address_of(buffer.data) % 16 == 0 && buffer.table == nullptr;
   }
 
   /// What a call leaves alone of an output must be in the copy too.

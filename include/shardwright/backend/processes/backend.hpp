@@ -15,6 +15,7 @@ class Backend : public HostBackend {
 
   using Memory = processes::Memory<C>;
   using Execution = processes::Execution<C>;
+  using PairExecution = Execution;
 
   /// Collective. The rank takes at most `shared_bytes` of shared memory, and cuts its moves into messages of
   /// at most `message_bytes`.
@@ -34,16 +35,10 @@ class Backend : public HostBackend {
 
   /// Meshes with the same members in the same order share one Communicator, and so one order of calls.
   Backend subset(std::span<const int> members, const Options& options) const {
-    const ProgressLock lock(progress());
-    detail::Communicator group = communicator_->subset(members);
-    Backend part = *this;
-    for (Communicator<C>& known : world_->communicators) {
-      part.communicator_ = &known;
-      if (known.members == group.members) return part;
-    }
-    part.communicator_ =
-        &world_->communicators.emplace_back(world_->connection, std::move(group), "submesh", options.timeout);
-    return part;
+    return in_group(communicator_->subset(members), "submesh", options.timeout);
+  }
+  Backend pair(int sender, int receiver) const {
+    return in_group(communicator_->pair(sender, receiver), world_->communicators.front().message_bytes());
   }
 
   void check() const { world_->connection.check(); }
@@ -83,6 +78,18 @@ class Backend : public HostBackend {
     Connection<C> connection;
     std::list<Communicator<C>> communicators;
   };
+
+  /// The `rest` are for a new Communicator.
+  Backend in_group(detail::Communicator group, const auto&... rest) const {
+    const ProgressLock lock(progress());
+    Backend part = *this;
+    for (Communicator<C>& known : world_->communicators) {
+      part.communicator_ = &known;
+      if (known.is_same_group(group)) return part;
+    }
+    part.communicator_ = &world_->communicators.emplace_back(world_->connection, std::move(group), rest...);
+    return part;
+  }
 
   std::shared_ptr<World> world_;
 };

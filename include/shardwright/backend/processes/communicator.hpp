@@ -12,6 +12,8 @@ struct Tuning {
   /// Within a host, a ring stays in cache. Between hosts, slots are as large as messages.
   static constexpr Index slot_bytes = 256 << 10;
   static constexpr Index message_bytes = 1 << 20;
+  /// A pair has one stream, so that its two copies overlap only if it is cut in short pieces.
+  static constexpr Index pair_slot_bytes = 64 << 10;
   /// Slots shrink, down to `least_slot_bytes`, to keep one rank's rings in a communicator within this.
   static constexpr Index rings_bytes = 4 << 20;
   static constexpr Index least_slot_bytes = 8 << 10;
@@ -64,7 +66,10 @@ class Communicator : public detail::Communicator {
 
   /// Collective over `group`.
   Communicator(Connection<C>& shared, detail::Communicator group, const char* call, Timeout timeout)
-      : detail::Communicator(std::move(group)), connection(shared), channel_(shared.channel()) {
+      : detail::Communicator(std::move(group)),
+        connection(shared),
+        channel_(shared.channel()),
+        tag_(shared.new_tag()) {
     std::map<int, int> on_host;
     Index most_neighbours = 0;  // of any member
     for (const int peer : members) {
@@ -83,7 +88,6 @@ class Communicator : public detail::Communicator {
     const Index offset = rings.data != nullptr ? heap.offset_of(rings.data) : 0;
     if (introduce(offset, neighbours > 0 && rings.data == nullptr, call, timeout) && most_neighbours > 0) {
       slot_bytes_ = payload;
-      piece_bytes_ = lesser(piece_bytes_, payload);
       add_rings();
     } else if (rings.data != nullptr) {
       heap.give(rings);
@@ -92,6 +96,30 @@ class Communicator : public detail::Communicator {
     add_transfers();
     chain_hosts();
   }
+
+  /// Of a pair. It waits for nobody: its tags are fixed, and the first of the two to come makes both rings.
+  Communicator(Connection<C>& shared, detail::Communicator group, Index most_message_bytes)
+      : detail::Communicator(std::move(group)),
+        connection(shared),
+        channel_(shared.channel()),
+        tag_(shared.pair_tag(rank)),
+        message_bytes_(most_message_bytes) {
+    links_.grow_to(2);
+    Link& link = links_[1 - rank];
+    link.theirs.tag = shared.pair_tag(1 - rank);
+    link.always_compares = true;
+    constexpr Index slot = head_bytes + Tuning::pair_slot_bytes;
+    const Index each = Ring::bytes_for(slot);
+    if (std::byte* const rings = connection.host.memory_of_pair(member(0), member(1), 2 * each)) {
+      link.ring = Ring(rings + rank * each, rings + (1 - rank) * each, slot);
+      slot_bytes_ = Tuning::pair_slot_bytes;
+      is_shared = true;
+    }
+    add_transfers();
+  }
+
+  /// The lowest that any member allows.
+  Index message_bytes() const { return message_bytes_; }
 
   /// Whether the two compare every call, even one that moves nothing between them. These pairs connect all
   /// ranks, so no disagreement goes unseen: those of one host, and the first ranks of successive hosts.
@@ -129,7 +157,7 @@ class Communicator : public detail::Communicator {
 
   // As PolledLinks.
 
-  Index piece_bytes() const { return piece_bytes_; }
+  Index piece_bytes() const { return slot_bytes_ > 0 ? lesser(slot_bytes_, message_bytes_) : message_bytes_; }
   Index inline_bytes(int peer) { return links_[peer].ring ? slot_bytes_ : inline_bytes_; }
   template <class A>
   static void launch(const Batch& batch) {
@@ -207,7 +235,7 @@ class Communicator : public detail::Communicator {
       if (theirs.members != own.members)
         connection.fail({Failure::mismatch, text({"ranks disagree: rank ", member(rank), " and rank ",
                                                   member(peer), " make different sub-meshes.", same_calls})});
-      piece_bytes_ = lesser(piece_bytes_, theirs.message_bytes);
+      message_bytes_ = lesser(message_bytes_, theirs.message_bytes);
     }
     return std::ranges::none_of(all, &Introduction::is_short);
   }
@@ -225,7 +253,7 @@ class Communicator : public detail::Communicator {
 
   /// Peers with a ring get them too, for elements that are larger than their slots.
   void add_transfers() {
-    inline_bytes_ = lesser(piece_bytes_, lesser(Tuning::all_inline_bytes / size(), Tuning::inline_bytes));
+    inline_bytes_ = lesser(piece_bytes(), lesser(Tuning::all_inline_bytes / size(), Tuning::inline_bytes));
     for (int peer = 0; peer < size(); ++peer) {
       if (peer == rank) continue;
       for (const bool incoming : {false, true}) {
@@ -237,7 +265,7 @@ class Communicator : public detail::Communicator {
           piece = &channel_.add_transfer(member(peer), incoming, true);
       }
     }
-    if (is_shared || size() < channel_.size() || !std::ranges::is_sorted(members)) return;
+    if (is_shared || is_pair || size() < channel_.size() || !std::ranges::is_sorted(members)) return;
     broadcast = &channel_.add_transfer(rank, false, false);
     broadcast_buffer = channel_.add_buffer(Tuning::broadcast_bytes);
   }
@@ -260,10 +288,10 @@ class Communicator : public detail::Communicator {
   C& channel_;
   List<Link> links_;
   SlotFiller filler_;
-  int tag_ = connection.new_tag();
+  int tag_;
   bool is_sending_ = false;
   Index slot_bytes_ = 0;  // of a slot's payload
-  Index piece_bytes_ = INT64_MAX;
+  Index message_bytes_ = INT64_MAX;
   Index inline_bytes_ = 0;  // on the channel
 };
 

@@ -91,10 +91,12 @@ class Connection {
     return all;
   }
 
+  /// Of all messages to a pair's sender, which is its rank 0, or to its receiver.
+  static int pair_tag(int rank) { return setup_tag + 1 + rank; }
   int new_tag() {
     if (last_tag_ == C::largest_tag)
       detail::fail<LimitError>(
-          {"this mesh can have at most ", C::largest_tag - setup_tag - 1, " different sub-meshes."});
+          {"this mesh can have at most ", C::largest_tag - pair_tag(1) - 1, " different sub-meshes."});
     return ++last_tag_;
   }
 
@@ -204,7 +206,7 @@ class Connection {
   FailureLatch failure_;
   List<typename C::Transfer*> setup_;  // to each rank, and from it
   std::byte* setup_buffer_ = nullptr;
-  int last_tag_ = setup_tag;
+  int last_tag_ = pair_tag(1);
   const decltype(Segment::this_process()) process_ = Segment::this_process();
   std::unique_ptr<ProgressThread> progress_;  // last, since it uses the rest
 };

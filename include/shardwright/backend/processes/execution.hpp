@@ -110,9 +110,12 @@ class Execution : Handshake<C> {
     if (!may_be_direct() || !is_shared(descriptors_.data())) return 0;
     unsigned access = all_buffers | outputs_only | inputs_only;
     if (direct_.workspace_bytes() > 0 && !is_shared(arguments_.workspace)) access &= ~unsigned{all_buffers};
-    for (int i = 0; i < buffers_; ++i)
-      if (!is_shared(arguments_.buffers[i].data) && arguments_.buffers[i].extents.product() > 0)
+    for (int i = 0; i < buffers_; ++i) {
+      const Buffer& buffer = arguments_.buffers[i];
+      const bool is_open = is_shared(buffer.data) && (buffer.table == nullptr || is_shared(buffer.table));
+      if (!is_open && buffer.extents.product() > 0)
         access &= schedule_->buffers[i].role == BufferRole::input ? outputs_only : inputs_only;
+    }
     return access & direct_.sufficient_access();
   }
 

@@ -22,7 +22,8 @@ class Host : Pinned {
     const Segment& own = segments_[static_cast<std::size_t>(rank)].emplace(ranks > 1 ? most_bytes : 0, ranks);
     name = own.name();
     if (own.data() != nullptr) heap = Heap(own);
-    if (heap.take_pages(sizeof(ControlBlock)).data == nullptr) name.bytes = 0;
+    if (heap.take_pages(Index{sizeof(ControlBlock)} + ranks * Index{sizeof(Index)}).data == nullptr)
+      name.bytes = 0;
   }
   ~Host() {
     if (!neighbours_.empty() && segment(rank_).is_own()) control_block(rank_).left.store(true);
@@ -59,6 +60,23 @@ class Host : Pinned {
   int host_of(int rank) const { return first_on_host_[rank]; }
   bool is_near(int rank) const { return host_of(rank) == host_of(rank_); }
   std::byte* segment_of(int rank) const { return segment(rank).data(); }
+
+  /// Zeroed memory that the two have in common, or null for both. The first to ask takes it from its own
+  /// heap.
+  std::byte* memory_of_pair(int sender, int receiver, Index bytes) {
+    if (!is_near(sender) || !is_near(receiver)) return nullptr;
+    // A word for each receiver follows the control block: 0, or -1 for no memory, or its offset plus its
+    // owner.
+    auto& word = reinterpret_cast<std::atomic<Index>*>(&control_block(sender) + 1)[receiver];
+    Index known = word.load();
+    if (known == 0) {
+      const Heap::Block block = heap.take_pages(bytes);
+      const Index own = block.data == nullptr ? -1 : heap.offset_of(block.data) + (rank_ == sender ? 0 : 1);
+      if (word.compare_exchange_strong(known, own)) return block.data;
+      if (block.data != nullptr) heap.give(block);
+    }
+    return known < 0 ? nullptr : segment_of(known % 2 == 0 ? sender : receiver) + known / 2 * 2;
+  }
 
   bool has_died(int rank) const {
     return rank != rank_ && is_near(rank) && !segment(rank).is_kept() && !control_block(rank).left.load();

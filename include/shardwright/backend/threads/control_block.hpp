@@ -40,8 +40,9 @@ class ControlBlock {
   /// With more calls in flight, starting one first finishes an old one.
   static constexpr std::uint64_t most_in_flight = 8;
 
-  [[gnu::cold]] void set_up(Communicator group) {
-    communicator = std::move(group);
+  [[gnu::cold]] void set_up(const Communicator& group, int rank) {
+    communicator = {group.members, rank};
+    communicator.is_pair = group.is_pair;
     const Index copy_bytes = EagerBinding::most_bytes(eager_bytes, communicator.size());
     // The totals of a chain follow the copy, and may be twice as wide.
     slot_bytes_ =
@@ -65,6 +66,8 @@ class ControlBlock {
  public:
   alignas(apart) std::atomic<std::uint64_t> calls{0};  ///< the communicator's, for peers to read
   std::uint64_t turns = 0;
+  std::uint64_t queued = 0;  ///< of a pair's calls; see PairExecution
+  std::uint64_t dequeued = 0;
   Communicator communicator;
 };
 

@@ -76,13 +76,15 @@ class Execution : RequestState, Pinned {
     return true;
   }
 
+ protected:
+  const BackendType& backend() const { return direct_.transport(); }
+
  private:
   template <class A>
   static void launch(const Batch& batch) {
     BackendType::template launch<A>(batch, {});
   }
 
-  const BackendType& backend() const { return direct_.transport(); }
   RequestState& request() { return is_eager_ ? *this : direct_.request(); }
   std::byte* copy_of(int peer) const { return backend().slot(peer, turn).copy(eager_.bytes()); }
   [[gnu::noinline]] std::byte* totals_of(int peer) const {

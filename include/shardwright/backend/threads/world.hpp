@@ -59,9 +59,9 @@ class World {
   [[gnu::cold]] ControlBlock* control_blocks_of(const Communicator& group) {
     const std::lock_guard lock(mutex_);
     for (const auto& blocks : control_blocks_)
-      if (blocks[0].communicator.members == group.members) return blocks.get();
+      if (blocks[0].communicator.is_same_group(group)) return blocks.get();
     std::unique_ptr<ControlBlock[]> blocks(new ControlBlock[static_cast<std::size_t>(group.size())]);
-    for (int peer = 0; peer < group.size(); ++peer) blocks.get()[peer].set_up({group.members, peer});
+    for (int peer = 0; peer < group.size(); ++peer) blocks.get()[peer].set_up(group, peer);
     return control_blocks_.push_back(std::move(blocks)).get();
   }
 

@@ -93,7 +93,9 @@ class DirectBinding {
       if (access == all_buffers && (schedule_->form == Form::broadcast || schedule_->form == Form::scatter)) {
         bind_from_root();
       } else if (schedule_->all_rounds[part.round].fused < 0) {
+        const int first = jobs_.size();
         bind_round(part.round);
+        jobs_.order_blocks(first);
       }
       part.job_end = jobs_.size();
     }
@@ -171,7 +173,7 @@ class DirectBinding {
       const Job loops =
           job_between(box_in(schedule, receive.into, *arguments_[me()]),
                       schedule.type_of(sources.empty() ? receive.into : sources[0].from),
-                      schedule.type_of(receive.into), receive.combine, schedule.all_rounds[round].divisor);
+                      schedule.type_of(receive.into), receive.combine, &schedule.all_rounds[round]);
       const bool stores =
           !schedule.only_relays_scratch || schedule.buffers[receive.into.buffer].role != BufferRole::scratch;
       const Operand into = stores ? operand(me(), receive.into) : Operand{};

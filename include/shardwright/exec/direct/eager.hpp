@@ -61,7 +61,7 @@ class EagerBinding {
     if (schedule.form == Form::all_reduce) {
       const Box whole = Box::whole(schedule.shape);
       jobs_.open(job_between(whole, type, type, finisher < 0 ? Combine::reduce : Combine::copy,
-                             schedule.all_rounds[0].divisor));
+                             schedule.all_rounds.begin()));
       for (int peer = 0; finisher < 0 && peer < ranks_; ++peer)
         add_source(peer, whole, peer != schedule.rank);
       if (finisher >= 0) add_source(finisher, whole, true);
@@ -70,7 +70,7 @@ class EagerBinding {
     for (const Receive& receive : schedule.all_receives) {
       const Box into = schedule.box(receive.into);
       if (into.size() == 0) continue;
-      jobs_.open(job_between(into, type, type, receive.combine, schedule.all_rounds[0].divisor));
+      jobs_.open(job_between(into, type, type, receive.combine, schedule.all_rounds.begin()));
       for (const Source& source : schedule.sources(receive))
         add_source(source.peer, schedule.box(source.from), source.peer != schedule.rank);
       finish(into);

@@ -19,7 +19,7 @@ struct Stretch {
 
   /// The part of `whole` that it covers.
   Operand of(Operand whole) const {
-    for (int loop = 0; loop < loops.depth; ++loop) whole.data += start[loop] * whole.stride[loop];
+    for (int loop = 0; loop < loops.depth; ++loop) whole.advance(loop, start[loop]);
     return whole;
   }
 };
@@ -56,7 +56,7 @@ inline bool is_packed(const Job& loops, const Operand& operand) {
     if (loops.extent[loop] > 1 && operand.stride[loop] != width) return false;
     width *= loops.extent[loop];
   }
-  return true;
+  return operand.table == nullptr;
 }
 
 /// The base of the executor's two drivers, StagedExecution and StagedPipeline, which decide when pieces move.
@@ -274,7 +274,7 @@ class StagedPieces {
     const bool own = !sources.empty() && sources[0].peer == me();
     const Job loops =
         job_between(box(receive.into), own ? schedule_->type_of(sources[0].from) : round().message_type,
-                    schedule_->type_of(receive.into), receive.combine, round().divisor);
+                    schedule_->type_of(receive.into), receive.combine, &round());
     const Operand into = operand(receive.into);
     for_each_stretch(loops, part.first(), part.last(), [&](const Stretch& stretch) {
       make_room();

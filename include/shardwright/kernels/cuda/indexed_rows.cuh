@@ -118,10 +118,11 @@ __device__ __forceinline__ void sum_items(const SumRows<T>& task, Index row, Row
   Totals<Total, Lanes> totals[items_in_flight] = {};
   Pack<T, Lanes> packs[items_in_flight];
 #pragma unroll 1
-  for (Index item = row * task.terms; item < (row + 1) * task.terms; ++item) {
-    const auto from = reinterpret_cast<Index>(task.from(item));
+  for (int term = task.added.data != nullptr ? -1 : 0; term < task.terms; ++term) {
+    const Index item = row * task.terms + term;
+    const auto from = reinterpret_cast<Index>(term < 0 ? task.added.row(row) : task.from(item));
     if (from == 0) continue;
-    const Total weight = task.weights == nullptr ? Total(1) : task.weights[item];
+    const Total weight = task.weights == nullptr || term < 0 ? Total(1) : task.weights[item];
     load_units<(Lanes > 1)>(packs, items, items.in(from, sizeof(T)));
 #pragma unroll
     for (int i = 0; i < items_in_flight; ++i) {
@@ -153,7 +154,7 @@ __global__ void __launch_bounds__(most_threads, 2)
 template <class T>
 cudaError_t perform(const Processor& processor, const SumRows<T>& task) {
   const Index unit =
-      widest_access(task.columns * Index{sizeof(T)}, {task.from.own, task.from.other, task.to});
+      widest_access(task.columns * Index{sizeof(T)}, {task.from.own, task.from.other, task.to, task.added});
   const RowSpans<SumRows<T>> all{task, task.rows, SegmentedRow::of(task.columns, 16 / sizeof(T), unit == 16)};
   return launch<sum_rows_kernel<T>>(processor, processor.tuning.sum_rows, all.threads(), all);
 }

@@ -13,11 +13,11 @@ constexpr Index turn_of(JobKind kind, Index width) {
   return kind == JobKind::copy ? 0 : kind == JobKind::transpose ? width : 16;
 }
 
-/// One launch, if the batch's jobs of that `Kind` fit a table. `width` is that of the terms of
-/// reductions, or of the elements that this kernel transposes.
+/// One launch, if the batch's jobs of that `Kind` fit a table. `width` is that of the elements that
+/// this kernel transposes. See TableWriter for the `conversion_lanes`.
 template <JobKind Kind, auto Small, auto Large>
 cudaError_t run_jobs(const Processor& processor, const LaunchShape& shape, const Batch& batch,
-                     Index width = 0) {
+                     Index width = 0, Index conversion_lanes = 0) {
   Index most_elements = 0;
   Index bytes = 0;
   bool is_last = true;
@@ -32,7 +32,7 @@ cudaError_t run_jobs(const Processor& processor, const LaunchShape& shape, const
   const int threads = Kind == JobKind::transpose ? most_threads : tiny ? 32 : shape.threads;
   constexpr Index busy_bytes = 64 << 10;  // of a multiprocessor's first turns
   const Index turns = lesser(ceil_div(bytes, busy_bytes * processor.multiprocessors), most_turns);
-  TableWriter writer(Kind, width, threads, static_cast<int>(turns));
+  TableWriter writer(Kind, conversion_lanes, threads, static_cast<int>(turns));
   const auto flush = [&](bool may_close) {
     const Index blocks = processor.blocks(shape, writer.table.tiles);
     return writer.used <= small_table_words
@@ -71,13 +71,15 @@ struct Kernels {
     transpose(std::uint16_t());
     transpose(std::uint32_t());
     transpose(std::uint64_t());
-    if constexpr (A::reduction != Op::none || A::splits || A::fills || A::converts) {
+    if constexpr (A::converts) {
+      if (status == cudaSuccess) status = run_conversions(A(), processor, batch);
+    } else if constexpr (A::reduction != Op::none || A::splits || A::fills) {
       constexpr Index width = sizeof(typename A::Element);
       static_assert(width <= 16 && !std::is_same_v<typename A::Element, long double>,
                     "a GPU cannot reduce long double.");
       if (status == cudaSuccess)
         status = run_jobs<JobKind::reduce, reduce_kernel<A, small>, reduce_kernel<A, large>>(
-            processor, tuning.sum, batch, width);
+            processor, tuning.sum, batch);
     }
     return status;
   }

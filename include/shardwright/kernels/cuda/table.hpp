@@ -52,7 +52,7 @@ enum class Columns {
 };
 
 /// A job's record is these words, then its extents, and then for each operand its address and its strides.
-/// A plane is its two innermost loops.
+/// For a converting kernel its Conversion follows. A plane is its two innermost loops.
 struct Record {
   Index tile_end;  ///< the first tile of the next record
   Index plane_tiles;
@@ -66,6 +66,7 @@ struct Record {
   unsigned places, reciprocal, shift;
 };
 inline constexpr int record_words = sizeof(Record) / sizeof(Index);
+inline constexpr int conversion_words = sizeof(Conversion) / sizeof(Index);
 
 /// Kernel arguments cost by their size, so most launches use the small table.
 inline constexpr int small_table_words = 250;
@@ -107,15 +108,17 @@ class TableWriter {
   Table<large_table_words> table;
   int used = 0;
 
-  /// `source_width` is that of the terms of reductions.
-  TableWriter(JobKind kind, Index source_width, int threads, int turns)
-      : kind_(kind), source_width_(source_width), threads_(threads), turns_(turns) {
+  /// `conversion_lanes` are the elements in a vector of a converting kernel, and 0 for any other.
+  TableWriter(JobKind kind, Index conversion_lanes, int threads, int turns)
+      : kind_(kind), conversion_lanes_(conversion_lanes), threads_(threads), turns_(turns) {
     table.tiles = 0;
   }
 
   bool has_room_for(const Job& job) const {
     const Index depth = job.depth + (kind_ == JobKind::copy ? 1 : 0);
-    return used + record_words + depth + (job.sources + job.targets) * (1 + depth) <= large_table_words;
+    return used + record_words + (conversion_lanes_ > 0 ? conversion_words : 0) + depth +
+               (job.sources + job.targets) * (1 + depth) <=
+           large_table_words;
   }
   void clear() { table.tiles = used = 0; }
 
@@ -164,11 +167,12 @@ class TableWriter {
   }
 
   Form reduction(const Job& job, const Operand* operands, Index count) const {
-    const Index lanes = 16 / greater(source_width_, job.width);
+    const Index lanes = conversion_lanes_ > 0 ? conversion_lanes_ : 16 / job.width;
     bool dense = lanes > 1;
     bool aligned = count % lanes == 0;
     for (int i = 0; i < job.sources + job.targets; ++i) {
-      const Index width = i < job.sources ? source_width_ : job.width;
+      const Index width =
+          conversion_lanes_ > 0 && i < job.sources ? width_of(job.conversion.from) : job.width;
       dense = dense && operands[i].stride[0] == width && alignment_of(job, operands[i]) == width;
       aligned = aligned && alignment_of(job, operands[i], 0) >= lanes * width;
     }
@@ -193,6 +197,8 @@ class TableWriter {
       if (form.dense_copy || form.splits_elements) next[0] = form.unit_bytes;
       next += depth;
     }
+    if (conversion_lanes_ > 0)
+      std::memcpy(std::exchange(next, next + conversion_words), &job.conversion, sizeof(Conversion));
     used = static_cast<int>(next - table.word);
 
     const bool segments = form.counts == Columns::segments;
@@ -224,7 +230,7 @@ class TableWriter {
   }
 
   JobKind kind_;
-  Index source_width_;
+  Index conversion_lanes_;
   Index threads_;
   int turns_;
 };

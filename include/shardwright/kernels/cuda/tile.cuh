@@ -35,6 +35,11 @@ class Tile {
   __device__ __forceinline__ const Record& record() const { return *reinterpret_cast<const Record*>(words_); }
   __device__ __forceinline__ Index extent(int loop) const { return words_[record_words + loop]; }
   __device__ __forceinline__ int operands() const { return record().sources + record().targets; }
+  /// Of a job of a converting kernel.
+  __device__ __forceinline__ const Conversion& conversion() const {
+    return *reinterpret_cast<const Conversion*>(words_ + record_words + record().depth +
+                                                operands() * (1 + record().depth));
+  }
   /// Its number among the tiles of its plane.
   __device__ __forceinline__ Index in_plane() const { return in_plane_; }
 

@@ -41,20 +41,23 @@ void write_weighted(const WeightedSum<T>& sum, const Operand& target, Index colu
 template <class T>
 void perform(Processor, const SumRows<T>& task) {
   struct Terms {
-    const std::byte* rows[SumRows<T>::most_terms];
-    Accumulator<T> weights[SumRows<T>::most_terms];
+    const std::byte* rows[SumRows<T>::most_terms + 1];
+    Accumulator<T> weights[SumRows<T>::most_terms + 1];
     int count;
   } terms[2];
   const auto collect = [&](Index row) {
     Terms& found = terms[row % 2];
-    found.count = 0;
+    found.count = task.added.data != nullptr && row < task.rows ? 1 : 0;
+    if (found.count > 0) found.rows[0] = task.added.row(row);
+    found.weights[0] = 1;
     for (Index item = row * task.terms; row < task.rows && item < (row + 1) * task.terms; ++item) {
       found.rows[found.count] = task.from(item);
       if (found.rows[found.count] == nullptr) continue;
       found.weights[found.count++] = task.weights == nullptr ? 1 : task.weights[item];
     }
   };
-  const bool stream = streams_rows(task.columns * Index{sizeof(T)}, task.call_bytes);
+  const bool stream =
+      task.added.data != task.to.data && streams_rows(task.columns * Index{sizeof(T)}, task.call_bytes);
   Operand target;
   collect(0);
   for (Index row = 0; row < task.rows; ++row) {

@@ -24,6 +24,8 @@ inline std::span<Operand> operands_of(const Job& job, const Batch& batch) {
 /// Data in cache gains only where rows share lines. Transposing jobs have tiles of their own.
 [[gnu::noinline]] inline bool takes_steps(const Job& job, const Batch& batch, bool stream) {
   if (!dense_along(operands_of(job, batch), 0, job.width)) return false;
+  // Among so many jobs, the next row that each has fetched ahead would be gone before its turn.
+  if (job.is_in_block && job.extent[0] * job.width >= Lookahead::ahead_bytes) return false;
   return job.extent[0] * job.width < (stream ? Tuning::lockstep_below_row_bytes : short_row_bytes);
 }
 
@@ -78,7 +80,7 @@ class Kernels {
           std::memcpy(target.data, operands[0].data, static_cast<std::size_t>(bytes));
         continue;
       }
-      if constexpr (A::reduction != Op::none && !A::any_width) {
+      if constexpr (A::reduction != Op::none) {
         if (job.is_one_row && job.combine == Combine::reduce) {
           write_rows<width>(
               Reduced<T, A::reduction, A::averages>{operands.first(static_cast<std::size_t>(job.sources)),
@@ -117,16 +119,10 @@ class Kernels {
   }
 
   static void run_plane(const Job& job, std::span<Operand> operands, const Plane& plane) {
-    const auto sources = static_cast<std::size_t>(job.sources);
+    [[maybe_unused]] const auto sources = static_cast<std::size_t>(job.sources);
     if constexpr (A::any_width) {
       if (job.combine == Combine::copy) return copy_any(operands[0], operands.subspan(1), plane, job.width);
-      if constexpr (A::fills)
-        if (sources == 0)
-          return fill_plane(static_cast<typename A::Target>(identity<T>(job.combine == Combine::one)),
-                            operands, plane);
-      if constexpr (A::converts)  // a mere conversion is a sum of one term
-        reduce_plane<T, A::reduction == Op::none ? Op::sum : A::reduction, A::averages, typename A::Target>(
-            operands, sources, plane, job.divisor);
+      if constexpr (A::converts) convert_plane(A(), job, operands, plane);
     } else {
       if (job.combine == Combine::copy) return copy_plane<width>(operands[0], operands.subspan(1), plane);
       if (job.combine == Combine::zero) return zero_plane<width>(operands, plane);

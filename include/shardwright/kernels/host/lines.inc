@@ -83,27 +83,6 @@ template <Index Size, class T, Op Reduction, bool Divides>
   return block;
 }
 
-template <Index Size, class To, class Floats>
-[[gnu::always_inline]] inline Block<Size> read(const Converted<To, Floats>& source, Index row, Index at) {
-  Block<2 * Size> wide = read<2 * Size>(source.floats, row, 2 * at);
-  if constexpr (Size < 16) {
-    float values[Size / 2];
-    wide.store(reinterpret_cast<std::byte*>(values));
-    To results[Size / 2];
-    for (Index i = 0; i < Size / 2; ++i) results[i] = To(values[i]);
-    return Block<Size>::load(results);
-  } else {
-    using Running = Total<To, Op::sum, wide.part_bytes, true>;
-    using Halves = typename VectorOf<std::uint16_t, wide.part_bytes / 2>::Type;
-    Halves results[wide.parts];
-    SHARDWRIGHT_UNROLL
-    for (Index i = 0; i < wide.parts; ++i)
-      results[i] =
-          __builtin_convertvector(Running::narrow(bits_as<typename Running::Reals>(wide.part[i])), Halves);
-    return Block<Size>::load(results);
-  }
-}
-
 template <Index Size, class T>
 [[gnu::always_inline]] inline Block<Size> read(const WeightedSum<T>& source, Index, Index at) {
   constexpr Index part_bytes = greater(Block<Size>::part_bytes, sizeof(T));

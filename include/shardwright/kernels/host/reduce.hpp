@@ -6,18 +6,14 @@
 
 namespace shardwright::detail::host {
 
-template <class T, Op Reduction, bool Divides, class To>
-using Reducing = std::conditional_t<std::same_as<T, To>, Reduced<T, Reduction, Divides>,
-                                    Converted<To, Reduced<T, Reduction, Divides>>>;
-
-template <class T, Op Reduction, bool Divides, class To = T>
+template <class T, Op Reduction, bool Divides>
 void reduce_rows(Operands sources, Operands targets, const Plane& plane, int divisor) {
   const Reduced<T, Reduction, Divides> total{sources, divisor, Lookahead(plane.columns * Index{sizeof(T)})};
-  const Index bytes = plane.columns * Index{sizeof(To)};
+  const Index bytes = plane.columns * Index{sizeof(T)};
   Stores stores = plane.stream && bytes >= short_row_bytes ? Stores::streamed : Stores::cached;
   for (const Operand& source : sources)
     if (stores == Stores::streamed && source.data == targets[0].data) stores = Stores::in_place;
-  write_rows<sizeof(To)>(Reducing<T, Reduction, Divides, To>{total}, targets, plane.rows, bytes, stores);
+  write_rows<sizeof(T)>(total, targets, plane.rows, bytes, stores);
 }
 
 /// Moves operands by some trips of a loop, for as long as it lives.
@@ -40,15 +36,15 @@ class Shifted : Pinned {
 };
 
 /// For operands that are not all dense along the columns: reduces a tile into a buffer, and copies it out.
-template <class T, Op Reduction, bool Divides, class To>
+template <class T, Op Reduction, bool Divides>
 [[gnu::noinline]] void reduce_tiles(std::span<Operand> operands, std::size_t source_count, const Plane& plane,
                                     int divisor) {
-  constexpr Index width = sizeof(To);
+  constexpr Index width = sizeof(T);
   constexpr Index side = tile_side(width);
   const Operands sources = operands.first(source_count);
   const KeepSubnormals subnormals(true);
   const bool dense = dense_along(sources, 0, sizeof(T));
-  const Reducing<T, Reduction, Divides, To> total{Reduced<T, Reduction, Divides>{sources, divisor}};
+  const Reduced<T, Reduction, Divides> total{sources, divisor};
   alignas(line_bytes) std::byte tile[side * side * width];
   const Operand buffer{tile, {width, side * width}};
   for (Index row = 0; row < plane.rows; row += side) {
@@ -57,7 +53,7 @@ template <class T, Op Reduction, bool Divides, class To>
       const Plane part{lesser(side, plane.columns - column), lesser(side, plane.rows - row)};
       const Shifted across(operands, 0, column);
       if (dense) {
-        reduce_rows<T, Reduction, Divides, To>(sources, {&buffer, 1}, part, divisor);
+        reduce_rows<T, Reduction, Divides>(sources, {&buffer, 1}, part, divisor);
       } else {
         for (Index i = 0; i < part.columns; ++i) {
           const Shifted one_column(operands.first(source_count), 0, i);
@@ -70,20 +66,20 @@ template <class T, Op Reduction, bool Divides, class To>
   }
 }
 
-template <class T, Op Reduction, bool Divides, class To = T>
+template <class T, Op Reduction, bool Divides>
 void reduce_plane(std::span<Operand> operands, std::size_t source_count, const Plane& plane, int divisor) {
   const Operands sources = operands.first(source_count);
   const Operands targets = operands.subspan(source_count);
-  if (dense_along(sources, 0, sizeof(T)) && dense_along(targets, 0, sizeof(To)))
-    return reduce_rows<T, Reduction, Divides, To>(sources, targets, plane, divisor);
+  if (dense_along(sources, 0, sizeof(T)) && dense_along(targets, 0, sizeof(T)))
+    return reduce_rows<T, Reduction, Divides>(sources, targets, plane, divisor);
   // Sources that are dense along neither loop are read down the columns of a tile, so those should be near.
   const bool turned = dense_along(sources, 1, sizeof(T)) ||
                       (!dense_along(sources, 0, sizeof(T)) &&
                        magnitude(sources[0].stride[0]) < magnitude(sources[0].stride[1]));
-  if (!turned) return reduce_tiles<T, Reduction, Divides, To>(operands, source_count, plane, divisor);
+  if (!turned) return reduce_tiles<T, Reduction, Divides>(operands, source_count, plane, divisor);
   for (Operand& operand : operands) std::swap(operand.stride[0], operand.stride[1]);
-  reduce_tiles<T, Reduction, Divides, To>(operands, source_count, {plane.rows, plane.columns, plane.stream},
-                                          divisor);
+  reduce_tiles<T, Reduction, Divides>(operands, source_count, {plane.rows, plane.columns, plane.stream},
+                                      divisor);
   for (Operand& operand : operands) std::swap(operand.stride[0], operand.stride[1]);
 }
 

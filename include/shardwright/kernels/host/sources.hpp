@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-// Where the rows that a host kernel writes come from: a copy, a reduction, a conversion or a weighted sum.
+// Where the rows that a host kernel writes come from: a copy, a reduction or a weighted sum.
 // Each can prefetch for a later part of a row. They are read by the functions of lines.inc.
 #pragma once
 
@@ -84,19 +84,6 @@ struct Reduced {
   template <Index Size>
   [[gnu::always_inline]] void prefetch(Index row, Index at) const {
     for (const Operand& term : terms) host::prefetch<Size>(row_of(term, row) + at, ahead.distance(term));
-  }
-};
-
-/// The floats of another source, rounded to `To`, a 16-bit float.
-template <class To, class Floats>
-struct Converted {
-  static constexpr bool is_wide = true;
-
-  Floats floats;
-
-  template <Index Size>
-  [[gnu::always_inline]] void prefetch(Index row, Index at) const {
-    floats.template prefetch<2 * Size>(row, 2 * at);
   }
 };
 

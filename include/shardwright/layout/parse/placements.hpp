@@ -2,6 +2,7 @@
 // Reads a sharding: the reverse of layout/text.hpp, and PyTorch's spellings too.
 #pragma once
 
+#include "shardwright/layout/holders.hpp"
 #include "shardwright/layout/layout.hpp"
 #include "shardwright/layout/parse/terms.hpp"
 
@@ -18,17 +19,19 @@ inline std::vector<Index> numbers_of(const Term& term, int count, const std::str
 }
 
 inline SegmentRule read_rule(const Term& term) {
-  const char* const names[] = {"chunks", "units", "repeated", "sizes", "weights", "blockcyclic", "strided"};
+  const char* const names[] = {"chunks",  "units",       "repeated", "sizes",
+                               "weights", "blockcyclic", "strided",  "heldby"};
   const auto* const found = std::ranges::find(names, term.name());
   const std::string typed(term.typed);
   if (found == std::end(names))
     refuse({term.number ? typed : in_quotes(typed),
             " is not a cut. A Shard has one dimension, and perhaps one of Chunks, Units, Repeated, Sizes, "
-            "Weights, BlockCyclic, Strided and Segments."});
+            "Weights, BlockCyclic, Strided, HeldBy and Segments."});
   const auto rule = static_cast<Rule>(found - names);
   if (rule == Rule::chunks) return numbers_of(term, 0, "Chunks"), SegmentRule{};
   if (rule == Rule::sizes || rule == Rule::weights)
     return stated_rule(rule, numbers_of(term, -1, typed + "<1, 3>"));
+  if (rule == Rule::held_by) return holders_rule(numbers_of(term, -1, typed + "<0, 3>"));
   return unit_rule(rule, numbers_of(term, 1, typed + "<2>")[0]);
 }
 

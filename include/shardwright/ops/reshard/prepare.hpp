@@ -53,23 +53,14 @@ struct Reducer<Reduce<T, Reduction>> {
   }
 };
 
-/// Only floats are converted.
-template <class A, class To>
-using Converting = std::conditional_t<std::same_as<typename A::Element, float>,
-                                      ArithmeticOf<float, A::reduction, A::averages, false, A::fills, To>, A>;
-
-/// Kernels 0 to 2 copy, with no conversion, to Half and to BFloat16. Then come all the reductions in each of
-/// those three forms.
+/// Kernel 0 copies, and kernel 1 does all that converts or scales. Then come the reductions.
 template <class... Reductions>
-using Kernels =
-    KernelSet<Converting<ArithmeticOf<float>, Half>, Converting<ArithmeticOf<float>, BFloat16>,
-              typename Reducer<Reductions>::A..., Converting<typename Reducer<Reductions>::A, Half>...,
-              Converting<typename Reducer<Reductions>::A, BFloat16>...>;
+using Kernels = KernelSet<Converting, typename Reducer<Reductions>::A...>;
 
 template <class... Reductions>
 void choose_kernels(ListEntry& entry) {
   const GroupMove& part = *entry.move;
-  entry.kernel = !part.converts() ? 0 : part.target_type == element_type<Half> ? 1 : 2;
+  entry.kernel = part.converts() || part.scales() ? 1 : 0;
   const Needs needs = part.needs();
   if (!needs.any()) return;
   constexpr int count = sizeof...(Reductions);
@@ -83,22 +74,26 @@ void choose_kernels(ListEntry& entry) {
                               : part.sums()  ? needs.reduction
                                              : Op::sum),
                       ">>(...)."});
-  entry.sum_kernel = 3 + reduction;
-  entry.kernel = entry.sum_kernel + entry.kernel * count;
+  entry.sum_kernel = 2 + reduction;
+  if (entry.kernel == 0) entry.kernel = entry.sum_kernel;
 }
 
 inline std::string describe(const GroupMove& part) {
   return text({"tensor \"", part.name, "\", ", part.shape, " of ", to_text(part.source_type), " from ",
                to_text(part.from), " to ", to_text(part.to),
                part.converts() ? " as " + to_text(part.target_type) : "",
+               part.conversion.factor != 1 ? " times " + std::to_string(part.conversion.factor) : "",
+               part.conversion.accumulates ? ", added to the output" : "",
                part.shape == part.target_shape ? "" : text({" at ", part.offset})});
 }
 
-inline std::uint64_t entry_digest(const GroupMove& part) {
+inline std::uint64_t entry_digest(const Target& target, const GroupMove& part) {
   std::uint64_t digest = digest_of(part.name, part.layouts_digest());
-  for (const Dims* dims : {&part.shape, &part.target_shape, &part.offset})
+  digest = digest_of_number(bits_as<Index>(part.conversion.factor),
+                            digest_of_number(part.conversion.accumulates ? 1 : 0, digest));
+  for (const Dims* dims : {&part.shape, &part.target_shape, &part.offset, &target.block})
     for (int dim = 0; dim < dims->count; ++dim) digest = digest_of_number((*dims)[dim], digest);
-  for (const ElementType& type : {part.source_type, part.target_type})
+  for (const ElementType& type : {target.source_type, target.target_type})
     digest = digest_of_number(type.bytes, digest_of_number(static_cast<Index>(type.family), digest));
   return digest;
 }
@@ -161,7 +156,9 @@ class Preparation {
     std::vector<std::uint64_t> own{
         digest_of_number(config_.workspace_budget, config_.sum_within_hosts ? 1 : 0)};
     for (const int host : plan_.hosts) own[0] = digest_of_number(host, own[0]);
-    for (const ListEntry& entry : plan_.entries) own.push_back(entry_digest(*entry.move));
+    for (const Target& target : plan_.targets())
+      for (const Parts* parts : {&target.values, &target.scales})
+        for (const GroupMove& part : *parts) own.push_back(entry_digest(target, part));
     std::uint64_t& whole = signature_.digest;
     for (const std::uint64_t digest : own) whole = digest_of_number(static_cast<Index>(digest), whole);
     const auto heads = gather_lines(group_, "prepare_reshard", std::vector<std::uint64_t>{whole, own.size()});
@@ -233,7 +230,7 @@ class Reshard {
   using A = detail::reshard::Kernels<Reductions...>;
 
  public:
-  using Request = detail::Request<Backend, A>;
+  using Request = detail::RequestWithLastStep<Backend, A, detail::reshard::ListCall<Backend>>;
 
   Reshard() = default;
   Reshard(Reshard&&) noexcept = default;
@@ -250,32 +247,40 @@ class Reshard {
   /// What all ranks together send to other hosts in one call at the list's shapes, without padding.
   std::int64_t bytes_between_hosts() const { return detail::prepared_state(state_).bytes_between_hosts; }
 
-  /// Collective over the whole group, and allocates nothing. On a host back end the outputs are complete on
-  /// return; on a GPU, when the stream has passed the call.
+  /// Collective over the whole group, and allocates only for more paged blocks than it has had. On a host
+  /// back end the outputs are complete on return; on a GPU, when the stream has passed the call.
   /// @throws ShapeError, UsageError that name the tensor, before any rank writes any output.
-  void operator()(Views inputs, Views outputs, const With& with = {}) {
-    checked(inputs, outputs, nullptr, with)->template run<A>();
-  }
-  /// The same with a global shape for each input, which is nowhere larger than the list's. It plans again,
+  void operator()(Views inputs, Views outputs, const With& with = {}) { run(inputs, outputs, nullptr, with); }
+  /// The same with a global shape for each source, which is nowhere larger than the list's. It plans again,
   /// in the host's memory, when the shapes change. It is a template so that `{}` still means Resources.
   template <std::same_as<detail::reshard::Shapes> Shapes = detail::reshard::Shapes>
   void operator()(Views inputs, Views outputs, const Shapes& shapes, const With& with = {}) {
-    checked(inputs, outputs, &shapes, with)->template run<A>();
+    run(inputs, outputs, &shapes, with);
   }
 
   /// The arrays of views need not outlive these, but the memory that they describe must outlive the request.
   Request start(Views inputs, Views outputs, const With& with = {}) {
-    return Request(checked(inputs, outputs, nullptr, with));
+    return begin(inputs, outputs, nullptr, with);
   }
   template <std::same_as<detail::reshard::Shapes> Shapes = detail::reshard::Shapes>
   Request start(Views inputs, Views outputs, const Shapes& shapes, const With& with = {}) {
-    return Request(checked(inputs, outputs, &shapes, with));
+    return begin(inputs, outputs, &shapes, with);
   }
 
  private:
-  const auto& checked(Views inputs, Views outputs, const detail::reshard::Shapes* shapes, const With& with) {
+  void run(Views inputs, Views outputs, const detail::reshard::Shapes* shapes, const With& with) {
     detail::prepared_state(state_).check(inputs, outputs, shapes, with);
-    return state_;
+    state_->before_start();
+    state_->template run<A>();
+    state_->after_start();
+    state_->last_step();
+  }
+  Request begin(Views inputs, Views outputs, const detail::reshard::Shapes* shapes, const With& with) {
+    detail::prepared_state(state_).check(inputs, outputs, shapes, with);
+    state_->before_start();
+    detail::Request<Backend, A> started(state_);
+    state_->after_start();
+    return Request(state_, std::move(started));
   }
 
   std::shared_ptr<detail::reshard::ListCall<Backend>> state_;

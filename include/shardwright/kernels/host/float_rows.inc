@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: MIT
+// Dense rows of any float type, to and from rows of `float`, in vectors of `vector_bytes`. See widths.hpp.
+
+inline constexpr Index float_lanes = vector_bytes / 4;
+template <class Lane>
+using Lanes = typename VectorOf<Lane, float_lanes * sizeof(Lane)>::Type;
+
+/// A vector of elements as they are stored.
+template <class T>
+using Stored = Lanes<std::conditional_t<std::is_class_v<T>,
+                                        std::conditional_t<sizeof(T) == 1, std::uint8_t, std::uint16_t>, T>>;
+
+// Every processor with wide vectors converts halves. For the integers, g++ 12 finds no single instruction.
+
+template <class T>
+[[gnu::always_inline]] inline Lanes<float> load_floats(const std::byte* from) {
+  using Words = Lanes<std::uint32_t>;
+  Stored<T> stored;
+  std::memcpy(&stored, from, sizeof(stored));
+  if constexpr (!std::is_class_v<T>) {
+    return __builtin_convertvector(stored, Lanes<float>);
+  } else {
+    Words bits;
+    if constexpr (vector_bytes == 16) {
+      bits = __builtin_convertvector(stored, Words);
+    } else if constexpr (std::same_as<T, Half>) {
+      asm("vcvtph2ps %1, %0" : "=x"(bits) : "x"(stored));
+      return bits_as<Lanes<float>>(bits);
+    } else if constexpr (sizeof(T) == 2) {
+      asm("vpmovzxwd %1, %0" : "=x"(bits) : "x"(stored));
+    } else {
+      asm("vpmovzxbd %1, %0" : "=x"(bits) : "m"(*reinterpret_cast<const std::byte(*)[float_lanes]>(from)));
+    }
+    if constexpr (sizeof(T) == 1)
+      return fp8_to_float<Lanes<float>, std::same_as<T, Float8E4M3> ? 3 : 2>(bits);
+    if constexpr (std::same_as<T, BFloat16>) return bfloat_to_float<Lanes<float>>(bits);
+    // The instruction makes a NaN quiet.
+    return half_to_float<Lanes<float>>((bits & 0x7fffU) > 0x7c00U ? bits | 0x200U : bits);
+  }
+}
+
+/// The low halves of the lanes of two vectors.
+template <class Lane, std::size_t... I>
+[[gnu::always_inline]] inline Lanes<std::uint32_t> low_halves(Lanes<std::uint32_t> a, Lanes<std::uint32_t> b, std::index_sequence<I...>) {
+  using Halves = typename VectorOf<Lane, vector_bytes>::Type;
+  return bits_as<Lanes<std::uint32_t>>(__builtin_shufflevector(bits_as<Halves>(a), bits_as<Halves>(b), (2 * I)...));
+}
+
+template <std::size_t... I>
+[[gnu::always_inline]] inline Lanes<std::uint32_t> joined(Stored<Half> a, Stored<Half> b, std::index_sequence<I...>) {
+  return bits_as<Lanes<std::uint32_t>>(__builtin_shufflevector(a, b, I...));
+}
+
+/// The floats that `read(vector)` gives, from vector `First` on, with `Bytes` for each in one vector.
+template <class To, std::size_t Bytes, Index First = 0, class Read>
+[[gnu::always_inline]] inline Lanes<std::uint32_t> narrowed(const Read& read) {
+  using Words = Lanes<std::uint32_t>;
+  if constexpr (std::same_as<To, Half> && vector_bytes > 16) {
+    Stored<Half> halves[2];
+    asm("vcvtps2ph $0, %1, %0" : "=x"(halves[0]) : "x"(read(0)));
+    asm("vcvtps2ph $0, %1, %0" : "=x"(halves[1]) : "x"(read(1)));
+    return joined(halves[0], halves[1], std::make_index_sequence<2 * float_lanes>());
+  } else if constexpr (std::same_as<To, BFloat16> && vector_bytes == 32) {
+    // Keeping each NaN would take as long as the rounding, so that is done only where there is one.
+    const Lanes<float> a = read(0);
+    const Lanes<float> b = read(1);
+    Words bits;
+    int has_nan = 0;
+    asm("vcmpunordps %3, %2, %0; vmovmskps %0, %1" : "=x"(bits), "=r"(has_nan) : "x"(a), "x"(b));
+    constexpr std::make_index_sequence<vector_bytes / 2> lanes;
+    if (has_nan != 0) [[unlikely]]
+      return low_halves<std::uint16_t>(float_to_bfloat<Words>(a), float_to_bfloat<Words>(b), lanes);
+    asm("vpackusdw %2, %1, %0; vpermq $0xd8, %0, %0"
+        : "=x"(bits)
+        : "x"(float_to_bfloat<Words, false>(a)), "x"(float_to_bfloat<Words, false>(b)));
+    return bits;
+  } else if constexpr (Bytes < 4) {
+    return low_halves<std::conditional_t<Bytes == 1, std::uint8_t, std::uint16_t>>(
+        narrowed<To, 2 * Bytes, First>(read), narrowed<To, 2 * Bytes, First + 2 / Bytes>(read),
+        std::make_index_sequence<vector_bytes / Bytes>());
+  } else if constexpr (std::same_as<To, Half>) {
+    return float_to_half<Words>(read(First));
+  } else if constexpr (std::same_as<To, BFloat16>) {
+    return float_to_bfloat<Words>(read(First));
+  } else {
+    constexpr unsigned fraction = std::same_as<To, Float8E4M3> ? 3 : 2;
+    return float_to_fp8<Words, fraction>(read(First));
+  }
+}
+
+/// Reads the floats of a row, plus those at `earlier` if it `adds`.
+template <class From>
+struct FloatReader {
+  const std::byte* from;
+  const std::byte* earlier;
+  bool adds;
+
+  [[gnu::always_inline]] FloatReader from_element(Index first) const {
+    return {from + first * Index{sizeof(From)}, earlier + (adds ? 4 * first : 0), adds};
+  }
+  [[gnu::always_inline]] Lanes<float> operator()(Index vector) const {
+    const Lanes<float> term = load_floats<From>(from + vector * float_lanes * Index{sizeof(From)});
+    return !adds ? term : reduce_pair<Op::sum>(load_floats<float>(earlier + vector * vector_bytes), term);
+  }
+};
+
+/// `count` elements of `From` become elements of `To` in each of the targets. Floats at `earlier`, unless that is
+/// null, are added on the way. @pre `To` is then float, and `From` is float if `To` is double.
+template <class From, class To>
+[[gnu::noinline]] void convert_row(Lines, const std::byte* from, const std::byte* earlier, RowTargets targets,
+                                   Index count, Stores stores) {
+  constexpr Index vectors = std::is_class_v<To> ? greater(line_bytes / vector_bytes / (sizeof(To) == 1 ? 2 : 1), 1) : 4;  // of the result
+  constexpr Index step = vectors * vector_bytes / Index{sizeof(To)};
+  constexpr Index from_bytes = sizeof(From);
+  constexpr Index to_bytes = sizeof(To);
+  using Result = Block<step * to_bytes>;
+  const bool adds = std::same_as<To, float> && earlier != nullptr;
+  if (!adds) earlier = from;
+  bool streams = stores == Stores::streamed;
+  for (const std::byte* to : targets) streams = streams && is_aligned(to, vector_bytes);
+  Index at = 0;
+  for (; at + step <= count; at += step) {
+    const FloatReader<From> read = FloatReader<From>{from, earlier, adds}.from_element(at);
+    if (stores != Stores::cached) prefetch<greater(step * from_bytes, line_bytes)>(read.from, Lookahead::ahead_bytes);
+    Result result;
+    SHARDWRIGHT_UNROLL
+    for (Index i = 0; i < vectors; ++i) {
+      const FloatReader<From> part = read.from_element(i * step / vectors);
+      if constexpr (std::is_class_v<To>) {
+        result.part[i] = bits_as<typename Result::Part>(narrowed<To, sizeof(To)>(part));
+      } else if constexpr (std::same_as<To, float>) {
+        result.part[i] = bits_as<typename Result::Part>(part(0));
+      } else {
+        using Floats = typename VectorOf<float, vector_bytes / 2>::Type;
+        result.part[i] = bits_as<typename Result::Part>(__builtin_convertvector(load_vector<Floats>(part.from), typename VectorOf<double, vector_bytes>::Type));
+      }
+    }
+    for (std::byte* const to : targets) streams ? result.stream_aligned(to + at * to_bytes) : result.store(to + at * to_bytes);
+  }
+  if (at == count) return;
+  const auto rest = static_cast<std::size_t>(count - at);
+  std::byte last[step * from_bytes] = {};
+  std::byte total[4 * vector_bytes] = {};
+  std::byte* const place = total;
+  std::memcpy(last, from + at * from_bytes, rest * sizeof(From));
+  if (adds) std::memcpy(total, earlier + 4 * at, 4 * rest);
+  convert_row<From, To>(Lines(), last, adds ? total : nullptr, {&place, 1}, step, Stores::cached);
+  for (std::byte* const to : targets) std::memcpy(to + at * to_bytes, total, rest * sizeof(To));
+}
+
+// These two work on a tile, which has room for whole vectors.
+
+/// Divides, and then multiplies.
+template <std::same_as<Lines> Width>
+[[gnu::noinline]] void scale_row(Width, std::byte* tile, Index count, float divisor, float factor) {
+  for (Index at = 0; at < count; at += float_lanes) {
+    Lanes<float> values = load_floats<float>(tile + 4 * at);
+    if (divisor != 1) values = quotient(values, divisor);
+    if (factor != 1) values = opaque(values) * factor;
+    store_vector(tile + 4 * at, values);
+  }
+}
+
+/// The bits of the largest magnitude that is not NaN.
+template <std::same_as<Lines> Width>
+[[gnu::noinline]] std::int32_t largest_in_row(Width, std::byte* tile, Index count) {
+  std::memset(tile + 4 * count, 0, static_cast<std::size_t>(4 * (round_up(count, float_lanes) - count)));
+  Lanes<std::int32_t> largest = {};
+  for (Index at = 0; at < count; at += float_lanes) {
+    const Lanes<std::int32_t> size = load_vector<Lanes<std::int32_t>>(tile + 4 * at) & INT32_MAX;
+    const Lanes<std::int32_t> known = size > infinity_bits ? largest : size;
+    largest = known > largest ? known : largest;
+  }
+  std::int32_t most = 0;
+  for (Index lane = 0; lane < float_lanes; ++lane) most = largest[lane] > most ? largest[lane] : most;
+  return most;
+}
