@@ -5,7 +5,7 @@ Two variants are compared by their turns in the same state, and in the commoner 
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from statistics import geometric_mean, median
 from typing import NamedTuple
 
@@ -22,17 +22,17 @@ class Variant(NamedTuple):
     memory: str
 
 
-def state_finder(samples: list[Sample]) -> Callable[[Sample], list[int]]:
-    """From a turn to the states that it counts in."""
-    trips = sorted(trip for sample in samples for trip in sample.trip_ns)
+def state_finder(all_trips: Iterable[Sequence[float]]) -> Callable[[Sequence[float]], list[int]]:
+    """From the round trips before and after a turn to the states that it counts in."""
+    trips = sorted(trip for pair in all_trips for trip in pair)
     near, far = trips[len(trips) // 50], trips[len(trips) * 9 // 10]
     if far <= 2 * near:
         return lambda _: [COMMONER, ANY]
     border = (near * far) ** 0.5
     mostly_near = median(trips) < border
 
-    def states(sample: Sample) -> list[int]:
-        before, after = (trip < border for trip in sample.trip_ns)
+    def states(pair: Sequence[float]) -> list[int]:
+        before, after = (trip < border for trip in pair)
         return [COMMONER if before == mostly_near else RARER, ANY] if before == after else [ANY]
 
     return states
@@ -42,14 +42,14 @@ class Times:
     """Medians in microseconds, by workload, variant and state. A variant that was ever wrong has none."""
 
     def __init__(self, samples: list[Sample], cycle: bool = False) -> None:
-        states = state_finder(samples)
+        states = state_finder(sample.trip_ns for sample in samples)
         turns: dict[tuple[str, Variant], dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
         self.wrong = set()
         for sample in samples:
             key = sample.workload, Variant(sample.contender, sample.kind, sample.form, sample.memory)
             if not sample.right:
                 self.wrong.add(key)
-            for state in states(sample):
+            for state in states(sample.trip_ns):
                 turns[key][state].append(sample.cycle_us if cycle else sample.call_us)
         self.of: dict[str, dict[Variant, dict[int, float]]] = defaultdict(dict)
         for (workload, variant), by_state in turns.items():

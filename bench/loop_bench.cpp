@@ -22,8 +22,8 @@ using sw::DynElement, sw::DynView, sw::parse_layout, sw::Shape;
 template <class Device, class Team>
 class Contender {
  public:
-  Contender(const Device& mesh, Team& team, std::string name)
-      : mesh_(mesh), team_(team), name_(std::move(name)) {}
+  Contender(const Device& mesh, Team& team, std::atomic<unsigned>* ball, std::string name)
+      : mesh_(mesh), team_(team), ball_(ball), name_(std::move(name)) {}
 
   void run(const std::string& work) {
     if (work.starts_with("send/")) return round_trip(work);
@@ -34,6 +34,10 @@ class Contender {
   }
 
  private:
+  void compare(const std::string& work, const std::vector<Variant>& variants) {
+    measure(team_, work, variants, ball_);
+  }
+
   const Buffer& buffer(long bytes) {
     const long count = (bytes + 3) / 4;
     if (name_ != "shared") return buffers_.emplace_back(count);
@@ -47,10 +51,9 @@ class Contender {
     const Buffer& out = buffer(4 * work.count);
     auto send = sw::prepare_send<float>(mesh_, shape, 1 - mesh_.rank());
     auto recv = sw::prepare_recv<float>(mesh_, shape, 1 - mesh_.rank());
-    measure(team_, name,
-            {work.variant(
-                name_, "prepared", in, out, [&] { send(sw::make_view(in.data(), shape)); },
-                [&] { recv(sw::make_view(out.data(), shape)); })});
+    compare(name, {work.variant(
+                      name_, "prepared", in, out, [&] { send(sw::make_view(in.data(), shape)); },
+                      [&] { recv(sw::make_view(out.data(), shape)); })});
   }
 
   void halo(const std::string& name) {
@@ -62,7 +65,7 @@ class Contender {
                                 : sw::prepare_halo<float, sw::Sharding<sw::Shard<2>>>(mesh_, shape, ghosts);
     const Buffer& array = buffer(4 * work.count());
     const auto view = sw::make_view(array.data(), call.padded_shape());
-    measure(team_, name, {work.variant(name_, "prepared", array, buffer(0), [&] { call(view); })});
+    compare(name, {work.variant(name_, "prepared", array, buffer(0), [&] { call(view); })});
   }
 
   /// `paged/2/KIND.CONTENDER/tTOKENS`: a request's keys and values of 8 layers, with 8 heads of 256 bytes. In
@@ -126,7 +129,7 @@ class Contender {
                        return right;
                      }};
     };
-    measure(team_, name, {variant(true), variant(false)});
+    compare(name, {variant(true), variant(false)});
   }
 
   /// An all-gather, or a reduce-scatter if it `sums`, of `count` small whole numbers.
@@ -159,22 +162,22 @@ class Contender {
 
   /// `convert/2/FROM-TO.CONTENDER/SIZE`, with the size of the whole tensor in the wider type.
   void convert(const std::string& name) {
-    const auto compare = [&]<class From, class To>(const char* kind, From, To) {
+    const auto try_kind = [&]<class From, class To>(const char* kind, From, To) {
       if (name.find(kind) == std::string::npos) return;
       using Wider = std::conditional_t<(sizeof(From) > sizeof(To)), From, To>;
       const long count = bytes_in(name) / long{sizeof(Wider)};
       const bool sums = name.find("/sum") != std::string::npos;
-      measure(team_, name,
-              {moving<From, To>("reshard", count, sums), moving<Wider, Wider>("plain", count, sums)});
+      compare(name, {moving<From, To>("reshard", count, sums), moving<Wider, Wider>("plain", count, sums)});
     };
-    compare("f32-bf16", 0.0F, sw::BFloat16());
-    compare("bf16-f32", sw::BFloat16(), 0.0F);
-    compare("f16-bf16", sw::Half(), sw::BFloat16());
-    compare("f32-e4m3", 0.0F, sw::Float8E4M3());
+    try_kind("f32-bf16", 0.0F, sw::BFloat16());
+    try_kind("bf16-f32", sw::BFloat16(), 0.0F);
+    try_kind("f16-bf16", sw::Half(), sw::BFloat16());
+    try_kind("f32-e4m3", 0.0F, sw::Float8E4M3());
   }
 
   const Device& mesh_;
   Team& team_;
+  std::atomic<unsigned>* ball_;
   std::string name_;
   std::deque<sw::LocalTensor<float, 1, Device>> tensors_;
   std::deque<Buffer> buffers_;
@@ -237,9 +240,10 @@ int main(int argc, char** argv) {
   if (std::erase(names, "--threads") > 0) {
     for (const std::string& name : names) {
       Meeting meeting;
+      alignas(128) std::atomic<unsigned> ball = 0;
       sw::threads::launch(sw::Mesh{2}, [&](const auto& mesh) {
         ThreadTeam team(meeting, mesh.rank(), 2);
-        Contender(mesh, team, "threads").run(name);
+        Contender(mesh, team, &ball, "threads").run(name);
       });
     }
     return 0;
@@ -255,7 +259,8 @@ int main(int argc, char** argv) {
     MpiTeam team;
     team.require(2, name);
     const auto mesh = sw::mpi::make_mesh(MPI_COMM_WORLD, sw::Mesh{2});
-    for (const char* contender : {"shared", "private"}) Contender(mesh, team, contender).run(name);
+    for (const char* contender : {"shared", "private"})
+      Contender(mesh, team, SharedBall(team).word, contender).run(name);
   }
   MPI_Finalize();
 }

@@ -27,7 +27,8 @@ void round_trip(MpiTeam& team, const std::string& name) {
                "mpi", "blocking", in, out,
                [&] { MPI_Send(in.data(), count, MPI_FLOAT, peer, 0, MPI_COMM_WORLD); },
                [&] { MPI_Recv(out.data(), count, MPI_FLOAT, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE); }),
-           work.variant("mpi", "persistent", in, out, persistent(kept[0]), persistent(kept[1]))});
+           work.variant("mpi", "persistent", in, out, persistent(kept[0]), persistent(kept[1]))},
+          SharedBall(team).word);
   for (MPI_Request& request : kept) MPI_Request_free(&request);
 }
 
@@ -68,7 +69,8 @@ void halo(MpiTeam& team, const std::string& name) {
   };
   measure(team, name,
           {work.variant("mpi", "persistent", array, none, together),
-           work.variant("mpi", "sendrecv", array, none, in_turn)});
+           work.variant("mpi", "sendrecv", array, none, in_turn)},
+          SharedBall(team).word);
   for (MPI_Request& request : kept) MPI_Request_free(&request);
   for (MPI_Datatype& face : faces) MPI_Type_free(&face);
 }

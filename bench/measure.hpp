@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -65,11 +66,12 @@ struct Variant {
 };
 
 inline void report(const std::string& workload, const std::string& contender, const std::string& variant,
-                   std::vector<double> seconds) {
+                   std::vector<double> seconds, const std::string& more = {}) {
   std::ranges::sort(seconds);
-  std::printf(R"({"workload": "%s", "contender": "%s", "variant": "%s", "median_us": %.3f})"
+  std::printf(R"({"workload": "%s", "contender": "%s", "variant": "%s", "median_us": %.3f%s})"
               "\n",
-              workload.c_str(), contender.c_str(), variant.c_str(), seconds[seconds.size() / 2] * 1e6);
+              workload.c_str(), contender.c_str(), variant.c_str(), seconds[seconds.size() / 2] * 1e6,
+              more.c_str());
   std::fflush(stdout);
 }
 
@@ -90,9 +92,26 @@ double time_once(Team& team, const Variant& variant) {
   return team.size <= 2 ? times[0] : times[1] + times[2];
 }
 
-/// Checks every variant's result, and then lets them take turns.
+/// What a cache line's round trip between two ranks takes now. Both pass the same `ball`.
 template <class Team>
-void measure(Team& team, const std::string& workload, const std::vector<Variant>& variants) {
+long round_trip_ns(Team& team, std::atomic<unsigned>& ball) {
+  constexpr unsigned trips = 300;
+  team.barrier();
+  const unsigned first = ball.load();
+  team.barrier();
+  const double start = now();
+  for (unsigned next = first + static_cast<unsigned>(team.rank); next - first < 2 * trips; next += 2) {
+    while (ball.load(std::memory_order_acquire) != next) continue;
+    ball.store(next + 1, std::memory_order_release);
+  }
+  return static_cast<long>((now() - start) / trips * 1e9);
+}
+
+/// Checks every variant's result, and then lets them take turns. With a `ball` it reports the round trip
+/// before and after.
+template <class Team>
+void measure(Team& team, const std::string& workload, const std::vector<Variant>& variants,
+             std::atomic<unsigned>* ball = nullptr) {
   for (const Variant& variant : variants) {
     variant.out->spoil();
     time_once(team, variant);
@@ -104,6 +123,8 @@ void measure(Team& team, const std::string& workload, const std::vector<Variant>
   constexpr int turns = 3;
   constexpr double seconds_a_turn = 0.01;
   std::vector<std::vector<double>> times(variants.size());
+  const auto trip = [&] { return std::to_string(round_trip_ns(team, *ball)); };
+  std::string trips = ball == nullptr ? "" : R"(, "trip_ns": [)" + trip();
   for (int turn = 0; turn < turns; ++turn) {
     for (std::size_t i = 0; i < variants.size(); ++i) {
       double spent = 0;
@@ -111,8 +132,9 @@ void measure(Team& team, const std::string& workload, const std::vector<Variant>
         spent += times[i].emplace_back(time_once(team, variants[i]));
     }
   }
+  if (ball != nullptr) trips += ", " + trip() + "]";
   for (std::size_t i = 0; team.rank == 0 && i < variants.size(); ++i)
-    report(workload, variants[i].contender, variants[i].name, times[i]);
+    report(workload, variants[i].contender, variants[i].name, times[i], trips);
 }
 
 }  // namespace bench

@@ -7,6 +7,7 @@
 #endif
 #include <mpi.h>
 
+#include <atomic>
 #include <cstdio>
 #include <string>
 
@@ -32,6 +33,26 @@ struct MpiTeam {
     std::fprintf(stderr, "%s needs %d ranks\n", workload.c_str(), ranks);
     MPI_Abort(MPI_COMM_WORLD, 2);
   }
+};
+
+/// A word that the ranks of one host share, for `round_trip_ns`.
+class SharedBall {
+ public:
+  std::atomic<unsigned>* word = nullptr;
+
+  explicit SharedBall(const MpiTeam& team) {
+    MPI_Aint bytes = team.rank == 0 ? 256 : 0;
+    int unit = 1;
+    MPI_Win_allocate_shared(bytes, unit, MPI_INFO_NULL, team.communicator, static_cast<void*>(&word),
+                            &window_);
+    MPI_Win_shared_query(window_, 0, &bytes, &unit, static_cast<void*>(&word));
+  }
+  SharedBall(const SharedBall&) = delete;
+  SharedBall& operator=(const SharedBall&) = delete;
+  ~SharedBall() { MPI_Win_free(&window_); }
+
+ private:
+  MPI_Win window_ = MPI_WIN_NULL;
 };
 
 }  // namespace bench

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -38,7 +38,14 @@ SKIPPED = 77  # the status of tools/mpirun if it cannot make two hosts
 # Ours and the MPI peer if there is one, for the families that have their own.
 PROGRAMS = {"moe": ("moe_bench", "moe_mpi_peer"), "drop": ("drop_bench", None)}
 
-Samples = dict[tuple[str, str, str], list[float]]  # by workload, contender and variant
+
+@dataclass(frozen=True)
+class Timing:
+    microseconds: float
+    trip_ns: Sequence[float] = ()  # between the cores, before and after, if the program measures that
+
+
+Samples = dict[tuple[str, str, str], list[Timing]]  # by workload, contender and variant
 
 
 @dataclass(frozen=True)
@@ -116,7 +123,9 @@ def take(turn: Turn, samples: Samples) -> None:
     for line in done.stdout.splitlines():
         if line.startswith("{"):
             row = json.loads(line)
-            samples[row["workload"], row["contender"], row["variant"] + turn.setting].append(row["median_us"])
+            samples[row["workload"], row["contender"], row["variant"] + turn.setting].append(
+                Timing(row["median_us"], row.get("trip_ns", ()))
+            )
 
 
 def time_compile(name: str, build: Path, samples: Samples) -> None:
@@ -137,14 +146,30 @@ def time_compile(name: str, build: Path, samples: Samples) -> None:
         subprocess.run(
             [*command, "-o", str(build / "timed")], cwd=ROOT, env={**os.environ, "CCACHE_DISABLE": "1"}, check=True
         )
-        samples[name, contender, ""].append((time.perf_counter() - start) * 1e6)
+        samples[name, contender, ""].append(Timing((time.perf_counter() - start) * 1e6))
         subprocess.run([build / "timed"], check=True)
+
+
+def in_one_state(samples: Samples) -> Samples:
+    """Of each workload that knows the state of the cores, the turns in the commonest that all its variants have."""
+    probed = {key: timings for key, timings in samples.items() if timings[0].trip_ns}
+    if not probed:
+        return samples
+    states = call_table.state_finder(timing.trip_ns for timings in probed.values() for timing in timings)
+    shared: dict[str, set[int]] = {}
+    for (workload, _, _), timings in probed.items():
+        own = {state for timing in timings for state in states(timing.trip_ns)}
+        shared[workload] = shared.get(workload, own) & own
+    return samples | {
+        key: [timing for timing in timings if min(shared[key[0]]) in states(timing.trip_ns)]
+        for key, timings in probed.items()
+    }
 
 
 def best_variants(samples: Samples) -> catalogue.Times:
     times: catalogue.Times = defaultdict(dict)
     for (workload, contender, _), passes in samples.items():
-        median = statistics.median(passes)
+        median = statistics.median(timing.microseconds for timing in passes)
         times[workload][contender] = min(median, times[workload].get(contender, median))
     return times
 
@@ -166,7 +191,7 @@ def run(names: list[str], arguments: argparse.Namespace) -> catalogue.Times:
         for name in names:
             if name.startswith("compile"):
                 time_compile(name, Path(folder), samples)
-    return best_variants(samples)
+    return best_variants(in_one_state(samples))
 
 
 def main() -> None:

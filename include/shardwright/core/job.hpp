@@ -35,7 +35,7 @@ struct Job {
   int targets = 0;
   int depth = 0;
   bool is_one_row = false;       ///< and it is dense, with elements of `width` in every operand
-  bool is_in_block = false;  ///< of a paged buffer
+  bool is_in_block = false;      ///< of a paged buffer
   Index extent[max_loops] = {};  ///< innermost loop first
   Conversion conversion = {};
 

@@ -87,7 +87,7 @@ class [[nodiscard]] RequestWithLastStep {
     if (owner_ == nullptr) return;
     owner_->is_unfinished = false;
     // Parts that are dropped leave any failure for the mesh's next call.
-    for (Part& part : parts_) part = {};
+    for (Part& part : parts_) (void)(part = {});
     bool goes_on = std::uncaught_exceptions() <= exceptions_;
     if constexpr (BackendType::caches) goes_on = goes_on && !owner_->backend.has_failed();
     if (goes_on || BackendType::stream_ordered) goes_well([this] { wait(); });

@@ -33,11 +33,13 @@ class FloatTile {
 
   /// Whether `convert` takes these, with nothing to add.
   static bool takes_one_pass(Format from, Format to) {
-    return from == Format::float32 || to == Format::float32 || (from != to && width_of(from) == 2 && width_of(to) == 2);
+    return from == Format::float32 || to == Format::float32 ||
+           (from != to && width_of(from) == 2 && width_of(to) == 2);
   }
 
   /// Writes the row, plus the floats at `earlier` unless that is null, to dense rows.
-  [[gnu::noinline]] void convert(FloatRow from, const std::byte* earlier, Format format, RowTargets to, Index count, Stores stores) {
+  [[gnu::noinline]] void convert(FloatRow from, const std::byte* earlier, Format format, RowTargets to,
+                                 Index count, Stores stores) {
     const auto run = [&]<class From, class To>(From, To) {
       with_lines([&](auto lines) { convert_row<From, To>(lines, from.data, earlier, to, count, stores); });
     };
@@ -50,7 +52,8 @@ class FloatTile {
     format == Format::float16 ? run(BFloat16(), Half()) : run(Half(), BFloat16());
   }
   /// The same to a row of any stride.
-  void convert(const FloatRow& from, const std::byte* earlier, const FloatRow& to, Index count, Stores stores = Stores::cached) {
+  void convert(const FloatRow& from, const std::byte* earlier, const FloatRow& to, Index count,
+               Stores stores = Stores::cached) {
     std::byte* const place = to.is_dense() ? to.data : unpacked_;
     convert(from, earlier, to.format, {&place, 1}, count, to.is_dense() ? stores : Stores::cached);
     if (!to.is_dense()) copy_row(to, {to.format, place, width_of(to.format)}, count);
@@ -67,7 +70,9 @@ class FloatTile {
 
  private:
   [[gnu::noinline]] static void copy_row(const FloatRow& to, const FloatRow& from, Index count) {
-    with_format(to.format, [&]<class T>(T) { copy_pieces<sizeof(T)>(to.data, to.stride, from.data, from.stride, count); });
+    with_format(to.format, [&]<class T>(T) {
+      copy_pieces<sizeof(T)>(to.data, to.stride, from.data, from.stride, count);
+    });
   }
 
   alignas(line_bytes) std::byte unpacked_[capacity * sizeof(double)];
@@ -83,16 +88,19 @@ class Converter {
   void run(const Plane& plane) {
     const KeepSubnormals subnormals(true);
     if (job_.sources == 0) return fill(plane);
-    has_dense_targets_ = dense_along(operands_.subspan(sources()), 0, job_.width) && job_.targets <= most_targets;
-    const bool is_dense = has_dense_targets_ && dense_along(operands_.first(sources()), 0, width_of(rule_.from));
+    has_dense_targets_ =
+        dense_along(operands_.subspan(sources()), 0, job_.width) && job_.targets <= most_targets;
+    const bool is_dense =
+        has_dense_targets_ && dense_along(operands_.first(sources()), 0, width_of(rule_.from));
     // Rows whose elements lie apart may share lines with the next ones.
     const Index strip = is_dense ? plane.columns : 64;
     const bool streams = plane.stream && is_dense && plane.columns * job_.width >= short_row_bytes;
     const bool is_plain = job_.sources == 1 && job_.divisor == 1 && !rule_.scales();
     takes_one_pass_ = is_plain && FloatTile::takes_one_pass(rule_.from, rule_.to);
     const Index most = takes_one_pass_ ? strip : FloatTile::capacity;
-    const bool has_vectors = rule_.has_doubles() ? takes_one_pass_ || (is_plain && rule_.from != Format::float64)
-                                                 : rule_.reduction == Op::sum;
+    const bool has_vectors = rule_.has_doubles()
+                                 ? takes_one_pass_ || (is_plain && rule_.from != Format::float64)
+                                 : rule_.reduction == Op::sum;
     for (Index first = 0; first < plane.columns; first += strip) {
       const Index end = lesser(first + strip, plane.columns);
       for (row_ = 0; row_ < plane.rows; ++row_) {
@@ -145,8 +153,11 @@ class Converter {
   void write(const FloatRow& from, const std::byte* earlier, Index count, Stores stores) {
     std::byte* targets[most_targets];
     for (int i = 0; i < job_.targets; ++i)
-      has_dense_targets_ ? void(targets[i] = row(job_.sources + i).data) : tile_.convert(from, earlier, row(job_.sources + i), count);
-    if (has_dense_targets_) tile_.convert(from, earlier, rule_.to, {targets, static_cast<std::size_t>(job_.targets)}, count, stores);
+      has_dense_targets_ ? void(targets[i] = row(job_.sources + i).data)
+                         : tile_.convert(from, earlier, row(job_.sources + i), count);
+    if (has_dense_targets_)
+      tile_.convert(from, earlier, rule_.to, {targets, static_cast<std::size_t>(job_.targets)}, count,
+                    stores);
   }
 
   [[gnu::noinline]] void convert_each(Index count) const {

@@ -41,14 +41,20 @@ template <class T>
 
 /// The low halves of the lanes of two vectors.
 template <class Lane, std::size_t... I>
-[[gnu::always_inline]] inline Lanes<std::uint32_t> low_halves(Lanes<std::uint32_t> a, Lanes<std::uint32_t> b, std::index_sequence<I...>) {
+[[gnu::always_inline]] inline Lanes<std::uint32_t> low_halves(Lanes<std::uint32_t> a, Lanes<std::uint32_t> b,
+                                                              std::index_sequence<I...>) {
+#if defined(__NVCC__)  // it drops the `...` from a shuffle
+  using Whole = typename VectorOf<std::conditional_t<sizeof(Lane) == 1, std::uint16_t, std::uint32_t>,
+                                  vector_bytes>::Type;
+  using Halves = typename VectorOf<Lane, vector_bytes / 2>::Type;
+  const Halves both[] = {__builtin_convertvector(bits_as<Whole>(a), Halves),
+                         __builtin_convertvector(bits_as<Whole>(b), Halves)};
+  return load_vector<Lanes<std::uint32_t>>(both);
+#else
   using Halves = typename VectorOf<Lane, vector_bytes>::Type;
-  return bits_as<Lanes<std::uint32_t>>(__builtin_shufflevector(bits_as<Halves>(a), bits_as<Halves>(b), (2 * I)...));
-}
-
-template <std::size_t... I>
-[[gnu::always_inline]] inline Lanes<std::uint32_t> joined(Stored<Half> a, Stored<Half> b, std::index_sequence<I...>) {
-  return bits_as<Lanes<std::uint32_t>>(__builtin_shufflevector(a, b, I...));
+  return bits_as<Lanes<std::uint32_t>>(
+      __builtin_shufflevector(bits_as<Halves>(a), bits_as<Halves>(b), (2 * I)...));
+#endif
 }
 
 /// The floats that `read(vector)` gives, from vector `First` on, with `Bytes` for each in one vector.
@@ -56,10 +62,15 @@ template <class To, std::size_t Bytes, Index First = 0, class Read>
 [[gnu::always_inline]] inline Lanes<std::uint32_t> narrowed(const Read& read) {
   using Words = Lanes<std::uint32_t>;
   if constexpr (std::same_as<To, Half> && vector_bytes > 16) {
-    Stored<Half> halves[2];
-    asm("vcvtps2ph $0, %1, %0" : "=x"(halves[0]) : "x"(read(0)));
-    asm("vcvtps2ph $0, %1, %0" : "=x"(halves[1]) : "x"(read(1)));
-    return joined(halves[0], halves[1], std::make_index_sequence<2 * float_lanes>());
+    Words bits;
+    Stored<Half> high;
+    asm("vcvtps2ph $0, %1, %0" : "=x"(high) : "x"(read(1)));
+    if constexpr (vector_bytes == 32) {
+      asm("vcvtps2ph $0, %1, %x0; vinserti128 $1, %2, %0, %0" : "=&x"(bits) : "x"(read(0)), "x"(high));
+    } else {
+      asm("vcvtps2ph $0, %1, %t0; vinserti64x4 $1, %2, %0, %0" : "=&x"(bits) : "x"(read(0)), "x"(high));
+    }
+    return bits;
   } else if constexpr (std::same_as<To, BFloat16> && vector_bytes == 32) {
     // Keeping each NaN would take as long as the rounding, so that is done only where there is one.
     const Lanes<float> a = read(0);
@@ -104,12 +115,14 @@ struct FloatReader {
   }
 };
 
-/// `count` elements of `From` become elements of `To` in each of the targets. Floats at `earlier`, unless that is
-/// null, are added on the way. @pre `To` is then float, and `From` is float if `To` is double.
+/// `count` elements of `From` become elements of `To` in each of the targets. Floats at `earlier`, unless
+/// that is null, are added on the way. @pre `To` is then float, and `From` is float if `To` is double.
 template <class From, class To>
 [[gnu::noinline]] void convert_row(Lines, const std::byte* from, const std::byte* earlier, RowTargets targets,
                                    Index count, Stores stores) {
-  constexpr Index vectors = std::is_class_v<To> ? greater(line_bytes / vector_bytes / (sizeof(To) == 1 ? 2 : 1), 1) : 4;  // of the result
+  constexpr Index vectors = std::is_class_v<To>
+                                ? greater(line_bytes / vector_bytes / (sizeof(To) == 1 ? 2 : 1), 1)
+                                : 4;  // of the result
   constexpr Index step = vectors * vector_bytes / Index{sizeof(To)};
   constexpr Index from_bytes = sizeof(From);
   constexpr Index to_bytes = sizeof(To);
@@ -121,7 +134,8 @@ template <class From, class To>
   Index at = 0;
   for (; at + step <= count; at += step) {
     const FloatReader<From> read = FloatReader<From>{from, earlier, adds}.from_element(at);
-    if (stores != Stores::cached) prefetch<greater(step * from_bytes, line_bytes)>(read.from, Lookahead::ahead_bytes);
+    if (stores != Stores::cached)
+      prefetch<greater(step * from_bytes, line_bytes)>(read.from, Lookahead::ahead_bytes);
     Result result;
     SHARDWRIGHT_UNROLL
     for (Index i = 0; i < vectors; ++i) {
@@ -132,10 +146,12 @@ template <class From, class To>
         result.part[i] = bits_as<typename Result::Part>(part(0));
       } else {
         using Floats = typename VectorOf<float, vector_bytes / 2>::Type;
-        result.part[i] = bits_as<typename Result::Part>(__builtin_convertvector(load_vector<Floats>(part.from), typename VectorOf<double, vector_bytes>::Type));
+        result.part[i] = bits_as<typename Result::Part>(__builtin_convertvector(
+            load_vector<Floats>(part.from), typename VectorOf<double, vector_bytes>::Type));
       }
     }
-    for (std::byte* const to : targets) streams ? result.stream_aligned(to + at * to_bytes) : result.store(to + at * to_bytes);
+    for (std::byte* const to : targets)
+      streams ? result.stream_aligned(to + at * to_bytes) : result.store(to + at * to_bytes);
   }
   if (at == count) return;
   const auto rest = static_cast<std::size_t>(count - at);
