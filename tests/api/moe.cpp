@@ -23,7 +23,9 @@ moe::Router<Line> prepare(const Line& mesh) {
                                                .fixed = false,
                                                .row_multiple = 2,
                                                .max_rows = 16,
-                                               .owners = {1, 0}});
+                                               .owners = {1, 0},
+                                               .holders = {},
+                                               .scale_block = 128});
 }
 
 template <class T, class Id, class Weight>
@@ -41,6 +43,14 @@ void layer(moe::Router<Line>& router, sw::View<T, 2> tokens, sw::View<Id, 2> ids
   moe::Router<Line>::CombineRequest<T> summed = router.start_combine(rows, weights, tokens);
   summed = router.start_dispatch_backward(rows, tokens, {.workspace = workspace});
   router.combine_backward(tokens, rows, weights, rows, weights);
+  router.combine(rows, weights, tokens, tokens);
+  summed = router.start_combine(rows, weights, tokens, tokens, {});
+  moe::Router<Line>::RouteRequest routed = router.start_route(ids);
+  routed = router.start_route(ids, weights, {});
+  moe::Router<Line>::RowsRequest moved = router.start_combine_backward(tokens, rows, weights, rows);
+  router.start_weights_backward(weights).wait();
+  router.dispatch_quantized(tokens, sw::View<sw::Float8E4M3, 2>(), {});
+  moved = router.start_dispatch_quantized(tokens, sw::View<sw::Float8E5M2, 2>(), {}, {});
 }
 
 void layers(moe::Router<Line>& router) {

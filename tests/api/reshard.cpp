@@ -29,6 +29,17 @@ void layouts() {
   use(layout.has(0), extents, runs, sw::DynElement::bytes(3).size());
 }
 
+void types(const sw::DynLayout& from, const sw::DynLayout& to, sw::View<float, 3> pool) {
+  sw::ReshardList list;
+  const sw::DynElement narrow = sw::DynElement::of<sw::Float8E4M3>();
+  list.add("summed", {4}, narrow, from, to, sw::DynElement::of<double>(),
+           sw::Scaling{.factor = 2, .accumulate = true});
+  list.add_fused("scaled", 0, narrow, {{{4}, from}}, to, sw::DynElement::of<sw::Float8E5M2>(),
+                 {.block = {4}});
+  const std::vector<std::int32_t> table{1, 0};
+  use(sw::DynView::paged(pool, 0, table), sw::DynCut::held_by({{0, 1}, {1}}), sw::Float8E5M2(1).bits);
+}
+
 void reshards(const Line& group, const sw::DynLayout& from, const sw::DynLayout& to, float* data,
               std::vector<std::byte>& bytes) {
   const sw::DynElement floats = sw::DynElement::of<float>();

@@ -302,6 +302,21 @@ TEST_CASE("quantized rows arrive as 8-bit floats, with a scale for each block of
   }
 }
 
+TEST_CASE("nothing in the workspace outlasts a started routing") {
+  harness::launch(Mesh{2}, [](const Line& mesh) {
+    auto router = moe::prepare_router(mesh, {.experts = 2, .max_tokens = 2, .max_row_bytes = 4});
+    auto workspace = filled(mesh, Shape{router.workspace_bytes()}, std::byte{});
+    const std::span bytes(workspace.local().data(), static_cast<std::size_t>(router.workspace_bytes()));
+    const auto ids = holding(mesh, Shape{2, 1}, Numbers{1, 0});
+    const auto tokens = holding(mesh, Shape{2, 1}, counting<float>(2, 10 * mesh.rank()));
+    auto rows = filled(mesh, Shape{2, 1}, -1.0F);
+    router.start_route(ids.local(), {.workspace = bytes}).wait();
+    write(mesh, workspace.local(), std::vector(bytes.size(), std::byte{0xff}));
+    router.dispatch(tokens.local(), rows.local(), {.workspace = bytes});
+    CHECK(read(mesh, rows.local()) == (mesh.rank() == 0 ? Floats{1, 11} : Floats{0, 10}));
+  });
+}
+
 TEST_CASE("a bad map of holders is refused, and a bad id in a started routing is raised by its wait") {
   harness::launch(Mesh{2}, [](const Line& mesh) {
     moe::Config config{.experts = 2, .max_tokens = 1, .max_row_bytes = 4};

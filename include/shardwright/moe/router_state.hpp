@@ -127,21 +127,20 @@ class RouterState {
       workspace_check_->bind();
       workspace_check_->template run<Arithmetic<std::byte>>();
     }
-    constexpr bool shares = !Starts || Backend::stream_ordered;
     if constexpr (!std::is_void_v<Weight>) {
       if (heaviest_) {
         const auto& drop = heaviest_->share(worker, ids, weights, token_count * geometry.top_k, scratch_);
-        count<Index>(worker, shares, drop.kept_ids, drop);
+        count<Starts, Index>(worker, drop.kept_ids, drop);
       }
     }
-    if (std::is_void_v<Weight> || !heaviest_) count(worker, shares, ids);
+    if (std::is_void_v<Weight> || !heaviest_) count<Starts>(worker, ids);
     if (!Starts || (Backend::stream_ordered && geometry.fixed)) {
       std::exchange(last_step_, nullptr)(*this, worker);
       link(worker);
     }
     if constexpr (Starts) {
       mark_.record(worker.stream);
-      if constexpr (shares)
+      if constexpr (Backend::stream_ordered)
         return RouteRequest(self);
       else
         return RouteRequest(self, expert_counts_.start_sharing(worker));
@@ -264,14 +263,24 @@ class RouterState {
   }
   Index slots() const { return routing_.tokens * geometry.top_k; }
 
-  /// The first part of a routing. It sets the second as the last step. A GPU places and links the slots at
-  /// once, since that needs no host.
-  template <class Id>
-  void count(const Worker<Backend>& worker, bool shares, const Id* ids, const auto&... earlier) {
+  /// The first part of a routing. It sets the second as the last step. A GPU places the slots at once, and
+  /// links them in the same launch if the rest of the routing follows before the workspace can be used by
+  /// another.
+  template <bool Starts, class Id>
+  void count(const Worker<Backend>& worker, const Id* ids, const auto&... earlier) {
     routing_.ids = ids;
-    expert_counts_.count(worker, shares, ids, slots(), scratch_, routing_.tokens, routing_.room, earlier...);
-    if constexpr (Backend::stream_ordered)
+    expert_counts_.count(worker, !Starts || Backend::stream_ordered, ids, slots(), scratch_, routing_.tokens,
+                         routing_.room, earlier...);
+    if constexpr (Starts || !Backend::stream_ordered) {
+      routing_.link_slots = [](RouterState& own, const Worker<Backend>& on) {
+        const Index lengths =
+            own.row_calls_->link_slots(on, own.tables, own.on_host, own.slots(), own.scratch_);
+        if (lengths > 0 && (own.row_calls_->on_host || !own.geometry.fixed)) own.read_summary(on, lengths);
+      };
+      if constexpr (Backend::stream_ordered) worker.fuse(tables.progress, placing<Id>());
+    } else {
       routing_.lengths = row_calls_->link_slots(worker, tables, on_host, slots(), scratch_, placing<Id>());
+    }
     last_step_ = [](RouterState& own, const Worker<Backend>& on) {
       if constexpr (!Backend::stream_ordered) on.perform(own.template placing<Id>());
       if (own.row_calls_->on_host || !own.geometry.fixed) own.read_summary(on, own.routing_.lengths);
@@ -284,10 +293,7 @@ class RouterState {
   /// collective, so after a started routing it is left to the next step.
   void link(const Worker<Backend>& worker) {
     if (std::exchange(routing_.is_linked, true)) return;
-    if constexpr (!Backend::stream_ordered) {
-      const Index lengths = row_calls_->link_slots(worker, tables, on_host, slots(), scratch_);
-      if (lengths > 0 && (row_calls_->on_host || !geometry.fixed)) read_summary(worker, lengths);
-    }
+    if (routing_.link_slots != nullptr) routing_.link_slots(*this, worker);
     row_calls_->link_rows(worker, on_host, rows);
   }
 
@@ -303,6 +309,7 @@ class RouterState {
     Index room = 0;
     Index lengths = 0;
     bool is_linked = false;
+    void (*link_slots)(RouterState&, const Worker<Backend>&) = nullptr;  // unless that has been done
   };
 
   Routing routing_;

@@ -78,6 +78,7 @@ class BasicBackend : public BackendDefaults {
   /// Waits for `stream` by the deadline, and raises whatever has gone wrong.
   void synchronize(Stream stream, Timeout timeout) const {
     const OnDevice current(connection_->device);
+    held_calls().enqueue_all();
     connection_->ensure(connection_->await_stream(stream, timeout));
     connection_->free_retired();
     check();

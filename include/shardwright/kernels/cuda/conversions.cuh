@@ -10,36 +10,45 @@ namespace shardwright::detail::cuda {
 
 inline constexpr int converted_lanes = 4;
 
+template <int Lanes, int Count>
+__device__ __forceinline__ void load_floats(Totals<float, Lanes> (&values)[Count], const FlatTile& tile,
+                                            const Items<Count>& items, int operand, Format format) {
+  with_format<false>(format, [&]<class T>(T) {
+    Pack<T, Lanes> packs[Count];
+    load_units<(Lanes > 1)>(packs, items, addresses<T, Lanes>(tile, items, operand));
+#pragma unroll
+    for (int i = 0; i < Count; ++i) values[i] = widen<T, Lanes>(packs[i]);
+  });
+}
+
 /// Sums of any type but double.
 template <int Lanes, int Count>
 __device__ __forceinline__ void convert_items(const FlatTile& tile, const Items<Count>& items) {
   const Conversion& rule = tile.conversion();
   const int sources = tile.record().sources;
-  if (sources == 0 && rule.accumulates) return;
   Totals<float, Lanes> totals[Count];
   const auto for_totals = [&](const auto& visit) {
 #pragma unroll
-    for (int i = 0; i < Count * Lanes; ++i) visit(totals[i / Lanes].at[i % Lanes]);
+    for (int i = 0; i < Count * Lanes; ++i) visit(totals[i / Lanes].at[i % Lanes], i);
   };
-  for_totals([&](float& total) { total = identity<float>(tile.record().combine == Combine::one); });
+  if (sources > 0) {
+    load_floats(totals, tile, items, 0, rule.from);
+  } else {
+    if (rule.accumulates) return;
+    for_totals([&](float& total, int) { total = identity<float>(tile.record().combine == Combine::one); });
+  }
 #pragma unroll 1
-  for (int term = 0; term < sources + (rule.accumulates ? 1 : 0); ++term) {
-    with_format<false>(term < sources ? rule.from : rule.to, [&]<class T>(T) {
-      Pack<T, Lanes> packs[Count];
-      load_units<(Lanes > 1)>(packs, items, addresses<T, Lanes>(tile, items, term));
-#pragma unroll
-      for (int i = 0; i < Count; ++i) {
-        const auto values = widen<T, Lanes>(packs[i]);
-#pragma unroll
-        for (int lane = 0; lane < Lanes; ++lane)
-          totals[i].at[lane] = __fadd_rn(totals[i].at[lane], values.at[lane]);
-      }
-    });
-    if (term != sources - 1) continue;
-    if (const int divisor = tile.record().divisor; divisor != 1)
-      for_totals([&](float& total) { total = divide(total, divisor); });
-    if (const auto factor = static_cast<float>(rule.factor); factor != 1)
-      for_totals([&](float& total) { total = __fmul_rn(total, factor); });
+  for (int term = 1; tile.record().combine == Combine::reduce; ++term) {
+    if (term == sources) {
+      if (const int divisor = tile.record().divisor; divisor != 1)
+        for_totals([&](float& total, int) { total = divide(total, divisor); });
+      if (const auto factor = static_cast<float>(rule.factor); factor != 1)
+        for_totals([&](float& total, int) { total = __fmul_rn(total, factor); });
+    }
+    if (term == sources + (rule.accumulates ? 1 : 0)) break;
+    Totals<float, Lanes> values[Count];
+    load_floats(values, tile, items, term, term < sources ? rule.from : rule.to);
+    for_totals([&](float& total, int i) { total = __fadd_rn(total, values[i / Lanes].at[i % Lanes]); });
   }
   with_format<false>(rule.to, [&]<class T>(T) {
     Pack<T, Lanes> results[Count];
