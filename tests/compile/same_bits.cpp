@@ -113,6 +113,34 @@ void conversion(const Device& mesh) {
   print(mesh, "reshard", converted);
 }
 
+/// Sums that are scaled and added to the output, in vectors and by elements, and the way through 8-bit
+/// floats.
+void scaling(const Device& mesh) {
+  const sw::DynLayout terms({3}, {sw::PartialOf<sw::Avg>{}});
+  const sw::DynLayout whole({3}, {sw::Replicate{}});
+  const sw::DynElement floats = sw::DynElement::of<float>();
+  const sw::DynElement halves = sw::DynElement::of<sw::Half>();
+  const std::vector<sw::Half> given = awkward<sw::Half>(columns, mesh.rank());
+  std::vector<float> narrow = awkward<float>(columns, 7);
+  std::vector<double> wide = awkward<double>(columns, 8);
+  std::vector<sw::Float8E4M3> values(columns);
+  std::vector<float> scales(columns / 5);
+  const auto view = [](auto& all) { return sw::DynView(make_view(all.data(), Shape{all.size()})); };
+  sw::ReshardList there;
+  there.add("narrow", {columns}, halves, terms, whole, floats, {0.3, true});
+  there.add("wide", {columns}, halves, terms, whole, sw::DynElement::of<double>(), {0.3, true});
+  there.add("scaled", {columns}, halves, terms, whole, sw::DynElement::of<sw::Float8E4M3>(), {.block = {5}});
+  sw::prepare_reshard<sw::Reduce<sw::Half, sw::Avg>>(mesh, there)(
+      {view(given), view(given), view(given)}, {view(narrow), view(wide), view(values), view(scales)});
+  print(mesh, "scaled sum", narrow);
+  print(mesh, "scaled sum", wide);
+  print(mesh, "scales", scales);
+  sw::ReshardList back;
+  back.add("scaled", {columns}, sw::DynElement::of<sw::Float8E4M3>(), whole, whole, floats, {.block = {5}});
+  sw::prepare_reshard(mesh, back)({view(values), view(scales)}, {view(narrow)});
+  print(mesh, "from 8 bits", narrow);
+}
+
 template <class T>
 void weighted_sums(const Device& mesh) {
   constexpr int tokens = 40;
@@ -171,6 +199,7 @@ int main(int argc, char** argv) {
     reductions<std::complex<float>>(mesh);
     conversion<sw::Half>(mesh);
     conversion<sw::BFloat16>(mesh);
+    scaling(mesh);
     weighted_sums<float>(mesh);
     weighted_sums<sw::BFloat16>(mesh);
     token_gradients(mesh);

@@ -230,7 +230,7 @@ TEST_CASE("8-bit floats have a scale for each block, whichever side has them and
         const DynLayout from = form == 3 ? parse_layout({3}, "P") : layout(reads_fp8);
         const DynLayout to = layout(form != 1);
         const auto given = [&](std::int64_t at) {
-          if (at == 5) return double{NAN};
+          if (at == 5 || at == 61) return at == 5 ? double{NAN} : double{INFINITY};
           return at / shape[1] == 4 ? 0.0
                                     : float32.round(wide.round(static_cast<double>(at * 37 % 199 - 99) / 7));
         };
@@ -290,6 +290,22 @@ TEST_CASE("fused sources become 8-bit floats before they travel, if they join be
   });
 }
 
+TEST_CASE("any cut between blocks will do for 8-bit floats, and any cut at all for the wider ones") {
+  const auto accepts = [](std::int64_t extent, const char* from, const char* to) {
+    return error_of<sw::Error>([&] {
+      sw::ReshardList().add("w", {extent}, float32.element, parse_layout(from), parse_layout(to),
+                            e4m3.element, {.block = {128}});
+    });
+  };
+  CHECK(accepts(300, "S0, Shard<0, Sizes<75, 75>> on mesh 2x2", "R on mesh 4") == "nothing was thrown");
+  CHECK(accepts(768, "R on mesh 2", "Shard<0, Units<192>> on mesh 2") == "nothing was thrown");
+  CHECK(accepts(768, "R on mesh 2", "Shard<0, Weights<1, 2>> on mesh 2") == "nothing was thrown");
+  CHECK(accepts(704, "R on mesh 2", "Shard<0, Segments<Segment<576>, Segment<128>>> on mesh 1") ==
+        "nothing was thrown");
+  check_mentions(accepts(704, "R on mesh 2", "Shard<0, Segments<Segment<576>, Segment<128>>> on mesh 2"),
+                 {"within blocks"});
+}
+
 TEST_CASE("what cannot be converted or scaled is refused, and ranks compare their scaling") {
   const DynLayout rows = parse_layout({2}, "S0");
   const auto complaint = [&](const sw::DynElement& from, const sw::DynElement& to, const sw::Scaling& scaling,
@@ -309,6 +325,7 @@ TEST_CASE("what cannot be converted or scaled is refused, and ranks compare thei
                  {"cannot be added"});
   check_mentions(complaint(e4m3.element, e4m3.element, {.factor = 2, .block = {4}}),
                  {"no Partial layout or factor"});
+  check_mentions(complaint(e5m2.element, e4m3.element, {.block = {4}}), {"too large for float8_e4m3"});
   harness::launch(Mesh{2}, [&](const Line& mesh) {
     sw::ReshardList list;
     list.add("w", {4}, float32.element, rows, rows, {}, {.factor = 2.0 + mesh.rank()});

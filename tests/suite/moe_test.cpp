@@ -335,6 +335,11 @@ TEST_CASE("a bad map of holders is refused, and a bad id in a started routing is
     check_mentions(error_of<sw::UsageError>([&] { router.route(ids.local()); }), {"still in flight"});
     check_mentions(error_of<sw::UsageError>([&] { request.wait(); }), {"rank 1 has the expert id 2"});
     check_mentions(error_of<sw::UsageError>([&] { router.rows(); }), {"no routing"});
+    (void)(request = router.start_route(ids.local()));
+    check_mentions(error_of<sw::UsageError>([&] { router.rows(); }), {"still in flight"});
+    (void)(request = {});
+    check_mentions(error_of<sw::UsageError>([&] { router.rows(); }),
+                   {"no routing", "rank 1 has the expert id 2"});
   });
 }
 

@@ -108,7 +108,8 @@ TEST_CASE("a bad peer or view is refused, and a mismatch is named before anythin
         mesh.rank() == 0 ? sw::prepare_send<float>(mesh, Shape{1, 2}, 2)(x.local())
                          : sw::prepare_recv<float>(mesh, Shape{1, 2}, 0)(x.local());
       };
-      check_mentions(error_of<sw::ShapeError>(too_long), {"exceeds (1, 2)"});
+      check_mentions(error_of<sw::ShapeError>(too_long),
+                     {"exceeds (1, 2)", mesh.rank() == 0 ? "rank 0 of 3" : "rank 2 of 3"});
       const auto unequal = [&] {
         mesh.rank() == 0 ? sw::send(mesh, x.local(), 2) : sw::recv(mesh, x.local(), 0);
       };
@@ -137,6 +138,23 @@ TEST_CASE("a peer that does not come is named" * doctest::skip(!harness::shares_
       ++over;
     });
   }
+}
+
+TEST_CASE("a send that waits behind others keeps its own deadline" * doctest::skip(!harness::on_host)) {
+  const harness::Demand checked(harness::demands.checks);
+  harness::Counter over;
+  harness::launch(Mesh{2}, [&](const Line& mesh) {
+    for (int naps = 0; mesh.rank() != 0 && over == 0 && naps < 20'000; ++naps)
+      std::this_thread::sleep_for(1ms);
+    if (mesh.rank() != 0) return;
+    auto x = filled(mesh, Shape{1, 3}, 1.0F);
+    std::vector<Sender::Request> requests(10);
+    for (Sender::Request& request : requests)
+      (void)(request = sw::prepare_send<float>(mesh, Shape{1, 3}, 1).start(x.local()));
+    check_mentions(error_of<sw::TimeoutError>([&] { sw::send(mesh, x.local(), 1, {.timeout = 100ms}); }),
+                   {"100 ms"});
+    ++over;
+  });
 }
 
 TEST_CASE("a shift goes along one axis, by any offset, with blocks of any length") {

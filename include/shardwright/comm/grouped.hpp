@@ -6,9 +6,9 @@
 
 #include <bit>
 #include <exception>
+#include <utility>
 
 #include "shardwright/comm/concepts.hpp"
-#include "shardwright/comm/failure.hpp"
 
 namespace shardwright::detail {
 
@@ -33,7 +33,16 @@ class HeldCalls {
     }
   }
 
+  /// For an error that nobody has seen, since its request was dropped. `check` raises it, once.
+  void keep(std::exception_ptr error) {
+    if (!kept_) kept_ = std::move(error);
+  }
+  void check() {
+    if (kept_) std::rethrow_exception(std::exchange(kept_, nullptr));
+  }
+
  private:
+  std::exception_ptr kept_;
   HeldCall* first_ = nullptr;
 };
 
@@ -88,7 +97,8 @@ class GroupedExecution : public BackendType::Execution, HeldCall {
   }
   template <class A>
   void drop(bool unwinding) noexcept {
-    goes_well([this] { enqueue_group(); });
+    backend_.held_calls().enqueue_all();
+    if (error_) backend_.held_calls().keep(std::exchange(error_, nullptr));
     Base::template drop<A>(unwinding);
   }
 

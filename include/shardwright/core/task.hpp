@@ -35,12 +35,15 @@ SHARDWRIGHT_HOST_DEVICE inline void report(Fault* fault, const char* message, In
   *static_cast<const char* volatile*>(&fault->message) = message;
 }
 
-[[noreturn, gnu::cold, gnu::noinline]] inline void raise_fault(const Fault& fault, int rank) {
+[[gnu::cold, gnu::noinline]] inline std::string to_text(const Fault& fault) {
   std::string words = fault.call == nullptr ? fault.message : text({fault.call, ": ", fault.message});
   for (const Index value : fault.value)
     if (const std::size_t place = words.find("{}"); place != std::string::npos)
       words.replace(place, 2, text({value}));
-  fail<UsageError>({"rank ", rank, ": ", words});
+  return words;
+}
+[[noreturn, gnu::cold, gnu::noinline]] inline void raise_fault(const Fault& fault, int rank) {
+  fail<UsageError>({"rank ", rank, ": ", to_text(fault)});
 }
 
 /// Calls `step(i, fault)` for each i below `count`, in any order or all at once.

@@ -75,8 +75,11 @@ class RouterState {
   }
 
   void check_routed(const ArgumentChecks& call) const {
-    if (tokens < 0)
-      call.refuse<UsageError>({"there is no routing. Call route, or dispatch with ids, first."});
+    if (tokens >= 0) return;
+    if (is_unfinished) call.refuse<UsageError>({"the routing is still in flight. Wait for it first."});
+    call.refuse<UsageError>(
+        {"there is no routing. Call route, or dispatch with ids, first.",
+         on_host.fault->message != nullptr ? " The last one failed: " + to_text(*on_host.fault) : ""});
   }
 
   /// A table with an entry for each slot of so many tokens.

@@ -123,6 +123,13 @@ class ArgumentChecks {
     return given.value_or(own);
   }
 
+ protected:
+  /// For a call whose group is not the caller's mesh.
+  void name_rank(int rank, int ranks) {
+    rank_ = rank;
+    ranks_ = ranks;
+  }
+
  private:
   const char* name_ = "";
   const Signature* signature_ = nullptr;

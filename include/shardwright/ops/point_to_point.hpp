@@ -9,18 +9,19 @@
 namespace shardwright {
 namespace detail {
 
-/// A call of a pair, on either of its ranks.
+/// A call of a pair, on either of its ranks. That is `rank` of the `ranks` of the caller's mesh.
 template <class BackendType>
 class PairCall : public Call<BackendType, typename BackendType::PairExecution> {
  public:
   [[gnu::cold]] PairCall(const BackendType& pair, const Options& options, const Dims& largest,
-                         const ElementType& type)
+                         const ElementType& type, int rank, int ranks)
       : Call<BackendType, typename BackendType::PairExecution>(
             pair, options,
             Signature("send and recv from % to %", pair.member(0), pair.member(1)).of(type, largest),
             plan(pair.rank(), largest, type, nullptr)),
         largest_(largest) {
     this->arena.reserve(32 << 10);
+    this->name_rank(rank, ranks);
   }
 
   template <class T, int DimCount>
@@ -132,7 +133,7 @@ auto plan_pair(const Device& mesh, const Options& options, const Dims& shape, in
   return with_memory_limit([&] {
     return std::make_shared<PairCall<PairBackend<Device>>>(
         mesh.backend().pair(sends ? mesh.rank() : peer, sends ? peer : mesh.rank()), options, shape,
-        element_type<T>);
+        element_type<T>, mesh.rank(), mesh.size());
   });
 }
 

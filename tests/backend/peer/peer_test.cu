@@ -51,6 +51,15 @@ TEST_CASE(
   });
 }
 
+TEST_CASE("a receive that is refused after its request was dropped leaves its error for the mesh") {
+  launch_with_floats(2, 4000, {.staging_bytes = 4096}, [](const Line& mesh, float* memory) {
+    (void)sw::prepare_recv<float>(mesh, Shape{4000}, 1 - mesh.rank())
+        .start(sw::make_view(memory, Shape{4000}));
+    check_mentions(error_of<sw::UsageError>([&] { mesh.check(); }), {"send and recv", "bytes of staging"});
+    mesh.check();
+  });
+}
+
 TEST_CASE("a prepared call follows registrations as they come and go, and a sub-mesh's serves no other") {
   launch_with_floats(4, 64, harness::options(), [](const Line& mesh, float* memory) {
     const auto pair = Device<sw::DynMesh<2>>(mesh.backend(), Mesh{2, 2}, mesh.options()).submesh<1>();

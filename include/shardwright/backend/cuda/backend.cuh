@@ -28,7 +28,10 @@ class BasicBackend : public BackendDefaults {
   int size() const { return group_->size(); }
   int member(int rank) const { return group_->member(rank); }
 
-  void check() const { connection_->check(); }
+  void check() const {
+    connection_->check();
+    held_calls().check();
+  }
   void check_data() const { connection_->check_data(); }
   void skip_call() const noexcept { ++group_->calls; }
 

@@ -62,6 +62,7 @@ class Execution : Handshake<C> {
     communicator.connection.check();
     while (!this->has_turn()) {
       RequestState& first = oldest();
+      if (this->timeout < first.timeout) first.timeout = this->timeout;
       communicator.connection.wait(first, [&] { return first.advance(first); });
     }
     communicator.connection.wait(*this, [this] { return poll<A>(); });

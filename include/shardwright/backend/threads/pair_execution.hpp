@@ -18,6 +18,8 @@ class PairExecution : public Execution<BackendType> {
  public:
   using Base::Base;
 
+  void set_timeout(Timeout limit) { Base::set_timeout(queued_.timeout = limit); }
+
   template <class A>
   void start(const Signature& called, const Arguments& arguments, Stream stream) {
     ControlBlock& own = backend().control_block(backend().rank());
@@ -38,8 +40,11 @@ class PairExecution : public Execution<BackendType> {
 
   template <class A>
   void wait() {
-    while (queued_.active)
-      advance_queue([this](detail::RequestState& old) { return backend().finish(old), true; });
+    const auto finish = [this](detail::RequestState& old) {
+      if (queued_.timeout < old.timeout) old.timeout = queued_.timeout;
+      return backend().finish(old), true;
+    };
+    while (queued_.active) advance_queue(finish);
     Base::template wait<A>();
   }
   template <class A>

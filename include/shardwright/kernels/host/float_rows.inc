@@ -59,7 +59,7 @@ template <class Lane, std::size_t... I>
 
 /// The floats that `read(vector)` gives, from vector `First` on, with `Bytes` for each in one vector.
 template <class To, std::size_t Bytes, Index First = 0, class Read>
-[[gnu::always_inline]] inline Lanes<std::uint32_t> narrowed(const Read& read) {
+[[gnu::always_inline]] inline Lanes<std::uint32_t> convert_vectors(const Read& read) {
   using Words = Lanes<std::uint32_t>;
   if constexpr (std::same_as<To, Half> && vector_bytes > 16) {
     Words bits;
@@ -87,7 +87,7 @@ template <class To, std::size_t Bytes, Index First = 0, class Read>
     return bits;
   } else if constexpr (Bytes < 4) {
     return low_halves<std::conditional_t<Bytes == 1, std::uint8_t, std::uint16_t>>(
-        narrowed<To, 2 * Bytes, First>(read), narrowed<To, 2 * Bytes, First + 2 / Bytes>(read),
+        convert_vectors<To, 2 * Bytes, First>(read), convert_vectors<To, 2 * Bytes, First + 2 / Bytes>(read),
         std::make_index_sequence<vector_bytes / Bytes>());
   } else if constexpr (std::same_as<To, Half>) {
     return float_to_half<Words>(read(First));
@@ -141,7 +141,7 @@ template <class From, class To>
     for (Index i = 0; i < vectors; ++i) {
       const FloatReader<From> part = read.from_element(i * step / vectors);
       if constexpr (std::is_class_v<To>) {
-        result.part[i] = bits_as<typename Result::Part>(narrowed<To, sizeof(To)>(part));
+        result.part[i] = bits_as<typename Result::Part>(convert_vectors<To, sizeof(To)>(part));
       } else if constexpr (std::same_as<To, float>) {
         result.part[i] = bits_as<typename Result::Part>(part(0));
       } else {

@@ -52,6 +52,9 @@ struct Target {
       fail<UsageError>({"only 8-bit floats have a scale for each block."});
     if (is_fp8(target_type) && values[0].conversion.accumulates)
       fail<UsageError>({"a sum cannot be added to 8-bit floats that have scales."});
+    if (source_type.family == Family::e5m2 && target_type.family == Family::e4m3)
+      fail<UsageError>(
+          {"scaled values of float8_e5m2 are too large for float8_e4m3. Go through a wider float."});
     block = {dims};
     for (int dim = 0, side = static_cast<int>(std::ssize(sides)) - dims; dim < dims; ++dim, ++side)
       block[dim] = side < 0 ? 1 : lesser(sides[static_cast<std::size_t>(side)], max_elements);
