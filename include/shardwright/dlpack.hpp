@@ -195,9 +195,10 @@ DLPackPtr<Form> to_dlpack(View<T, Dims> view, DLDevice device = {kDLCPU, 0}, Own
   using Export = detail::dlpack::Export<Form, Owner>;
   auto* const all = new Export{{}, detail::buffer_of(view), std::move(owner)};
   Form& managed = all->managed;
-  auto& [data, extents, strides] = all->buffer;
+  detail::Buffer& kept = all->buffer;
   constexpr DLDataType type = detail::dlpack::checked_type<T>();
-  managed.dl_tensor = {view.size() == 0 ? nullptr : data, device, Dims, type, extents.at, strides.at, 0};
+  managed.dl_tensor = {
+      view.size() == 0 ? nullptr : kept.data, device, Dims, type, kept.extents.at, kept.strides.at, 0};
   managed.manager_ctx = all;
   managed.deleter = [](Form* self) { delete static_cast<Export*>(self->manager_ctx); };
 #if defined(DLPACK_MAJOR_VERSION)
