@@ -88,7 +88,7 @@ class Contender {
     DynView through_table[2];
     for (const int side : {0, 1}) {
       const long heads = layouts[side].local_shape(shape, mesh_.rank())[2];
-      memory[side] = &buffer(2 * 16 * tokens * heads * 256);
+      memory[side] = &buffer(2 * tokens * 16 * heads * 256);
       pools[side] = sw::make_view(memory[side]->data(), Shape{16, 2 * tokens / 16, 16, heads, 64});
       for (auto* table : {&tables[side], &other_tables[side]}) {
         table->resize(static_cast<std::size_t>(pools[side].extent(1)));

@@ -26,7 +26,7 @@ Floats wave(std::size_t phase) {
   for (std::size_t i = 0; i < width; ++i) values[i] = std::sin(static_cast<float>(i + 10 * phase));
   return values;
 }
-Floats batch_of(int rank, int step) { return wave(static_cast<std::size_t>(100 + rank + ranks * step)); }
+Floats batch_of(int rank, int step) { return wave(100 + static_cast<std::size_t>(rank + ranks * step)); }
 
 /// Multiplies by the weights. The loss is half the square of the last result, which is so its own gradient.
 Floats forward(const Halves& weights, Floats x) {
@@ -42,10 +42,11 @@ Halves backward(const Halves& weights, const Floats& x, Floats& gradient) {
 }
 
 std::vector<Floats> train_serially() {
-  std::vector<Floats> weights;
-  for (std::size_t layer = 0; layer < layers; ++layer) weights.push_back(wave(layer));
+  std::vector<Floats> weights(layers);
+  for (std::size_t layer = 0; layer < layers; ++layer) weights[layer] = wave(layer);
   for (int step = 0; step < steps; ++step) {
     std::vector<Halves> rounded;
+    rounded.reserve(layers);
     for (const Floats& layer : weights) rounded.emplace_back(layer.begin(), layer.end());
     std::vector sums(layers, Floats(width));
     for (int rank = 0; rank < ranks; ++rank) {
@@ -81,8 +82,8 @@ bool train(const Device& mesh, const std::vector<Floats>& expected) {
   const auto shard_of = [&](const Floats& whole) {
     return Floats(whole.begin() + own.start, whole.begin() + own.end());
   };
-  std::vector<Floats> shards;
-  for (std::size_t layer = 0; layer < layers; ++layer) shards.push_back(shard_of(wave(layer)));
+  std::vector<Floats> shards(layers);
+  for (std::size_t layer = 0; layer < layers; ++layer) shards[layer] = shard_of(wave(layer));
 
   // One layer's weights are in use while the next one's arrive.
   Halves weights(width);

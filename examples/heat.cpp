@@ -29,6 +29,7 @@ std::vector<double> solve_serially() {
     field(i / columns, i % columns) = initial(i / columns, i % columns);
   for (int step = 0; step < steps; ++step) {
     std::vector<double> next;
+    next.reserve(static_cast<std::size_t>(field.size()));
     for (std::int64_t i = 0; i < field.size(); ++i)
       next.push_back(updated([&](int down, int right) {
         const std::int64_t row = i / columns + down;

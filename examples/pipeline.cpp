@@ -42,6 +42,7 @@ struct Stage {
 
 Values serial_gradients() {
   std::vector<Stage> model;
+  model.reserve(stages);
   for (int stage = 0; stage < stages; ++stage) model.push_back({1.0 + stage});
   for (int microbatch = 0; microbatch < microbatches; ++microbatch) {
     Values values = input_of(microbatch);

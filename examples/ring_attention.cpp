@@ -13,7 +13,7 @@ constexpr int ranks = 4, length = 50, channels = 8;
 constexpr int query = 2;  // after a token's key and value
 
 double element(std::int64_t token, int kind, int channel) {
-  return std::sin(static_cast<double>(token * 31 + kind * 17 + channel * 5));
+  return std::sin(static_cast<double>(token * 31 + kind * 17L + channel * 5L));
 }
 
 /// Fills `memory` with the keys and values of some tokens.
@@ -69,6 +69,7 @@ void attend_in_ring(const Device& mesh, std::vector<Attention>& queries) {
 
 int main() {
   std::vector<Attention> queries;
+  queries.reserve(length);
   for (int token = 0; token < length; ++token) queries.push_back({token});
   sw::threads::launch(sw::Mesh{ranks}, [&](auto& mesh) { attend_in_ring(mesh, queries); },
                       {.background_progress = true});

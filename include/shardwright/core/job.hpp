@@ -65,7 +65,8 @@ struct Batch {
     operand.stride[loop + 1] = run.count > 1 ? stride * run.stride : 0;
     operand.data += run.start * stride;
   }
-  if ((operand.table = buffer.table) != nullptr) {
+  operand.table = buffer.table;
+  if (buffer.table != nullptr) {
     operand.index = box.at[buffer.table->dim].start;
     operand.period = box.at[buffer.table->dim].stride;
   }

@@ -31,6 +31,7 @@ inline bool holds_blocks(const Holding& indices, const Holding& blocks, Index si
 inline Cut cut_of_blocks(Cut cut, Index side, Index extent, int n) {
   if (extent >= 0 && cut.size() == 1 && !cut[0].is_periodic() && !may_repeat(cut)) {
     std::vector<Index> sizes;
+    sizes.reserve(static_cast<std::size_t>(n));
     for (int c = 0; c < n; ++c) sizes.push_back(ceil_div(share_size(cut, extent, n, c), side));
     return single(stated_rule(Rule::sizes, sizes));
   }

@@ -184,7 +184,7 @@ class RouterState {
 
   StreamMark<Backend>* mark() { return &mark_; }
   void last_step() {
-    if (last_step_ != nullptr) std::exchange(last_step_, nullptr)(*this, *started_by_);
+    if (last_step_ != nullptr && started_by_) std::exchange(last_step_, nullptr)(*this, *started_by_);
   }
 
  private:

@@ -63,12 +63,12 @@ class ListCall : public Call<BackendType> {
   // The steps around the schedule. On a GPU, `after_start` enqueues the last.
 
   void before_start() {
-    if (!mark_) return;
+    if (!mark_ || !worker_) return;
     mark_->begin(this->signature, *worker_);
     take_steps(BufferRole::input);
   }
   void after_start() {
-    if (!mark_ || !BackendType::stream_ordered) return;
+    if (!mark_ || !worker_ || !BackendType::stream_ordered) return;
     take_steps(BufferRole::output);
     mark_->record(worker_->stream);
   }
@@ -127,6 +127,7 @@ class ListCall : public Call<BackendType> {
   }
 
   void take_steps(BufferRole side) const {
+    if (!worker_) return;
     for (const BlockStep& step : plan_.steps)
       if (plan_.array(step.floats).role == side && arrays_[step.floats].extents.product() > 0)
         worker_->perform(ScaleBlocks(step.quantizes, *step.block, format_of(plan_.array(step.floats).type),
