@@ -115,6 +115,20 @@ TEST_CASE("make_mesh refuses what it cannot use") {
   });
 }
 
+TEST_CASE("make_mesh refuses an MPI job whose size is not WORLD_SIZE") {
+  on_processes(2, [](MPI_Comm pair) {
+    ::setenv("WORLD_SIZE", "3", 1);
+    check_mentions(error_of<sw::UsageError>([&] { line_of(pair); }),
+                   {"WORLD_SIZE is 3", "a size of 4", "torchrun"});
+    CHECK(line_of(MPI_COMM_SELF).size() == 1);
+    for (const char* fitting : {"4", "2", ""}) {
+      ::setenv("WORLD_SIZE", fitting, 1);
+      CHECK(sum_of_ranks(line_of(pair)) == 1);
+    }
+    ::unsetenv("WORLD_SIZE");
+  });
+}
+
 TEST_CASE("meshes that are gone leave no communicator, no mapping and no file") {
   const auto files = [] { return std::distance(std::filesystem::directory_iterator("/dev/shm"), {}); };
   const long communicators = open_communicators;

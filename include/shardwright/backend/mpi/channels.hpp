@@ -26,6 +26,7 @@ class Channels {
     if (between_groups != 0)
       fail<UsageError>(
           {"mpi::make_mesh: this is an intercommunicator. Join its groups with MPI_Intercomm_merge."});
+    if (borrowed != MPI_COMM_SELF) check_world_size(borrowed);
 
     // A child of fork() that destroys its copy of a mesh must not speak for its parent.
     const auto leave = [process = processes::Segment::this_process(),
@@ -53,6 +54,23 @@ class Channels {
   static constexpr const char* pending =
       " MPI cannot cancel the MPI_Comm_idup that this call began. It stays pending until every rank has "
       "called make_mesh as often as this one, and until then making any other communicator may hang.";
+
+  /// Under torchrun every process is an MPI world of one, and would take its own part for the whole.
+  static void check_world_size(MPI_Comm borrowed) {
+    constexpr const char* advice =
+        ". Under a launcher such as torchrun, each process is an MPI job of its own. Start the job with "
+        "mpirun, or "
+        "use <shardwright/processes.hpp>. If WORLD_SIZE is left over from another job, unset it.";
+    const char* const stated = std::getenv("WORLD_SIZE");
+    const long wanted = stated != nullptr ? std::strtol(stated, nullptr, 10) : 0;
+    int world = 0;
+    int own = 0;
+    MPI_Comm_size(MPI_COMM_WORLD, &world);
+    MPI_Comm_size(borrowed, &own);
+    if (wanted > 0 && wanted != world && wanted != own)
+      fail<UsageError>(
+          {"mpi::make_mesh: WORLD_SIZE is ", wanted, ", but MPI_COMM_WORLD has a size of ", world, advice});
+  }
 
   /// While it lives, errors on a communicator of the caller's are returned, and do not end the job. Hold the
   /// mutex, or two threads could restore the handlers in the wrong order.
