@@ -2,6 +2,7 @@
 app = {'override_options': get_option('b_ndebug') == 'true' ? [] : unoptimised, 'build_by_default': false}
 
 demo = executable('demo', 'checkpoint/demo.cpp', dependencies: [own_dep, json_dep], kwargs: app)
+processes_demo = executable('demo_processes', 'checkpoint/demo_processes.cpp', dependencies: [own_dep, json_dep], kwargs: app)
 mpi_demos = {}
 foreach library, mpi_dep : mpis
   demo_mpi = executable('demo_' + library, 'checkpoint/demo_mpi.cpp', dependencies: [own_dep, json_dep, mpi_dep], kwargs: app)

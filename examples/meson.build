@@ -2,7 +2,7 @@ foreach name : ['first_program', 'quick_start', 'token_drop', 'tutorial']
   test(name, executable(name, name + '.cpp', dependencies: own_dep, override_options: unoptimised), suite: ['examples', 'quick'])
 endforeach
 
-foreach name : ['loop_program', 'fsdp', 'pipeline', 'ring_attention', 'paged_cache', 'heat']
+foreach name : ['loop_program', 'fsdp', 'pipeline', 'ring_attention', 'paged_cache', 'heat', 'recovery']
   test(name, executable(name, name + '.cpp', dependencies: own_dep, override_options: unoptimised), suite: ['examples', 'once'])
 endforeach
 

@@ -1,135 +1,19 @@
 // SPDX-License-Identifier: MIT
-// The typed suites and the conformance runner under mpirun. SHARDWRIGHT_TEST_MEMORY says where tensors are:
-//   shared (or unset)   in shared memory
-//   mixed               by chance shared or private, so calls go through the rings, or push, or pull
-//   off                 private, with no shared memory at all
+// The typed suites and the conformance runner under mpirun.
 #pragma once
 
-#include <random>
-
-#include "support/allocations.hpp"
-#include "support/harness.hpp"
 #include "support/mpi_processes.hpp"
 
 namespace harness {
 
-inline bool memory_is(std::string_view setting) {
-  const char* value = std::getenv("SHARDWRIGHT_TEST_MEMORY");
-  return setting == (value == nullptr ? "shared" : value);
-}
+using Processes = testing::MpiProcesses;
+using Config = shardwright::mpi::Config;
+using RealBackend = shardwright::detail::mpi::Backend;
 
-inline shardwright::mpi::Config config() { return {.shared_bytes = memory_is("off") ? 0 : INT64_MAX}; }
-
-class Backend : public shardwright::detail::mpi::Backend {
-  using Real = shardwright::detail::mpi::Backend;
-
- public:
-  explicit Backend(Real real) : Real(std::move(real)) {}
-
-  Backend subset(std::span<const int> members, const shardwright::Options& options) const {
-    return Backend(Real::subset(members, options));
-  }
-  Memory allocate(std::int64_t bytes, std::int64_t alignment, bool zeroed) const {
-    ++testing::allocations;
-    static const bool mixed = memory_is("mixed");
-    static std::mt19937 dice(static_cast<unsigned>(testing::MpiProcesses::get().rank()));
-    return Real::allocate(bytes, alignment, zeroed, !mixed || dice() % 2 == 0);
-  }
-};
-
-inline constexpr int thinning = 8;
-inline constexpr bool on_host = true;
-inline constexpr int short_timeout_ms = 1000;
-
-inline int most_ranks() { return testing::MpiProcesses::get().count(); }
-inline bool in_one_process() { return false; }
-inline bool shares_counters() { return true; }
-
-class Counter {
- public:
-  void operator++() { ++value_; }
-  operator int() const { return value_; }
-
- private:
-  std::atomic<int>& value_ = testing::MpiProcesses::get().new_counter();
-};
-
-inline void share(ByRank& values) {
-  testing::MpiProcesses& processes = testing::MpiProcesses::get();
-  const auto me = static_cast<std::size_t>(processes.rank());
-  const auto all =
-      processes.meet(me < values.size() ? std::string_view(reinterpret_cast<const char*>(values[me].data()),
-                                                           values[me].size() * sizeof(double))
-                                        : "");
-  for (std::size_t r = 0; r < values.size(); ++r) {
-    values[r].resize(all[r].size() / sizeof(double));
-    all[r].copy(reinterpret_cast<char*>(values[r].data()), all[r].size());
-  }
-}
-
-/// So little staging that even small moves go in several pieces.
-inline shardwright::Options options() { return {.staging_bytes = 4096, .eager = eager()}; }
-
-/// Carries an exception between processes, as the place of its type in the list and then its message. Types
-/// that are likelier to be a cause than an effect come first.
-template <class... Errors>
-struct Courier {
-  static std::string pack(const std::exception& error) {
-    char place = 0;
-    (void)((typeid(error) == typeid(Errors) || (++place, false)) || ...);
-    return static_cast<char>(place % int{sizeof...(Errors)}) + std::string(error.what());
-  }
-  static void raise(std::string_view packed) {
-    char place = 0;
-    ((place++ == packed[0] ? throw Errors(std::string(packed.substr(1))) : void()), ...);
-  }
-};
-
-/// Runs `work(communicator)` on the first `ranks` processes, and throws the first cause on all.
-template <class Work>
-void on_processes(int ranks, const Work& work) {
-  namespace sw = shardwright;
-  using Errors = Courier<std::runtime_error, std::range_error, sw::ShapeError, sw::UsageError, sw::LimitError,
-                         sw::MismatchError, sw::TimeoutError, sw::PeerError>;
-  testing::count_only_this_program = true;
-  testing::MpiProcesses& processes = testing::MpiProcesses::get();
-  MPI_Comm communicator = processes.communicator(ranks);
-  processes.meet();
-  std::string thrown;
-  try {
-    if (communicator != MPI_COMM_NULL) work(communicator);
-  } catch (const std::exception& error) {
-    thrown = Errors::pack(error);
-  } catch (...) {
-    thrown = Errors::pack(std::runtime_error("a requirement failed"));
-  }
-  std::string_view cause;
-  for (const std::string_view each : processes.meet(thrown))
-    if (!each.empty() && (cause.empty() || each[0] < cause[0])) cause = each;
-  if (!cause.empty()) Errors::raise(cause);
-}
-
-/// By their number of ranks. They outlive MPI_Finalize.
-inline std::map<int, Backend> kept;
-
-/// Tests of failures get a connection of their own, so that a rank really leaves. Others use one again, until
-/// a launch on it fails.
-template <class MeshType, class Body>
-void launch(const MeshType& grid, const Body& body, const shardwright::Options& settings = options()) {
-  try {
-    on_processes(grid.size(), [&](MPI_Comm communicator) {
-      const auto known = demands.checks ? decltype(kept)::node_type() : kept.extract(grid.size());
-      shardwright::DeviceMesh<Backend, MeshType> mesh(
-          known ? known.mapped()
-                : Backend(shardwright::detail::mpi::make_backend(communicator, config(), options().timeout)),
-          grid, settings);
-      body(mesh);
-      if (!demands.checks) kept.emplace(grid.size(), mesh.backend());
-    });
-  } catch (...) {
-    kept.clear();
-    throw;
-  }
+inline RealBackend connect(MPI_Comm communicator, const Config& config, const shardwright::Options& options) {
+  return shardwright::detail::mpi::make_backend(communicator, config, options.timeout);
 }
 
 }  // namespace harness
+
+#include "support/harness_on_processes.hpp"

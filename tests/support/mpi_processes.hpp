@@ -1,20 +1,16 @@
 // SPDX-License-Identifier: MIT
-// The processes of a test under mpirun. All run the same tests in the same order, and process r is rank r of
-// every launch that has one. They meet in a mapped file, asleep and without MPI: most have no part in most
-// launches, and must not take the cores from those that do. So all must be on one machine.
+// The processes of a test under mpirun.
 #pragma once
 
-#include <linux/futex.h>
-#include <sys/syscall.h>
-
-#include <climits>
 #include <filesystem>
 #include <map>
 #include <shardwright/mpi.hpp>
 
+#include "support/process_board.hpp"
+
 namespace testing {
 
-class MpiProcesses {
+class MpiProcesses : public ProcessBoard {
  public:
   /// Initialises MPI, and finalises it at exit.
   static MpiProcesses& get() {
@@ -22,14 +18,9 @@ class MpiProcesses {
     return processes;
   }
 
-  int rank() const { return rank_; }
-  int count() const { return count_; }
-
   /// Of the first `ranks` processes, and null on the others. Collective the first time.
   MPI_Comm communicator(int ranks) {
-    if (ranks > count_)
-      throw std::runtime_error(
-          shardwright::detail::text({"this needs ", ranks, " processes, and there are ", count_}));
+    require(ranks);
     const auto [entry, is_new] = communicators_.try_emplace(ranks, MPI_COMM_NULL);
     if (is_new && rank_ < ranks) {
       MPI_Group all = MPI_GROUP_NULL;
@@ -44,44 +35,14 @@ class MpiProcesses {
     return entry->second;
   }
 
-  /// Every process's `own`, until the next meeting.
-  std::vector<std::string_view> meet(std::string_view own = {}, bool progress = true) {
-    if (own.size() > sizeof(Tray::bytes)) throw std::length_error("too much to share");
-    const unsigned meeting = board_->meetings.load();
-    Tray* const trays = reinterpret_cast<Tray*>(board_ + 1) + meeting % 2 * static_cast<unsigned>(count_);
-    trays[rank_].size = own.copy(trays[rank_].bytes, own.size());
-    if (++board_->arrived == count_) {
-      board_->arrived = 0;
-      ++board_->meetings;
-      ::syscall(SYS_futex, &board_->meetings, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
-    }
-    for (int naps = 0; board_->meetings.load() == meeting; ++naps) {
-      if (naps == 30'000) MPI_Abort(MPI_COMM_WORLD, 1);
-      const timespec nap{0, 10'000'000};
-      if (::syscall(SYS_futex, &board_->meetings, FUTEX_WAIT, meeting, &nap, nullptr, 0) == 0 || !progress)
-        continue;
+  std::vector<std::string_view> meet(std::string_view own = {}) {
+    return ProcessBoard::meet(own, [] {
       int found = 0;  // MPI may still have something of this process's to send
       MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
-    }
-    std::vector<std::string_view> all;
-    for (int r = 0; r < count_; ++r) all.emplace_back(trays[r].bytes, trays[r].size);
-    return all;
+    });
   }
 
-  /// The same one on every process, starting at 0.
-  std::atomic<int>& new_counter() { return board_->counters.at(counters_++); }
-
  private:
-  struct Board {
-    std::atomic<unsigned> meetings;
-    std::atomic<int> arrived;
-    std::array<std::atomic<int>, 1022> counters;
-  };
-  struct Tray {
-    std::size_t size;
-    char bytes[4 << 20];
-  };
-
   MpiProcesses() {
 #if defined(SHARDWRIGHT_TEST_MPI_THREADS)
     int level = 0;
@@ -91,7 +52,7 @@ class MpiProcesses {
 #endif
     MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
     MPI_Comm_size(MPI_COMM_WORLD, &count_);
-    const std::size_t bytes = sizeof(Board) + 2 * static_cast<std::size_t>(count_) * sizeof(Tray);
+    const std::size_t bytes = board_bytes();
     int owner[] = {::getpid(), rank_ == 0 ? ::memfd_create("board", 0) : -1};
     if (rank_ == 0 && ::ftruncate(owner[1], static_cast<off_t>(bytes)) != 0) MPI_Abort(MPI_COMM_WORLD, 1);
     MPI_Bcast(owner, 2, MPI_INT, 0, MPI_COMM_WORLD);
@@ -123,7 +84,7 @@ class MpiProcesses {
     for (int done = 0; done == 0; std::this_thread::yield())
       MPI_Testall(2 * processes.count_, requests.data(), &done, MPI_STATUSES_IGNORE);
     processes.meet();
-    processes.meet({}, false);
+    processes.ProcessBoard::meet({}, [] {});
     return MPI_SUCCESS;
   }
 
@@ -136,10 +97,6 @@ class MpiProcesses {
     MPI_Finalize();
   }
 
-  int rank_ = 0;
-  int count_ = 1;
-  Board* board_ = nullptr;
-  std::size_t counters_ = 0;
   std::map<int, MPI_Comm> communicators_;
 };
 

@@ -25,6 +25,20 @@ struct Cause {
   }
 };
 
+/// A Cause in memory that processes share, where it begins as zeros. Long words are cut.
+struct SharedCause {
+  Failure kind;
+  int code;
+  char words[3000];
+
+  void write(const Cause& cause) {
+    kind = cause.kind;
+    code = cause.code;
+    cause.words.copy(words, sizeof(words) - 1);
+  }
+  Cause read() const { return {kind, words, code}; }
+};
+
 /// Any thread may read it, but calls to `set` must not overlap.
 class FailureLatch {
  public:

@@ -3,7 +3,7 @@ script = files('programs_test.py')
 in_turn = {'suite': 'mpi', 'timeout': 600, 'is_parallel': false}
 settings = {'cpp_args': harness, 'override_options': unoptimised}  # optimising would take longer than it saves
 
-# The hosts, and where tensors are; see support/harness_mpi.hpp. Within a host MPI carries no data, so the two MPIs share
+# The hosts, and where tensors are; see support/harness_on_processes.hpp. Within a host MPI carries no data, so the two MPIs share
 # out the ways through shared memory.
 modes = {
   'openmpi': {'shared': ['one', 'shared'], 'off': ['one', 'off'], 'hosts': ['two', 'mixed']},
@@ -11,7 +11,7 @@ modes = {
 }
 
 foreach library, mpi_dep : mpis
-  runner = executable('conformance_' + library, 'conformance.cpp', dependencies: [support_dep, json_dep, mpi_dep], kwargs: settings)
+  runner = executable('conformance_' + library, '../processes/conformance.cpp', dependencies: [support_dep, json_dep, mpi_dep], kwargs: settings)
   own = executable('own_' + library, 'mpi_test.cpp', dependencies: [main_dep, mpi_dep])
 
   foreach mode, setting : modes[library]
@@ -31,7 +31,7 @@ endforeach
 
 # What does not depend on the MPI is tried with one.
 foreach library, mpi_dep : mpis
-  typed = executable('suites_' + library, 'suites.cpp', dependencies: [main_dep, mpi_dep], kwargs: settings)
+  typed = executable('suites_' + library, '../processes/suites.cpp', dependencies: [main_dep, mpi_dep], kwargs: settings)
   foreach setting : [['one', 'shared'], ['one', 'mixed'], ['one', 'mixed', 'eager'], ['one', 'off'], ['two', 'shared'], ['two', 'mixed']]
     arguments = [library, setting[0], '12', typed, '--minimal', '--no-colors']
     thinned = {'SHARDWRIGHT_TEST_MEMORY': setting[1], 'SHARDWRIGHT_TEST_THINNING': '20'}

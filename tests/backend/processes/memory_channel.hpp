@@ -112,6 +112,7 @@ class MemoryChannel {
     return link(peer, rank_).threw;
   }
   const std::optional<Cause>& trouble() const { return trouble_; }
+  static bool has_died(int) { return false; }
   static bool is_finalized() { return false; }
   static const char* obstacle_to_threads() { return nullptr; }
 

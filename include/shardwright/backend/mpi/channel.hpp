@@ -112,6 +112,7 @@ class Channel : Pinned {
   /// Whether `rank` has stopped, and all that it sent has been received.
   bool has_left(int rank) { return peers_[rank].received >= peers_[rank].close_message.sent; }
   bool has_thrown(int rank) { return peers_[rank].close_message.threw; }
+  static bool has_died(int) { return false; }  ///< MPI does not tell
 
   /// Sends the close message, once, and takes back the receives that nothing has matched yet.
   void stop(const Cause* cause, bool threw = false) {

@@ -42,6 +42,8 @@ concept Channel = requires(C channel, typename C::Transfer transfer, std::byte* 
   // Whether the rank has stopped and all that it sent has been received, and whether an exception stopped it.
   { channel.has_left(rank) } -> std::same_as<bool>;
   { channel.has_thrown(rank) } -> std::same_as<bool>;
+  // Whether its process is known to have ended without stopping.
+  { channel.has_died(rank) } -> std::same_as<bool>;
   // The channel's own first error, or the first failure that a peer told of.
   { channel.trouble() } -> std::same_as<const std::optional<Cause>&>;
   // Whether the engine under it has been shut down, which `trouble` then says.

@@ -135,7 +135,9 @@ class Connection {
       channel_->drain();
       for (const RequestState* request = requests.first; request != nullptr; request = request->next)
         for (const int peer : request->group->members)
-          if (peer != channel_->rank() && !host.is_near(peer) && !channel_->has_left(peer)) return false;
+          if (peer != channel_->rank() && !host.is_near(peer) && !channel_->has_left(peer) &&
+              !channel_->has_died(peer))
+            return false;
       return true;
     };
     const auto buffers_are_back = [&] {
@@ -193,7 +195,7 @@ class Connection {
       if (group.unheard && seen.gone == peer)
         fail({Failure::peer, channel_->has_thrown(member) ? blame(", which threw and has left.")
                                                           : left_text(call(), group, peer)});
-      if (timer.is_past(look_for_deaths_after) && host.has_died(member))
+      if (timer.is_past(look_for_deaths_after) && (host.has_died(member) || channel_->has_died(member)))
         fail({Failure::peer, blame(", whose process has ended.")});
       if (timer.is_past(request.timeout))
         fail({Failure::timeout, overdue_text(call(), request, peer, channel_->size(),

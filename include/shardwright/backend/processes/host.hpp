@@ -94,19 +94,14 @@ class Host : Pinned {
 
   bool has_failed() const { return !neighbours_.empty() && control_block(rank_).told_by.load() != 0; }
   /// @pre has_failed()
-  Cause cause() const {
-    const ControlBlock& teller = control_block(control_block(rank_).told_by.load() - 1);
-    return {teller.kind, teller.words, teller.code};
-  }
+  Cause cause() const { return control_block(control_block(rank_).told_by.load() - 1).cause.read(); }
 
   /// From here on no rank of the host begins to touch a peer's tensors. Call it once.
   void tell(const Cause& cause) const {
     if (neighbours_.empty()) return;
     ControlBlock& own = control_block(rank_);
     own.busy.store(false);
-    own.kind = cause.kind;
-    own.code = cause.code;
-    cause.words.copy(own.words, sizeof(own.words) - 1);
+    own.cause.write(cause);
     for (const int peer : neighbours_) {
       int nobody = 0;
       control_block(peer).told_by.compare_exchange_strong(nobody, rank_ + 1);
@@ -127,9 +122,7 @@ class Host : Pinned {
     std::atomic<bool> left;
     alignas(apart) std::atomic<bool> busy;
     std::atomic<int> awaited;  ///< 1 + the rank that it has long been waiting for
-    Failure kind;
-    int code;
-    char words[3000];
+    SharedCause cause;
   };
 
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): callers name only ranks of this host

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-// The typed suites in one program, so that it is started once for each mode.
+// The typed suites with a process for each rank. They are one program, so that it is started once for each
+// mode.
 #define SHARDWRIGHT_TEST_MPI_THREADS  // for progress in the background
 #include <unistd.h>
 
