@@ -49,15 +49,18 @@ void catch_up(const auto& mesh, State& state) {
   sw::mesh_broadcast(mesh, sw::make_view(&state, sw::Shape{1}), {furthest});
 }
 
+/// Another rank may die while the survivors meet, so that too is tried again.
 void run_rank(sw::processes::DeviceMesh<sw::DynMesh<1>> mesh, State& state) {
-  for (bool is_new = false;; is_new = true) {
+  for (int attempt = 0; attempt < first_size; ++attempt) {
     try {
-      if (is_new) catch_up(mesh, state);
+      if (attempt > 0) {
+        const sw::processes::Rendezvous rest = sw::processes::survivors(mesh);
+        mesh = sw::processes::make_mesh(rest, sw::Mesh{rest.size}, {}, mesh.options());
+        catch_up(mesh, state);
+      }
       return train(mesh, state);
     } catch (const sw::PeerError& error) {
-      const sw::processes::Rendezvous rest = sw::processes::survivors(mesh);
-      if (rest.rank == 0) std::cout << error.what() << "\nGoing on with " << rest.size << " ranks.\n";
-      mesh = sw::processes::make_mesh(rest, sw::Mesh{rest.size});
+      std::cout << error.what() << "\n";
     }
   }
 }

@@ -56,6 +56,8 @@ LocalBackend make_backend(int rank, int ranks, const auto& gather,
 
 inline LocalBackend make_backend(const shardwright::processes::Rendezvous& where,
                                  const shardwright::processes::Config& config, const Options& options) {
+  if (where.name.empty() && where.size > 1)
+    fail<UsageError>({"processes::make_mesh: the Rendezvous has no name."});
   const auto gather = [&](const SegmentName& own) {
     return Meeting(where.name, where.rank, where.size, own, options.timeout).gather();
   };

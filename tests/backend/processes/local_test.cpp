@@ -125,11 +125,14 @@ TEST_CASE("a launcher's variables give the rank, the size and the job") {
                        {"SLURM_STEP_NUM_NODES", "1"},
                        {"SLURM_JOB_ID", "77"},
                        {"SLURM_STEP_ID", "0"}};
-  CHECK(read({}, torchrun) == "1 of 2: run none at localhost:29500, restart 0");
+  CHECK(read({}, torchrun) == "1 of 2: run none, restart 0 at localhost:29500");
   CHECK(read(srun, torchrun) == read({}, torchrun));
   CHECK(read({}, srun) == "2 of 3: step 77.0");
   CHECK(read({{"RANK", "2"}, {"WORLD_SIZE", "3"}}, srun) == "2 of 3: step 77.0");
   CHECK(read({{"SHARDWRIGHT_JOB", "mine"}}, torchrun) == "1 of 2: mine");
+  CHECK(read({{"MASTER_PORT", "5"}}, srun) == "2 of 3: step 77.0 at :5");
+  CHECK(read({{"SLURM_STEP_NUM_TASKS", "2"}, {"SLURM_STEP_NUM_NODES", "2"}}, torchrun) == read({}, torchrun));
+  check_mentions(read({{"RANK", "0"}, {"WORLD_SIZE", "3"}}, srun), {"SHARDWRIGHT_JOB"});
   check_mentions(read({}, {}), {"RANK is not set"});
   check_mentions(read({{"RANK", "0"}}, {}), {"WORLD_SIZE is not set"});
   for (const char* bad : {"-1", "1x", "99999999999"})
@@ -149,6 +152,8 @@ TEST_CASE("ranks meet through an all-gather of the caller's") {
   });
   check_mentions(error_of<sw::UsageError>([] { pr::make_mesh(1, [](auto, auto) {}, Mesh{2}); }),
                  {"did not put rank 1's bytes"});
+  const auto alone = [](auto own, auto all) { std::ranges::copy(own, all.begin()); };
+  check_mentions(error_of<sw::UsageError>([&] { pr::make_mesh(0, alone, Mesh{2}); }), {"left place 1 empty"});
 }
 
 TEST_CASE("make_mesh refuses what it cannot use, without waiting") {
@@ -156,6 +161,7 @@ TEST_CASE("make_mesh refuses what it cannot use, without waiting") {
                  {"no rank 2 among 2"});
   check_mentions(error_of<sw::UsageError>([] { pr::make_mesh({"x", 0, 3}, Mesh{2}); }), {"the job has 3"});
   check_mentions(error_of<sw::UsageError>([] { pr::make_mesh({}, Mesh{1}, {.shared_bytes = -1}); }), {"-1"});
+  check_mentions(error_of<sw::UsageError>([] { pr::make_mesh({"", 0, 2}, Mesh{2}); }), {"no name"});
   check_mentions(error_of<sw::LimitError>([] { pr::launch(Mesh{1025}, [](auto&) {}); }), {"at most 1024"});
 }
 
@@ -175,6 +181,16 @@ TEST_CASE("a meeting that goes wrong names the cause") {
     check_mentions(said, {"two processes are rank 1"});
   const Texts roots = meet({{0, 2}, {0, 2}});
   check_mentions(roots[0] + roots[1], {"another process is rank 0", "rank 1 has not come"});
+}
+
+TEST_CASE("a rank that comes a little after a meeting has failed learns why") {
+  const std::string name = new_name();
+  const Texts said = forked(3, [&](int rank) {
+    if (rank == 2) std::this_thread::sleep_for(100ms);
+    const int size = rank == 1 ? 2 : 3;
+    return sum_of(pr::make_mesh({name, rank, size}, Mesh{size}), 1);
+  });
+  check_mentions(said[2], {"rank 1 counts 2 ranks"});
 }
 
 TEST_CASE("another user's process can neither join nor map" * doctest::skip(::geteuid() != 0)) {
@@ -261,6 +277,35 @@ TEST_CASE("a dead rank is named, and the survivors go on twice") {
     }
 }
 
+TEST_CASE("a dead rank is named while another is slow") {
+  const std::string name = new_name();
+  const Shared<std::atomic<bool>> over;
+  const Texts said = forked(3, [&](int rank) {
+    const auto mesh = pr::make_mesh({name, rank, 3}, Mesh{3});
+    if (rank == 2) std::raise(SIGKILL);
+    if (rank == 1) return text({sw::detail::poll_for(30s, [&] { return (*over).load(); })});
+    std::string error = error_of<sw::PeerError>([&] { sum_of(mesh, 1); });
+    *over = true;
+    return error;
+  });
+  check_mentions(said[0], {"rank 2, whose process has ended"});
+  CHECK(said[1] == "1");
+}
+
+TEST_CASE("survivors can be called again after a second death") {
+  const std::string name = new_name();
+  const Texts said = forked(3, [&](int rank) {
+    const auto mesh = pr::make_mesh({name, rank, 3}, Mesh{3});
+    if (rank == 0) std::this_thread::sleep_for(300ms);  // until all have their meshes
+    if (rank > 0) error_of<sw::PeerError>([&] { sw::barrier(mesh); });
+    const int first = pr::survivors(mesh).size;
+    if (rank == 1) std::raise(SIGKILL);
+    const pr::Rendezvous rest = pr::survivors(mesh);
+    return text({first, " ", sum_of(pr::make_mesh(rest, Mesh{rest.size}), 1)});
+  });
+  CHECK(said == Texts{"3 2", "", "3 2"});
+}
+
 TEST_CASE("survivors ends a mesh that has not failed, leaves out who dropped it, and names who stays away") {
   const std::string name = new_name();
   const Texts said = forked(3, [&](int rank) {
@@ -298,8 +343,8 @@ TEST_CASE("launch throws the first cause") {
   CHECK(error_of<sw::Error>(with([] { throw std::range_error("far"); })) == "rank 2 threw: far");
   check_mentions(error_of<sw::Error>(with([] { throw 7; })), {"rank 2 threw an exception"});
   check_mentions(error_of<sw::PeerError>(with([] { std::raise(SIGKILL); })),
-                 {"rank 2 was killed by signal 9"});
-  check_mentions(error_of<sw::PeerError>(with([] { std::_Exit(0); })), {"rank 2 ended before"});
+                 {"Rank 2 was killed by signal 9"});
+  check_mentions(error_of<sw::PeerError>(with([] { std::_Exit(0); })), {"Rank 2 ended before"});
   check_mentions(error_of<sw::UsageError>([] { pr::launch(Mesh{3}, [](auto&) {}, {.staging_bytes = -1}); }),
                  {"staging_bytes"});
 }

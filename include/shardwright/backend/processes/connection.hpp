@@ -12,6 +12,8 @@ struct Watch {
   int gone = -1;  ///< a peer that had left before the last poll
   /// After word of a failure. A peer may have failed in its next call, having done its part in this one.
   int last_polls = 16;
+  int suspect = 0;               ///< the peer whose process was last looked for, besides the awaited one's
+  int dead_while_awaiting = -1;  ///< if that had ended, the peer that was awaited
 };
 
 template <Channel C>
@@ -197,6 +199,13 @@ class Connection {
                                                           : left_text(call(), group, peer)});
       if (timer.is_past(look_for_deaths_after) && (host.has_died(member) || channel_->has_died(member)))
         fail({Failure::peer, blame(", whose process has ended.")});
+      // No rank of the host can have finished a call that one of them has not begun.
+      if (timer.is_past(look_for_deaths_after) && group.unheard && host.is_near(member)) {
+        if (seen.dead_while_awaiting == peer)
+          fail({Failure::peer, waiting_text(call(), group, seen.suspect) + ", whose process has ended."});
+        seen.suspect = (seen.suspect + 1) % group.size();
+        seen.dead_while_awaiting = host.has_died(group.member(seen.suspect)) ? peer : -1;
+      }
       if (timer.is_past(request.timeout))
         fail({Failure::timeout, overdue_text(call(), request, peer, channel_->size(),
                                              [this](int rank) { return host.awaited_by(rank); })});

@@ -152,18 +152,22 @@ class Launcher : Pinned {
   /// A death goes before an exception, and a rank's own exception before one that blames a peer.
   void raise_first_cause() const {
     const Report* first = nullptr;
+    std::string deaths;  // all, since one may have caused the others
     for (int rank = 0; rank < children_.size(); ++rank) {
       const Report& report = reports_[rank];
       const int status = children_[rank].status;
       if (report.returned || (report.rethrow == nullptr && children_[rank].was_stopped)) continue;
-      if (report.rethrow == nullptr && WIFSIGNALED(status))
-        fail<PeerError>({"processes::launch: rank ", rank, " was killed by signal ", WTERMSIG(status), "."});
-      if (report.rethrow == nullptr)
-        fail<PeerError>({"processes::launch: rank ", rank, " ended before its function returned."});
+      if (report.rethrow == nullptr) {
+        deaths += WIFSIGNALED(status)
+                      ? text({" Rank ", rank, " was killed by signal ", WTERMSIG(status), "."})
+                      : text({" Rank ", rank, " ended before its function returned."});
+        continue;
+      }
       if (first == nullptr ||
           std::pair(report.blames_peer, report.thrown_at) < std::pair(first->blames_peer, first->thrown_at))
         first = &report;
     }
+    if (!deaths.empty()) fail<PeerError>({"processes::launch has lost ranks.", deaths});
     if (first != nullptr) first->rethrow(first->cause.read());
   }
 

@@ -41,9 +41,10 @@ class LocalChannel : Pinned {
     if (own.name().bytes < bytes || !own.reserve(0, bytes))
       fail<LimitError>({opening, "rank ", rank, " cannot get ", bytes,
                         " bytes of shared memory. Check /proc, and its limits on memory and files."});
+    control_block(rank).ranks = ranks;
     const List<SegmentName> names = gather(own.name());
     if (names[rank].process != own.name().process || names[rank].inode != own.name().inode)
-      fail<UsageError>({opening, "the all-gather did not put rank ", rank, "'s bytes in place ", rank, "."});
+      refuse(Failure::usage, {"the all-gather did not put rank ", rank, "'s bytes in place ", rank, "."});
     for (int peer = 0; peer < ranks; ++peer)
       if (peer != rank) connect(peer, names[peer]);
   }
@@ -106,24 +107,27 @@ class LocalChannel : Pinned {
   static void keep(const std::shared_ptr<void>&) {}
 
   /// Collective over the ranks that still have the channel, and returns them. All get the same answer: a rank
-  /// counts if it has raised its flag, and one that is gone can no longer do so.
+  /// counts if it has reached this round, and one that is gone can no longer do so.
   List<int> survivors() {
-    control_block(rank_).survives.store(true);
+    const int round = ++control_block(rank_).round;
     List<int> found;
     WaitTimer timer;
     for (int peer = 0; peer < size(); ++peer) {
-      const std::atomic<bool>& survives = control_block(peer).survives;
-      while (!survives.load() && segment(peer).is_kept())
+      const auto has_come = [&] { return control_block(peer).round.load() >= round; };
+      while (!has_come() && segment(peer).is_kept())
         if (!timer.rests_within(timeout))
           raise(TimeoutError(timeout_text(
               text({"processes::survivors: rank ", peer, " is alive, but has not come"}), timeout)));
-      if (survives.load()) found.push_back(peer);
+      if (has_come()) found.push_back(peer);
     }
     return found;
   }
 
-  /// The same on every rank, and for no other channel that is open.
-  std::string name() const { return text({segment(0).name().process, ".", segment(0).name().inode}); }
+  /// The same on every rank, and for no other round or channel that is open.
+  std::string name() const {
+    return text(
+        {segment(0).name().process, ".", segment(0).name().inode, ".", control_block(rank_).round.load()});
+  }
 
  private:
   static constexpr const char* opening = "processes::make_mesh: ";
@@ -132,7 +136,8 @@ class LocalChannel : Pinned {
 
   struct alignas(apart) ControlBlock {
     std::atomic<bool> stopped;  ///< after the rest is written
-    std::atomic<bool> survives;
+    std::atomic<int> round;     ///< how often it has called `survivors`
+    int ranks;
     bool threw;
     bool failed;
     SharedCause cause;
@@ -173,18 +178,25 @@ class LocalChannel : Pinned {
     return Index{sizeof(ControlBlock)} + peer * Ring::bytes_for(slot_bytes_);
   }
 
+  /// Peers that have mapped this rank's segment by now get the same error.
+  [[noreturn]] void refuse(Failure kind, std::initializer_list<Word> words) {
+    const Cause cause{kind, opening + text(words)};
+    stop(&cause);
+    cause.raise();
+  }
+
   void connect(int peer, const SegmentName& name) {
-    const SegmentName& own = segment(rank_).name();
-    if (name.host != own.host)
-      fail<UsageError>(
-          {opening, "rank ", rank_, " and rank ", peer,
-           " are on different hosts or in different containers. This back end serves one host."});
-    if (name.bytes != own.bytes)
-      fail<MismatchError>({opening, "rank ", rank_, " and rank ", peer, " disagree on the number of ranks."});
+    if (name.bytes == 0)
+      refuse(Failure::usage, {"the all-gather left place ", peer, " empty. Has the grid too many ranks?"});
+    if (name.host != segment(rank_).name().host)
+      refuse(Failure::usage, {"rank ", rank_, " and rank ", peer,
+                              " are on different hosts or containers. This back end serves one host."});
     std::byte* const theirs = (at(peer).segment = std::make_unique<Segment>(name))->data();
     if (theirs == nullptr)
-      fail<PeerError>({opening, "rank ", rank_, " cannot map the memory of rank ", peer,
-                       ", which has ended, belongs to another user, or may not be inspected."});
+      refuse(Failure::peer, {"rank ", rank_, " cannot map the memory of rank ", peer,
+                             ", which has ended or failed, or belongs to another user."});
+    if (control_block(peer).ranks != size())
+      refuse(Failure::mismatch, {"rank ", rank_, " and rank ", peer, " disagree on the number of ranks."});
     at(peer).sends.reserve(2 * Ring::depth);
     at(peer).receives.reserve(2 * Ring::depth);
     at(peer).ring = Ring(segment(rank_).data() + ring_offset(peer), theirs + ring_offset(rank_), slot_bytes_);

@@ -93,7 +93,8 @@ class Meeting {
     const Socket root;
     const auto is_connected = [&] { return ::connect(root.file, address(), sizeof(address_)) == 0; };
     if (!poll_for(timeout_, is_connected))
-      raise(TimeoutError(timeout_text(call_ + "rank 0 has not come", timeout_) + conditions));
+      raise(TimeoutError(timeout_text(call_ + "rank 0 has not come", timeout_) + conditions +
+                         " Or rank 0 has already failed."));
     if (!root.is_to_own_user()) fail<UsageError>({call_, "another user's process has taken this name."});
     root.send(&own_, sizeof(own_));
 
@@ -126,16 +127,23 @@ class Meeting {
       fail<UsageError>({call_, "another process is rank 0 under this name. Give each job its own."});
     }
     if (::listen(listener.file, own_.ranks) != 0) fail_in_system("listen");
-    const auto is_over = [&] {
+    const auto accept_all = [&] {
       for (int file = 0; (file = ::accept4(listener.file, nullptr, nullptr, Socket::flags)) >= 0;)
         if (!clients.emplace_back(file).socket.is_to_own_user()) clients.pop_back();
       if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) fail_in_system("accept");
+      return std::ssize(clients) >= own_.ranks - 1;
+    };
+    const auto is_over = [&] {
+      accept_all();
       clients.remove_if([&](Client& client) { return !cause_ && !hear(client); });
       return cause_ || absent() < 0;
     };
-    if (!poll_for(timeout_, is_over))
+    if (!poll_for(timeout_, is_over)) {
       cause_ = {Failure::timeout,
                 timeout_text(text({call_, "rank ", absent(), " has not come"}), timeout_) + conditions};
+    } else if (cause_) {
+      poll_for(grace(timeout_), accept_all);  // so that ranks that are a little late learn the cause
+    }
   }
 
   /// False if the client has gone.

@@ -56,21 +56,28 @@ inline Rendezvous from_environment() {
   const bool only_step = has_step && variable("RANK").empty() && variable("WORLD_SIZE").empty();
   Rendezvous found{variable("SHARDWRIGHT_JOB"), number_in(only_step ? "SLURM_PROCID" : "RANK"),
                    number_in(only_step ? "SLURM_STEP_NUM_TASKS" : "WORLD_SIZE")};
-  const bool is_step = has_step && number_in("SLURM_STEP_NUM_TASKS") == found.size;
+  const std::string run = variable("TORCHELASTIC_RUN_ID");
+  const bool is_step = has_step && run.empty() && number_in("SLURM_STEP_NUM_TASKS") == found.size;
   expect_one_host("LOCAL_WORLD_SIZE", found.size);
-  if (is_step) expect_one_host("SLURM_STEP_NUM_NODES", 1);
   if (!found.name.empty()) return found;
 
   // torchrun holds its port, so no other job has it. In a job that was started by hand nobody does.
   const std::string port = variable("MASTER_ADDR") + ":" + variable("MASTER_PORT");
-  if (const std::string run = variable("TORCHELASTIC_RUN_ID"); !run.empty()) {
-    found.name =
-        detail::text({"run ", run, " at ", port, ", restart ", variable("TORCHELASTIC_RESTART_COUNT")});
+  if (!run.empty()) {
+    found.name = detail::text({"run ", run, ", restart ", variable("TORCHELASTIC_RESTART_COUNT")});
   } else if (is_step) {
+    if (number_in("SLURM_PROCID") != found.rank)
+      detail::fail<UsageError>(
+          {"processes::from_environment: RANK is not SLURM_PROCID, so it is not clear which processes form "
+           "the job. Name it in SHARDWRIGHT_JOB."});
+    expect_one_host("SLURM_STEP_NUM_NODES", 1);
     found.name = detail::text({"step ", variable("SLURM_JOB_ID"), ".", variable("SLURM_STEP_ID")});
-  } else {
-    found.name = detail::text({"children of process ", ::getppid(), port == ":" ? "" : " at " + port});
+  } else if (::getppid() > 1) {
+    found.name = detail::text({"children of process ", ::getppid()});
+  } else {  // every orphan has this parent
+    found.name = detail::text({"session ", ::getsid(0)});
   }
+  if (port != ":") found.name += " at " + port;
   return found;
 }
 
