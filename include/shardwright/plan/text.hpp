@@ -38,13 +38,22 @@ inline const char* to_text(NativeKind kind) {
   return names[static_cast<int>(kind)];
 }
 
-inline std::string to_text(const Schedule& schedule) {
+/// Of the rounds from `first` on.
+inline std::string to_text(const Schedule& schedule, int first = 0) {
   const char* const combines[] = {"", " reduce", " a share of", " zeros", " ones", " zeros"};
-  std::string out = text({"rank ", schedule.rank, " sends ", schedule.elements_sent(), " and receives ",
-                          schedule.elements_received(), " elements\n"});
-  for (int round = 0; round < schedule.rounds(); ++round) {
+  Index sent = schedule.elements_sent();
+  Index received = schedule.elements_received();
+  for (int round = 0; round < first; ++round) {
+    for (const Send& send : schedule.sends(round)) sent -= send.elements;
+    for (const Receive& receive : schedule.receives(round))
+      for (const Source& source : schedule.sources(receive))
+        received -= source.peer != schedule.rank ? receive.elements : 0;
+  }
+  std::string out =
+      text({"rank ", schedule.rank, " sends ", sent, " and receives ", received, " elements\n"});
+  for (int round = first; round < schedule.rounds(); ++round) {
     const Native& native = schedule.all_rounds[round].native;
-    out += text({"  round ", round});
+    out += text({"  round ", round - first});
     if (native.kind != NativeKind::none)
       out += text({native.rounds > 1 ? " and the next: " : ": ", to_text(native.kind), " among ",
                    native.member_count, " ranks"});

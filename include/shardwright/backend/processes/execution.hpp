@@ -173,8 +173,10 @@ class Execution : Handshake<C> {
   template <class A>
   bool finish_eagerly() {
     if (!this->read_headers()) return false;
-    communicator.template launch<A>(
-        eager_.batch([this](int peer) { return this->copy(peer, eager_.bytes()); }));
+    A::with_kernel(schedule_->all_rounds[0].kernel, [this]<class Kernel>(Kernel) {
+      communicator.template launch<Kernel>(
+          eager_.batch([this](int peer) { return this->copy(peer, eager_.bytes()); }));
+    });
     for (const int peer : this->partners) communicator.release(peer);
     this->end();
     return true;

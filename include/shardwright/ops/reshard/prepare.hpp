@@ -56,6 +56,7 @@ struct Reducer<Reduce<T, Reduction>> {
 /// Kernel 0 copies, and kernel 1 does all that converts or scales. Then come the reductions.
 template <class... Reductions>
 using Kernels = KernelSet<Converting, typename Reducer<Reductions>::A...>;
+inline constexpr int first_reducing_kernel = 2;
 
 template <class... Reductions>
 void choose_kernels(ListEntry& entry) {
@@ -74,7 +75,7 @@ void choose_kernels(ListEntry& entry) {
                               : part.sums()  ? needs.reduction
                                              : Op::sum),
                       ">>(...)."});
-  entry.sum_kernel = 2 + reduction;
+  entry.sum_kernel = first_reducing_kernel + reduction;
   if (entry.kernel == 0) entry.kernel = entry.sum_kernel;
 }
 
