@@ -20,7 +20,16 @@ shardwright_dep = declare_dependency(
 )
 meson.override_dependency('shardwright', shardwright_dep)
 
-if not meson.is_subproject()
+# Partial aggregate initialisers are how this code base says "the rest is default".
+warnings = ['-Wconversion', '-Wshadow', '-Wno-missing-field-initializers']
+own_dep = declare_dependency(
+  dependencies: shardwright_dep,
+  compile_args: meson.get_compiler('cpp').get_supported_arguments(warnings),
+)
+
+if get_option('python')
+  subdir('python')
+elif not meson.is_subproject()
   subdir('packaging')
 endif
 
@@ -30,12 +39,6 @@ developer = get_option('developer').disable_auto_if(meson.is_subproject()).requi
   error_message: 'it needs Meson 1.12, which tools/test installs',
 )
 if developer.allowed() and meson.version().version_compare('>=1.12')
-  # Partial aggregate initialisers are how this code base says "the rest is default".
-  warnings = ['-Wconversion', '-Wshadow', '-Wno-missing-field-initializers']
-  own_dep = declare_dependency(
-    dependencies: shardwright_dep,
-    compile_args: meson.get_compiler('cpp').get_supported_arguments(warnings),
-  )
   json_dep = dependency('nlohmann_json', include_type: 'system')
   tool_cache = get_option('tool_cache')
   dlpack_dep = declare_dependency(compile_args: tool_cache == '' ? [] : '-isystem' + tool_cache / 'dlpack/include')
