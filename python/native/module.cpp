@@ -91,8 +91,7 @@ void add_arrays(nb::module_& module) {
   for (const Element& element : elements) numbers[element.name] = &element - elements;
   module.attr("ELEMENTS") = numbers;
 
-  nb::class_<Array>(module, "ArrayBase");
-  nb::class_<BorrowedArray, Array>(module, "Array")
+  nb::class_<BorrowedArray>(module, "Array", nb::class_<Array>(module, "ArrayBase"))
       .def("__init__", [](BorrowedArray* self, nb::handle given, const std::string& name,
                           bool is_written) { ::new (self) BorrowedArray(borrow(given, name, is_written)); })
       .def_prop_ro("dtype", [](const BorrowedArray& array) { return array.element->name; });

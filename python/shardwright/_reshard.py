@@ -16,12 +16,12 @@ MOST_KEPT_PLANS = 32
 MOST_EXPLAINED_RANKS = 8
 
 
-def name_of(dtype: object) -> str:
+def name_of(dtype: Any) -> str:
     """Of a type of NumPy's or PyTorch's, or of its name."""
     name = str(dtype).removeprefix("torch.")
     if name not in _native.ELEMENTS and dtype is not None:
         with contextlib.suppress(TypeError):
-            name = numpy.dtype(dtype).name  # type: ignore[call-overload]
+            name = numpy.dtype(dtype).name
     if name not in _native.ELEMENTS:
         raise UsageError(f"{name} is not an element type. They are {', '.join(_native.ELEMENTS)}.")
     return name

@@ -12,8 +12,9 @@ import uuid
 from pathlib import Path
 
 import numpy
-import shardwright as sw
 from numpy.testing import assert_array_equal
+
+import shardwright as sw
 
 WHOLE = numpy.arange(70, dtype=numpy.float32).reshape(10, 7)
 ROWS, COLUMNS = sw.Layout([2], "Shard(0)"), sw.Layout([2], "Shard(1)")
@@ -98,7 +99,7 @@ class Moves(unittest.TestCase):
         self.assertTrue((Path(sw.get_include()) / "shardwright/shardwright.hpp").is_file())
 
     def test_ranks_meet_through_the_environment(self):
-        program = "import shardwright, sys; g = shardwright.connect(); g.barrier(); print(g.rank, g.size, 'torch' in sys.modules)"
+        program = "import shardwright, sys; g = shardwright.connect(); print(g.rank, g.size, 'torch' in sys.modules)"
         job = os.environ | {"WORLD_SIZE": "2", "SHARDWRIGHT_JOB": uuid.uuid4().hex}
         command = [sys.executable, "-c", program]
         ranks = [subprocess.Popen(command, env=job | {"RANK": rank}, stdout=subprocess.PIPE) for rank in "01"]

@@ -6,12 +6,13 @@ import time
 import weakref
 from datetime import timedelta
 
-import shardwright
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 from ranks import RANK, SIZE, InWorld, assert_same, numbers
 from torch.distributed import ReduceOp
+
+import shardwright
 
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 INTEGERS = (torch.int8, torch.uint8, torch.int32, torch.int64)

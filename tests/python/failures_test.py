@@ -8,10 +8,11 @@ import unittest
 from datetime import timedelta
 from unittest import mock
 
-import shardwright
 import torch
 import torch.distributed as dist
 from ranks import forked
+
+import shardwright
 
 
 def signal_soon(number):

@@ -10,9 +10,10 @@ import unittest
 from datetime import timedelta
 from functools import cache
 
-import shardwright.torch  # noqa: F401
 import torch
 import torch.distributed as dist
+
+import shardwright.torch  # noqa: F401
 
 RANK, SIZE = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 worlds = itertools.count()

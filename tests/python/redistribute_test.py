@@ -2,14 +2,15 @@
 
 import itertools
 
-import shardwright
 import torch
 import torch.distributed as dist
 from ranks import RANK, SIZE, InWorld, assert_same, numbers
-from shardwright.torch import Fused, Sync, redistribute
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, ShardOrderEntry
+
+import shardwright
+from shardwright.torch import Fused, Sync, redistribute
 
 HALF = SIZE // 2
 

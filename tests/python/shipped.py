@@ -10,8 +10,9 @@ import os
 import sys
 import unittest
 
-import shardwright.torch  # noqa: F401
 import torch.distributed as dist
+
+import shardwright.torch  # noqa: F401
 
 os.environ |= {"BACKEND": "gloo", "WORLD_SIZE": sys.argv[1]}
 

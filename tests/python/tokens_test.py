@@ -2,9 +2,10 @@
 
 import unittest
 
-import shardwright
 import torch
 from ranks import RANK, SIZE, InWorld, assert_same, numbers
+
+import shardwright
 from shardwright.torch import Router, gather_kept_tokens, sample_kept_tokens, scatter_kept_tokens
 
 EXPERTS, TOP_K, HIDDEN = 5, 2, 6

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import torch
 from ranks import forked
-from shardwright.torch import redistribute
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
+
+from shardwright.torch import redistribute
 
 CASES = [json.loads(line) for line in (Path(__file__).parents[1] / "data/torch_faults.jsonl").read_text().splitlines()]
 
