@@ -29,7 +29,8 @@ Started start_barrier(const Device& mesh, Limit limit);
 
 /// Messages with the same tag from one rank to another match in order. A receive may name more bytes than
 /// come, and -1 for any sender.
-Started start_message(const Device& mesh, bool incoming, int peer, int tag, std::byte* data, Index bytes);
+Started start_message(const Device& mesh, bool incoming, int peer, int tag, std::byte* data, Index bytes,
+                      Limit limit);
 
 class Reshard : detail::Pinned {
  public:

@@ -8,7 +8,7 @@ namespace {
 
 class Message : public Request::State, detail::RequestState {
  public:
-  Message(Connection& connection, bool incoming, int peer, int tag, std::byte* data, Index bytes)
+  Message(Connection& connection, bool incoming, int peer, int tag, std::byte* data, Index bytes, Limit limit)
       : channel_(connection.channel()),
         name_(!incoming  ? "send with tag %"
               : peer < 0 ? "recv from any rank with tag %"
@@ -20,7 +20,7 @@ class Message : public Request::State, detail::RequestState {
         data_(data),
         bytes_(bytes) {
     signature = &name_;
-    timeout = channel_.timeout;
+    timeout = limit.value_or(channel_.timeout);
     advance = [](RequestState& own) { return static_cast<Message&>(own).poll(); };
     requests_ = &connection.requests;
     requests_->add(*this, ranks_);
@@ -74,14 +74,15 @@ class Message : public Request::State, detail::RequestState {
 
 }  // namespace
 
-Started start_message(const Device& mesh, bool incoming, int peer, int tag, std::byte* data, Index bytes) {
+Started start_message(const Device& mesh, bool incoming, int peer, int tag, std::byte* data, Index bytes,
+                      Limit limit) {
   const char* const name = incoming ? "recv" : "send";
   if (peer < (incoming && mesh.size() > 1 ? -1 : 0) || peer >= mesh.size() || peer == mesh.rank())
     detail::fail<UsageError>({name, ", rank ", mesh.rank(), " of ", mesh.size(), ": the peer is ", peer,
                               ", but must be another rank of the group."});
   if (tag < 0) detail::fail<UsageError>({name, ": the tag is ", tag, ", but must be 0 or more."});
   mesh.check();
-  return std::make_unique<Message>(*mesh.backend().connection(), incoming, peer, tag, data, bytes);
+  return std::make_unique<Message>(*mesh.backend().connection(), incoming, peer, tag, data, bytes, limit);
 }
 
 }  // namespace shardwright::python

@@ -215,8 +215,9 @@ void add_calls(nb::module_& module) {
       +[](const Device& mesh, std::int64_t limit) { return start_barrier(mesh, limit_of(limit)); });
   add_start(
       module, "start_message",
-      +[](const Device& mesh, bool incoming, int peer, int tag, Address data, Index bytes) {
-        return start_message(mesh, incoming, peer, tag, memory_at(data), bytes);
+      +[](const Device& mesh, bool incoming, int peer, int tag, Address data, Index bytes,
+          std::int64_t limit) {
+        return start_message(mesh, incoming, peer, tag, memory_at(data), bytes, limit_of(limit));
       });
 }
 

@@ -158,6 +158,11 @@ class Collectives(InWorld):
         assert_same(summed, sum(all_of(RANK)))
         assert_same(received, [numbers(rank + RANK, seed=rank) for rank in range(SIZE)])
 
+    def test_gathering_into_one_tensor(self):
+        whole = torch.empty(SIZE, 3) if RANK == 0 else torch.empty(0)
+        dist.group.WORLD.gather_single(whole, numbers(3)).wait()
+        assert_same(list(whole), all_of(3) if RANK == 0 else [])
+
     def test_premultiplied_sum(self):
         part = torch.empty(4)
         dist.reduce_scatter_tensor(part, numbers(SIZE * 4), dist._make_nccl_premul_sum(0.5))

@@ -85,6 +85,14 @@ class OnOneHost(unittest.TestCase):
             forked(2, body)[0], TimeoutError, "rank 1, which has not come in 1000 ms.* the timeout of the group"
         )
 
+    def test_a_timeout_that_is_set_later(self):
+        def body(rank):
+            dist.group.WORLD.set_timeout(timedelta(seconds=60 if rank else 0.1))
+            dist.recv(torch.empty(1), 1 - rank)
+
+        for result in forked(2, body):
+            self.assert_raised(result, TimeoutError, "rank 0 waits for rank 1.* 100 ms")
+
     def test_a_rank_that_never_joins_is_named(self):
         results = forked(2, lambda rank: rank == 0 and dist.new_group(timeout=timedelta(seconds=0.2)))
         self.assert_raised(results[0], shardwright.TimeoutError, "rank 0 waits for rank 1 to form a group")

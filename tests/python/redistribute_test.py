@@ -79,8 +79,11 @@ class Redistribute(Meshes):
         tensor = cut(numbers(4, seed=0), self.line, [Shard(0)])
         self.assertRaisesRegex(shardwright.UsageError, "was given a Tensor", redistribute, numbers(4), None, [Shard(0)])
         self.assertRaisesRegex(ValueError, "Shard<1> names a dimension", redistribute, tensor, None, [Shard(1)])
-        self.assertRaisesRegex(ValueError, "2 placements", redistribute, tensor, None, [Shard(0)] * 2)
-        self.assertRaisesRegex(shardwright.UsageError, "no memory of its own", dist.all_reduce, tensor)
+        self.assertRaisesRegex(
+            ValueError, "one placement for each mesh axis", redistribute, tensor, None, [Shard(0)] * 2
+        )
+        with self.assertRaisesRegex(shardwright.UsageError, "no memory of its own"):
+            dist.all_reduce(tensor, group=dist.new_group(backend="shardwright"))
 
 
 class RedistributeInGloosWorld(Redistribute):

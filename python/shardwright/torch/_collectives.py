@@ -87,6 +87,13 @@ def gather(call: Call, lists: Sequence[Tensors], inputs: Tensors, root: int) -> 
     call.move(Pattern.gather, own, output, call.group.size * own.numel(), root)
 
 
+def gather_single(call: Call, output: torch.Tensor, own: torch.Tensor, root: int) -> None:
+    own, count = flat_input(own), call.group.size * own.numel()
+    if call.group.rank == root:
+        check_fit("gather: the output", output, count, own)
+    call.move(Pattern.gather, own, call.output(output), count, root)
+
+
 def scatter(call: Call, outputs: Tensors, lists: Sequence[Tensors], root: int) -> None:
     own = call.output(only(outputs))
     whole = call.joined_input(only(lists), own, own.numel()) if call.group.rank == root else own

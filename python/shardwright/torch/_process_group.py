@@ -10,6 +10,7 @@ import torch.distributed as dist
 
 from .. import _native
 from .._errors import Error
+from .._group import milliseconds
 from . import _collectives as collectives
 from ._call import Call, flat_input
 from ._collectives import Tensors, only
@@ -36,24 +37,42 @@ def flattened(lists: Sequence[Tensors]) -> list[torch.Tensor]:
     return [tensor for tensors in lists for tensor in tensors]
 
 
+class Backend(torch._C._distributed_c10d.Backend):  # type: ignore[misc]
+    """Later releases of PyTorch ask every group for its back end. No call reaches it."""
+
+    # In PyTorch 2.14, the base class's own call themselves without end.
+    supports_coalescing = supports_splitting = supports_time_estimate = supports_shrinking = False
+    supports_reconfigure = supports_window = False
+
+    def getBackendName(self) -> str:
+        return NAME
+
+
 class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     """PyTorch's own C++ callers find its methods by these names."""
 
     def __init__(self, given: Any, _: object) -> None:
         super().__init__(given.group_rank, given.group_size)
         members = given.global_ranks_in_group or range(given.group_size)
-        self._timeout: timedelta = given.timeout
+        self.set_timeout(given.timeout)
         self._group = connect(given.store, given.group_rank, members, given.timeout)
         self._native = self._group._native
         self._works = Works(self._group)
         self._done = Done()
         self._name = str(given.group_id)
         self._description = ""
+        if torch.__version__ >= "2.14":  # before that, Python cannot make one
+            self._backend = Backend(given.group_rank, given.group_size)
+            self._register_backend(torch.device("cpu"), self.BackendType.CUSTOM, self._backend)
+            self._set_default_backend(self.BackendType.CUSTOM)
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._timeout, self._limit = timeout, milliseconds(timeout.total_seconds())
 
     def _run(
         self, opts: Any, outputs: list[torch.Tensor], start: Callable[..., None], *arguments: object
     ) -> Work | Done:
-        call = Call(self._native, limit_of(getattr(opts, "timeout", None)))
+        call = Call(self._native, limit_of(getattr(opts, "timeout", None)) or self._limit)
         try:
             start(call, *arguments)
         except Exception:
@@ -110,6 +129,9 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     def gather(self, lists: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> Work | Done:
         return self._run(opts, flattened(lists), collectives.gather, lists, inputs, root_of(opts))
 
+    def gather_single(self, output: torch.Tensor, own: torch.Tensor, opts: Any = None) -> Work | Done:
+        return self._run(opts, [output], collectives.gather_single, output, own, root_of(opts))
+
     def scatter(self, outputs: Tensors, lists: Sequence[Tensors], opts: Any = None) -> Work | Done:
         return self._run(opts, list(outputs), collectives.scatter, outputs, lists, root_of(opts))
 
@@ -137,14 +159,16 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     alltoall_base = all_to_all_single
 
     def _start_message(self, incoming: bool, flat: torch.Tensor, peer: int, tag: int) -> list[_native.Request]:
-        return [_native.start_message(self._native, flat, incoming, peer, tag, flat.data_ptr(), flat.nbytes)]
+        return [
+            _native.start_message(self._native, flat, incoming, peer, tag, flat.data_ptr(), flat.nbytes, self._limit)
+        ]
 
     def send(self, tensors: Tensors, peer: int, tag: int = 0) -> Work:
         requests = self._start_message(False, flat_input(only(tensors)), peer, tag)
         return self._works.add_send(Work(self._works, requests, [], list(tensors)))
 
     def recv(self, tensors: Tensors, peer: int, tag: int = 0) -> Work:
-        call = Call(self._native, 0)
+        call = Call(self._native, self._limit)
         requests = self._start_message(True, call.output(only(tensors), is_read=True), peer, tag)
         return self._works.add_receive(Work(self._works, requests, call.last_steps, list(tensors)))
 
