@@ -122,6 +122,10 @@ def targets(samples: list[Sample]) -> list[tuple[str, float, float]]:
         ("MPI, prepared, our tensors", mean(times.speeds("mpi", "own")), 1.3),
         ("threads, over our -march=native build", over(threads, times.speeds("threads-native")), 0.95),
     ]
+    for memory, name in ("private", "the caller's buffers"), ("own", "our tensors"):
+        rows.append(
+            (f"processes over MPI, {name}", over(times.speeds("processes", memory), times.speeds("mpi", memory)), 1.0)
+        )
     for ours in ("threads", "mpi"):
         for form, memory, least in ("oneshot", "private", 0.9), ("redistribute", "own", 0.8):
             ratio = over(times.speeds(ours, memory, form), times.speeds(ours, memory))

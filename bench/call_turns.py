@@ -84,6 +84,7 @@ def contenders() -> list[Contender]:
         Contender("ScaLAPACK, COSTA, FFTW", "matrix", ob1),
         Contender("MKL", "mkl", intel),
         Contender("mpi", "ours", openmpi4, "mpi"),
+        Contender("processes", "ours", openmpi4, "processes"),
         Contender("Open MPI 4.1", "openmpi4", f"{plain} {openmpi4}"),
         Contender(
             "Open MPI 4.1, two copies", "openmpi4", f"{plain} {openmpi4} --mca btl_vader_single_copy_mechanism none"

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-// Shardwright: `ours threads`, or `mpirun -n 2 ours mpi`. The forms are
+// Shardwright: `ours threads`, or `mpirun -n 2 ours mpi|processes`. The forms are
 //   prepared      call(in, out), planned off the clock
 //   oneshot       all_reduce(mesh, in, out) and its like, into the caller's output
 //   redistribute  `y = redistribute<To>(x)`, the README's first form; it frees the last result and allocates
@@ -8,6 +8,7 @@
 
 #include <optional>
 #include <shardwright/mpi.hpp>
+#include <shardwright/processes.hpp>
 
 namespace {
 
@@ -181,9 +182,16 @@ int main(int argc, char** argv) {
   }
   MPI_Init(&argc, &argv);
   {
-    const auto mesh = sw::mpi::make_mesh(MPI_COMM_WORLD, sw::Mesh{2});
     Team team = mpi_team();
-    run(mesh, team);
+    const auto all_gather = [](std::span<const std::byte> own, std::span<std::byte> all) {
+      const auto bytes = static_cast<int>(own.size());
+      MPI_Allgather(own.data(), bytes, MPI_BYTE, all.data(), bytes, MPI_BYTE, MPI_COMM_WORLD);
+    };
+    if (argc > 1 && std::string(argv[1]) == "processes") {
+      run(sw::processes::make_mesh(team.rank, all_gather, sw::Mesh{2}), team);
+    } else {
+      run(sw::mpi::make_mesh(MPI_COMM_WORLD, sw::Mesh{2}), team);
+    }
   }
   MPI_Finalize();
 }
