@@ -134,7 +134,8 @@ void add_groups(nb::module_& module) {
       "group_by_name",
       [make](const std::string& name, int rank, int ranks, std::int64_t milliseconds) {
         return make(std::in_place_type<LocalChannel>, rank, ranks, milliseconds, [&](const SegmentName& own) {
-          return detail::processes::Meeting(name, rank, ranks, own, Timeout(milliseconds)).gather();
+          return detail::processes::Meeting(name, rank, ranks, own, Timeout(milliseconds), is_interrupted)
+              .gather();
         });
       },
       WithoutGil());

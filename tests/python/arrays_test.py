@@ -162,6 +162,13 @@ class Errors(unittest.TestCase):
 
         sw.launch(2, body)
 
+    def test_ctrl_c_ends_the_wait_to_meet(self):
+        for rank in (0, 1):
+            threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+            with self.assertRaises(KeyboardInterrupt) as caught:
+                sw.connect(uuid.uuid4().hex, rank, 2, timeout=3600)
+            self.assertIsNone(caught.exception.__context__)
+
     def test_a_forked_child_neither_uses_nor_ends_the_group(self):
         def body(group):
             group.barrier()

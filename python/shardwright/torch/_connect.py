@@ -3,6 +3,7 @@
 import hashlib
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -47,13 +48,15 @@ def connect(store: Any, rank: int, members: Sequence[int], timeout: timedelta) -
     def all_gather(topic: str, own: bytes) -> list[bytes]:
         store.set(f"{topic}/{rank}", own)
         keys = [f"{topic}/{peer}" for peer in range(size)]
-        try:
-            store.wait(keys, timeout)
-        except RuntimeError as error:
-            late = ", ".join(str(member) for member, key in zip(members, keys, strict=True) if not store.check([key]))
-            raise TimeoutError(
-                f"rank {members[rank]} waits for rank {late} to form a group, in vain for {seconds:g} s."
-            ) from error
+        start = time.monotonic()
+        while not store.check(keys):  # the store's own wait does not end at Ctrl-C
+            waited = time.monotonic() - start
+            if waited > seconds:
+                late = ", ".join(str(members[peer]) for peer, key in enumerate(keys) if not store.check([key]))
+                raise TimeoutError(
+                    f"rank {members[rank]} waits for rank {late} to form a group, in vain for {seconds:g} s."
+                )
+            time.sleep(min(waited / 8, 0.1))
         return [store.get(key) for key in keys]
 
     if len(set(all_gather("host", b"%d" % _native.host()))) == 1:

@@ -51,10 +51,13 @@ class Socket : Pinned {
 /// One rank's part in an all-gather of SegmentNames.
 class Meeting {
  public:
-  Meeting(const std::string& name, int rank, int ranks, const SegmentName& own, Timeout timeout)
+  /// It asks `is_interrupted` while it waits.
+  Meeting(const std::string& name, int rank, int ranks, const SegmentName& own, Timeout timeout,
+          bool (*is_interrupted)() = nullptr)
       : call_(text({"processes::make_mesh, rank ", rank, " of ", ranks, " in \"", name, "\": "})),
         own_{rank, ranks, own},
-        timeout_(timeout) {
+        timeout_(timeout),
+        is_interrupted_(is_interrupted) {
     const std::string path = text(
         {"shardwright.", ::geteuid(), ".", digest_of_number(static_cast<Index>(own.host), digest_of(name))});
     path.copy(address_.sun_path + 1, path.size());
@@ -86,13 +89,20 @@ class Meeting {
   const sockaddr* address() const { return reinterpret_cast<const sockaddr*>(&address_); }
   std::size_t names_bytes() const { return names_.all().size_bytes(); }
 
+  bool comes_true(const auto& done) const {
+    return poll_for(timeout_, [&] {
+      if (is_interrupted_ != nullptr && is_interrupted_()) fail<PeerError>({call_, "it was interrupted."});
+      return done();
+    });
+  }
+
   /// Rank 0 replies with the names, or else with a SharedCause, which no number of names is as long as.
   static_assert(sizeof(SharedCause) % sizeof(SegmentName) != 0);
 
   void ask() {
     const Socket root;
     const auto is_connected = [&] { return ::connect(root.file, address(), sizeof(address_)) == 0; };
-    if (!poll_for(timeout_, is_connected))
+    if (!comes_true(is_connected))
       raise(TimeoutError(timeout_text(call_ + "rank 0 has not come", timeout_) + conditions +
                          " Or rank 0 has already failed."));
     if (!root.is_to_own_user()) fail<UsageError>({call_, "another user's process has taken this name."});
@@ -102,7 +112,7 @@ class Meeting {
     Index bytes = -1;
     const auto has_reply = [&] { return (bytes = root.receive(reply.data(), reply.size())) >= 0; };
     // Rank 0 knows who is missing, so it gets the time to say so.
-    if (!poll_for(timeout_, has_reply) && !poll_for(grace(timeout_), has_reply))
+    if (!comes_true(has_reply) && !poll_for(grace(timeout_), has_reply))
       raise(TimeoutError(timeout_text(call_ + "rank 0 has not answered", timeout_)));
     if (bytes == sizeof(SharedCause)) reinterpret_cast<const SharedCause*>(reply.data())->read().raise();
     if (bytes != static_cast<Index>(names_bytes()))
@@ -138,7 +148,7 @@ class Meeting {
       clients.remove_if([&](Client& client) { return !cause_ && !hear(client); });
       return cause_ || absent() < 0;
     };
-    if (!poll_for(timeout_, is_over)) {
+    if (!comes_true(is_over)) {
       cause_ = {Failure::timeout,
                 timeout_text(text({call_, "rank ", absent(), " has not come"}), timeout_) + conditions};
     } else if (cause_) {
@@ -179,6 +189,7 @@ class Meeting {
   std::string call_;
   Request own_;
   Timeout timeout_;
+  bool (*is_interrupted_)();
   sockaddr_un address_{AF_UNIX, {}};
   List<SegmentName> names_;
   std::optional<Cause> cause_;
