@@ -57,6 +57,12 @@ bool Group::close() {
   return went_well;
 }
 
+void Group::give_up(const char* deed) {
+  if (is_forked()) return;
+  const Turn turn(*this);
+  if (connection_ != nullptr) connection_->give_up({Failure::peer, detail::text({"rank ", channel->rank(), deed})});
+}
+
 int Group::progress() const {
   unsigned sum = 0;
   for (const auto* request = connection_->requests.first; request != nullptr; request = request->next)
@@ -93,7 +99,7 @@ ProgressThread::Outcome Group::step() {
 
 Request::~Request() {
   if (state_ == nullptr) return;
-  group_->close();
+  group_->give_up(" dropped a call before its end.");
   group_->discard(state_);
 }
 

@@ -27,6 +27,9 @@ class Group : detail::Pinned {
   /// had gone well.
   bool close();
 
+  /// Fails the group, unless it has failed or closed already.
+  void give_up(const char* deed);
+
   /// Returns `work(mesh)`, which no other thread's overlaps.
   auto use(const auto& work) {
     const Turn turn(*this);

@@ -1,5 +1,6 @@
 """Ranks of a PyTorch job that die, leave or are interrupted, on one host and as if each had its own."""
 
+import contextlib
 import os
 import signal
 import threading
@@ -72,6 +73,15 @@ class OnOneHost(unittest.TestCase):
 
         for result in forked(2, body):
             self.assert_raised(result, shardwright.PeerError, "rank 0 closed its group during a call")
+
+    def test_later_calls_repeat_the_first_cause(self):
+        def body(rank):
+            with contextlib.suppress(shardwright.MismatchError):
+                dist.all_reduce_coalesced([torch.empty(1 + rank), torch.empty(1)])
+            dist.barrier()
+
+        for result in forked(2, body):
+            self.assert_raised(result, shardwright.MismatchError, "ranks disagree")
 
     def test_timeouts(self):
         def body(rank):
