@@ -4,6 +4,7 @@
 
 #include <complex>
 #include <shardwright/ops/reshard/view.hpp>
+#include <tuple>
 
 namespace shardwright::python {
 
@@ -15,29 +16,32 @@ struct Element {
 };
 
 template <class T>
-constexpr Element element_of(const char* name, int dlpack_code) {
-  return {name, dlpack_code, detail::element_type<T>, DynElement::of<T>};
-}
-
-inline constexpr Element elements[] = {
-    element_of<float>("float32", 2),
-    element_of<double>("float64", 2),
-    element_of<Half>("float16", 2),
-    element_of<BFloat16>("bfloat16", 4),
-    element_of<Float8E4M3>("float8_e4m3fn", 10),
-    element_of<Float8E5M2>("float8_e5m2", 12),
-    element_of<std::int8_t>("int8", 0),
-    element_of<std::int16_t>("int16", 0),
-    element_of<std::int32_t>("int32", 0),
-    element_of<std::int64_t>("int64", 0),
-    element_of<std::uint8_t>("uint8", 1),
-    element_of<std::uint16_t>("uint16", 1),
-    element_of<std::uint32_t>("uint32", 1),
-    element_of<std::uint64_t>("uint64", 1),
-    element_of<bool>("bool", 6),
-    element_of<std::complex<float>>("complex64", 5),
-    element_of<std::complex<double>>("complex128", 5),
+struct ElementOf : Element {
+  constexpr ElementOf(const char* own_name, int code)
+      : Element{own_name, code, detail::element_type<T>, DynElement::of<T>} {}
 };
+
+inline constexpr std::tuple typed_elements{
+    ElementOf<float>("float32", 2),
+    ElementOf<double>("float64", 2),
+    ElementOf<Half>("float16", 2),
+    ElementOf<BFloat16>("bfloat16", 4),
+    ElementOf<Float8E4M3>("float8_e4m3fn", 10),
+    ElementOf<Float8E5M2>("float8_e5m2", 12),
+    ElementOf<std::int8_t>("int8", 0),
+    ElementOf<std::int16_t>("int16", 0),
+    ElementOf<std::int32_t>("int32", 0),
+    ElementOf<std::int64_t>("int64", 0),
+    ElementOf<std::uint8_t>("uint8", 1),
+    ElementOf<std::uint16_t>("uint16", 1),
+    ElementOf<std::uint32_t>("uint32", 1),
+    ElementOf<std::uint64_t>("uint64", 1),
+    ElementOf<bool>("bool", 6),
+    ElementOf<std::complex<float>>("complex64", 5),
+    ElementOf<std::complex<double>>("complex128", 5),
+};
+inline constexpr auto elements =
+    std::apply([](const auto&... each) { return std::array{Element(each)...}; }, typed_elements);
 
 /// Someone else's memory.
 struct Array {
@@ -70,6 +74,13 @@ struct Array {
   }
 
   /// Calls `work(T{})` with its type.
+  void with_element(const auto& work) const {
+    const auto visit = [&]<class T>(const ElementOf<T>& each) {
+      if (element->type == each.type) work(T{});
+    };
+    std::apply([&](const auto&... each) { (visit(each), ...); }, typed_elements);
+  }
+  /// The same if it is a float that can be summed.
   void with_float(const char* name, const auto& work) const {
     const auto serves = [&]<class T>(T zero) {
       return element->type == detail::element_type<T> && (work(zero), true);

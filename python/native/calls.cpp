@@ -66,7 +66,7 @@ Started start_collective(const Device& mesh, Pattern pattern, Op op, int root, c
   const detail::ElementType& type = arrays.element.type;
   const detail::CallKey key{&detail::call_kind<Call>,
                             detail::make_dims(count, static_cast<Index>(pattern), static_cast<Index>(op),
-                                              &arrays.element - elements),
+                                              &arrays.element - elements.data()),
                             root};
   const auto call = idle_call<Call>(mesh, key, [&] {
     mesh.grid().coordinate(root, 0);  // refuses a rank that does not exist
@@ -95,7 +95,7 @@ Started start_all_to_all(const Device& mesh, const Flat& arrays, std::span<const
   const auto largest =
       static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(std::max(total(sent), total(received)))));
   const auto call = idle_call<Call>(
-      mesh, {&detail::call_kind<Call>, detail::make_dims(largest, &arrays.element - elements)}, [&] {
+      mesh, {&detail::call_kind<Call>, detail::make_dims(largest, &arrays.element - elements.data())}, [&] {
         return std::make_shared<Call>(mesh.backend(), mesh.options(), "all_to_all",
                                       detail::make_dims(largest), arrays.element.type);
       });

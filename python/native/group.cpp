@@ -60,7 +60,8 @@ bool Group::close() {
 void Group::give_up(const char* deed) {
   if (is_forked()) return;
   const Turn turn(*this);
-  if (connection_ != nullptr) connection_->give_up({Failure::peer, detail::text({"rank ", channel->rank(), deed})});
+  if (connection_ != nullptr)
+    connection_->give_up({Failure::peer, detail::text({"rank ", channel->rank(), deed})});
 }
 
 int Group::progress() const {

@@ -34,10 +34,14 @@ const Element& element_at(std::size_t number) { return elements[std::min(number,
 void raise_in_python(const std::exception_ptr& thrown, void*) {
   const auto raise = [](const char* name, const Error& error) {
     if (PyErr_Occurred() != nullptr) return;
-    const nb::object words = nb::steal(
+    nb::object words = nb::steal(
         PyUnicode_DecodeUTF8(error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "replace"));
-    PyErr_SetObject(nb::module_::import_("shardwright._errors").attr(name).ptr(),
-                    words.attr("replace")("Options::timeout", "the timeout of the group").ptr());
+    for (const auto& [in_cpp, in_python] :
+         {std::pair<const char*, const char*>{"Options::timeout", "the timeout of the group"},
+          {"moe::Config", "Router"},
+          {"Config::", ""}})
+      words = words.attr("replace")(in_cpp, in_python);
+    PyErr_SetObject(nb::module_::import_("shardwright._errors").attr(name).ptr(), words.ptr());
   };
   try {
     std::rethrow_exception(thrown);
@@ -88,7 +92,7 @@ BorrowedArray borrow(nb::handle given, const std::string& name, bool is_written)
 
 void add_arrays(nb::module_& module) {
   nb::dict numbers;
-  for (const Element& element : elements) numbers[element.name] = &element - elements;
+  for (const Element& element : elements) numbers[element.name] = &element - elements.data();
   module.attr("ELEMENTS") = numbers;
 
   nb::class_<BorrowedArray>(module, "Array", nb::class_<Array>(module, "ArrayBase"))

@@ -34,7 +34,10 @@ std::vector<int> Router::route(const Array& ids, const std::optional<Array>& wei
 }
 
 void Router::dispatch(const Array& tokens, const Array& rows) {
-  step([&] { state_->dispatch<std::byte>(tokens.as_bytes<2>("tokens"), rows.as_bytes<2>("rows")); });
+  // Ranks compare the type, so that no bfloat16 arrives as a float16.
+  tokens.with_element([&]<class T>(T) {
+    step([&] { state_->dispatch<T>(tokens.as<T, 2>("tokens"), rows.as<T, 2>("rows")); });
+  });
 }
 
 void Router::combine(const Array& rows, const Array& weights, const Array& tokens) {

@@ -31,6 +31,7 @@ def run_rank(
             ForkingPickler.loads(ForkingPickler.dumps(error))
         except Exception:
             error = Error(where)
+        print(end="", flush=True)  # since it may be killed once it has reported
         pipe.send((None, error))
 
 
@@ -78,9 +79,9 @@ def launch(size: int, body: Callable[[Group], T], *, timeout: float = 60) -> lis
             if causes or effects:
                 deadline = deadline or time.monotonic() + 2 * SECONDS_AFTER_FAILURE
     finally:
-        for rank in running.values():
-            processes[rank].kill()
         for process in processes:
+            if running or causes or effects:
+                process.kill()
             process.join()
     if causes or effects:
         raise (causes or effects)[0]

@@ -12,8 +12,9 @@ class Layout:
     group's, in row-major order, and by default 0, 1, 2 and so on.
     """
 
-    def __init__(self, mesh: Sequence[int], placements: str, ranks: Sequence[int] = ()) -> None:
-        self._native = _native.Layout(list(mesh), placements, list(ranks))
+    def __init__(self, mesh: Sequence[int], placements: str | Sequence[object], ranks: Sequence[int] = ()) -> None:
+        text = placements if isinstance(placements, str) else ", ".join(map(str, placements))
+        self._native = _native.Layout(list(mesh), text, list(ranks))
         self._text = str(self._native)
         self._ranks = tuple(self._native.ranks)
 

@@ -43,6 +43,11 @@ class Move:
     name: str = ""
     """For errors."""
 
+    def __post_init__(self) -> None:
+        for layout in (self.source, self.target):
+            if not isinstance(layout, Layout):
+                raise UsageError(f"a source or a target is a Layout, and not a {type(layout).__name__}.")
+
 
 def list_of(moves: Sequence[Move]) -> _native.ReshardList:
     tensors = _native.ReshardList()
@@ -120,17 +125,19 @@ def redistribute(
         if dtype is None:
             dtype = _native.Array(out if array is None else array, "the array", False).dtype
         name = name_of(dtype)
+        move = Move(tuple(shape), name, source, target)
         if out is None and group.rank in target.ranks:
             if name == "bfloat16" or name.startswith("float8"):
                 raise UsageError(f"redistribute: NumPy has no {name}, so pass `out`.")
             out = numpy.empty(target.local_shape(shape, group.rank), name)
-    run_once(group, Move(tuple(shape), name, source, target), array, out)
+    run_once(group, move, array, out)
     return out
 
 
 def explain(shape: Sequence[int], source: Layout, target: Layout) -> str:
     """What each of the first 8 ranks would send and receive, as text for people. It needs no group."""
+    move = Move(shape, "float32", source, target)
     ranks = 1 + max(source.ranks + target.ranks)
-    plan = list_of([Move(shape, "float32", source, target)]).explain(ranks, MOST_EXPLAINED_RANKS)
+    plan = list_of([move]).explain(ranks, MOST_EXPLAINED_RANKS)
     more = f"and {ranks - MOST_EXPLAINED_RANKS} more ranks\n" if ranks > MOST_EXPLAINED_RANKS else ""
     return f"shape {tuple(shape)}\nfrom {source}\nto {target}\n{plan}{more}"

@@ -44,7 +44,7 @@ class Moves(unittest.TestCase):
 
     def test_between_any_layouts(self):
         layouts = [
-            sw.Layout([2, 2], "S0, S1"),
+            sw.Layout([2, 2], ["S0", "S1"]),
             sw.Layout([2, 2], "R, Shard<0, BlockCyclic<3>>"),
             sw.Layout([3], "S1", [3, 0, 1]),
             sw.Layout([1], "R", [2]),
@@ -125,6 +125,7 @@ class Errors(unittest.TestCase):
                 "must give the dtype": lambda: move(None),
                 "real is not an element type": lambda: move(None, dtype="real"),
                 "has rank 1, but the group has 1": lambda: sw.redistribute(group, frozen, (6,), ROWS, ROWS),
+                "is a Layout, and not a str": lambda: sw.explain((3,), line, "S0"),
                 "must be above 0": lambda: sw.connect("alone", timeout=0),
                 "no rank 2 among 2": lambda: sw.connect("alone", 2, 2),
             }
@@ -146,7 +147,7 @@ class Errors(unittest.TestCase):
 
     def test_launch_raises_the_first_cause(self):
         with self.assertRaises(ZeroDivisionError) as caught:
-            sw.launch(3, lambda group: (1 / (group.rank - 2), group.barrier()))
+            sw.launch(3, lambda group: (threading.Timer(600, print).start(), 1 / (group.rank - 2), group.barrier()))
         self.assertIn("raised on rank 2", caught.exception.__notes__[0])
         with self.assertRaisesRegex(sw.PeerError, "rank 1 was killed"):
             sw.launch(2, lambda group: signal.raise_signal(signal.SIGKILL) if group.rank == 1 else time.sleep(600))

@@ -213,6 +213,20 @@ class Collectives(InWorld):
         future = dist.all_reduce(numbers(5), async_op=True).get_future().then(again)
         assert_same(future.wait(), [SIZE * sum(all_of(5))])
 
+    def test_a_future_holds_up_no_later_one(self):
+        time.sleep(0.05 * RANK)
+        message = dist.irecv(torch.empty(1), PREVIOUS).get_future()
+        first, second = (dist.all_reduce(numbers(5), async_op=True).get_future() for _ in range(2))
+        assert_same(first.then(lambda _: second.wait()).wait(), [sum(all_of(5))])
+        dist.send(numbers(1), NEXT)
+        assert_same(message.wait(), [numbers(1, seed=PREVIOUS)])
+
+    def test_under_autocast(self):
+        summed = torch.empty(3, dtype=torch.float16)
+        with torch.autocast("cpu", torch.bfloat16):
+            dist.reduce_scatter(summed, list(numbers(SIZE, 3).half()))
+        assert_same(summed, sum(all_of(SIZE, 3))[RANK].half())
+
     def test_a_wait_with_a_timeout_can_be_repeated(self):
         other, tensor = dist.new_group(), numbers(3)
         if RANK == 0:
@@ -238,6 +252,7 @@ class Collectives(InWorld):
             "float32 cannot be reduced by BAND": lambda: dist.all_reduce(torch.empty(2), ReduceOp.BAND),
             "float8_e4m3 cannot be reduced by Sum": lambda: dist.all_reduce(numbers(2).to(torch.float8_e4m3fn)),
             "ranks cannot share equally": lambda: dist.all_to_all_single(torch.empty(1), torch.empty(1)),
+            "expanded tensor cannot": lambda: dist.all_reduce(torch.ones(1).expand(2), async_op=True),
             "the tag is -1": lambda: dist.isend(torch.empty(1), NEXT, tag=-1),
             "must be another rank": lambda: dist.isend(torch.empty(1), RANK),
         }

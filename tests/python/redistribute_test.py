@@ -75,6 +75,10 @@ class Redistribute(Meshes):
         tensor = DTensor(whole.chunk(2)[column].chunk(HALF)[row], spec, requires_grad=False)
         assert_is_cut_of(redistribute(tensor, self.line, [Replicate()]), whole)
 
+    def test_in_a_compiled_function(self):
+        doubled = torch.compile(lambda tensor: redistribute(2 * tensor, placements=[Replicate()]), backend="eager")
+        assert_is_cut_of(doubled(cut(numbers(8, seed=0), self.line, [Shard(0)])), 2 * numbers(8, seed=0))
+
     def test_refusals(self):
         tensor = cut(numbers(4, seed=0), self.line, [Shard(0)])
         self.assertRaisesRegex(shardwright.UsageError, "was given a Tensor", redistribute, numbers(4), None, [Shard(0)])
@@ -119,6 +123,27 @@ class Syncs(Meshes):
         Sync(model, engine)()
         assert_is_cut_of(engine["weight"], whole)
 
+    def test_ranks_may_tie_different_weights_and_dicts_may_nest(self):
+        source = {"model": {"embed": torch.ones(3), "head": torch.ones(3)}, 0: torch.tensor(5.0)}
+        shared = torch.zeros(3)
+        tied = {"head": shared, "embed": shared}
+        model = (tied, dict(reversed(tied.items())), {"head": shared}, {"embed": shared, "head": torch.zeros(3)})[RANK]
+        target = {"model": model, "0": torch.tensor(0.0)}
+        sync = Sync(source if RANK == 0 else None, target)
+        for _ in range(2):
+            sync()
+            assert_same([*model.values(), target["0"]], [*[torch.ones(3)] * len(model), source[0]])
+            model["head"] = torch.zeros(3)
+
+    def test_each_process_group_fails_alone(self):
+        state = {"weight": torch.zeros(4)}
+        failing = Sync(state, {"weight": torch.zeros(4)}, group=(group := dist.new_group()))
+        with self.assertRaises(shardwright.MismatchError):
+            failing() if RANK == 0 else Sync(state, state, group=group)
+        target = {"weight": torch.ones(4)}
+        Sync(state, target, group=dist.new_group())()
+        assert_same(target, state)
+
     def test_every_rank_hears_what_is_wrong(self):
         source = {"weight": cut(torch.zeros(4), self.line, [Shard(0)])}
         faults = {
@@ -127,11 +152,15 @@ class Syncs(Meshes):
             "float32 cannot arrive as int64": (source, {"weight": torch.zeros(4, dtype=torch.int64)}),
             'rank 0: the target "weight": .* on meta': (source, {"weight": torch.zeros(4, device="meta")}),
             'the source "weight" has rank 0, which': (None, {"weight": torch.zeros(4)}),
+            "negated view cannot be written": (source, {"weight": torch.zeros(4, dtype=torch.cfloat).conj().imag}),
+            "expanded tensor cannot be written": (source, {"weight": torch.zeros(1).expand(4)}),
+            'disagree on the shape or the type of the source "weight"': ({"weight": torch.zeros(5)}, source),
             "no rank has given a target": (source, None),
         }
         for words, on_first_rank in faults.items():
             with self.subTest(words), self.assertRaisesRegex(shardwright.Error, words):
                 Sync(*(on_first_rank if RANK == 0 else (source, None)))
+        self.assertRaisesRegex(ValueError, 'fuse has "qk"', Sync, source, source, fuse={"qk": Fused(["weight"])})
         sync = Sync(source, {"weight": torch.zeros(4)})
         source["weight"] = cut(torch.zeros(4), self.line, [Replicate()])
         self.assertRaisesRegex(shardwright.UsageError, "other placements", sync)

@@ -50,6 +50,11 @@ class Experts(InWorld):
         kept = torch.tensor([[0], [RANK >= SIZE - 2]])
         assert_same(router.combine(rows, weights, routing), tokens * weights * kept)
 
+    def test_ranks_must_agree_on_the_type(self):
+        router = Router(EXPERTS, 1, 1, HIDDEN, group=torch.distributed.new_group())
+        tokens = numbers(1, HIDDEN, dtype=torch.bfloat16 if RANK else torch.float16)
+        self.assertRaisesRegex(shardwright.MismatchError, "bfloat16", router.dispatch, tokens, torch.tensor([[0]]))
+
     def test_a_bad_id_is_raised_on_every_rank(self):
         router, tokens = Router(EXPERTS, 1, 1, HIDDEN), numbers(1, HIDDEN)
         with self.assertRaisesRegex(shardwright.UsageError, "99"):

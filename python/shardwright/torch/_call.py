@@ -10,7 +10,7 @@ from torch.distributed import ReduceOp
 from .. import _native
 from .._errors import ShapeError, UsageError
 from .._native import Op, Pattern
-from ._tensors import plain
+from ._tensors import check_unexpanded, plain
 
 ELEMENTS = {getattr(torch, name): number for name, number in _native.ELEMENTS.items() if hasattr(torch, name)}
 OPS = {
@@ -35,6 +35,11 @@ def flat_input(tensor: torch.Tensor) -> torch.Tensor:
 
 def empty(count: int, like: torch.Tensor) -> torch.Tensor:
     return torch.empty(count, dtype=like.dtype, device="cpu")
+
+
+def joined(parts: list[torch.Tensor]) -> torch.Tensor:
+    """Autocast leaves a call alone if it has an output."""
+    return torch.cat(parts, out=empty(sum(map(len, parts)), parts[0]))
 
 
 def element_of(tensor: torch.Tensor) -> tuple[int, int]:
@@ -66,7 +71,7 @@ class Call:
         if is_flat(tensor):
             return tensor
         flat = flat_input(tensor) if is_read else empty(tensor.numel(), tensor)
-        self.last_steps.append(partial(tensor.copy_, flat.view(tensor.shape)))
+        self.last_steps.append(partial(check_unexpanded(tensor).copy_, flat.view(tensor.shape)))
         return flat
 
     def counts(self, tensors: Sequence[torch.Tensor], like: torch.Tensor, each: int | None = None) -> list[int]:
@@ -81,7 +86,7 @@ class Call:
         self, tensors: Sequence[torch.Tensor], like: torch.Tensor, each: int | None = None
     ) -> torch.Tensor:
         self.counts(tensors, like, each)
-        return torch.cat([plain(tensor).detach().reshape(-1) for tensor in tensors])
+        return joined([plain(tensor).detach().reshape(-1) for tensor in tensors])
 
     def joined_output(
         self, tensors: Sequence[torch.Tensor], like: torch.Tensor, each: int | None = None
@@ -89,7 +94,7 @@ class Call:
         counts = self.counts(tensors, like, each)
         flat = empty(sum(counts), like)
         for tensor, part in zip(tensors, flat.split(counts), strict=True):
-            self.last_steps.append(partial(plain(tensor).copy_, part.view(tensor.shape)))
+            self.last_steps.append(partial(check_unexpanded(plain(tensor)).copy_, part.view(tensor.shape)))
         return flat
 
     def move(
@@ -165,8 +170,8 @@ class Call:
         indices, values = self.gather_uneven(plain(own.indices()).t()), self.gather_uneven(own.values())
 
         def add() -> None:
-            places = torch.cat(indices).view(-1, own.sparse_dim()).t()
-            terms = torch.cat(values).view(places.shape[1], *own.values().shape[1:])
+            places = joined(indices).view(-1, own.sparse_dim()).t()
+            terms = joined(values).view(places.shape[1], *own.values().shape[1:])
             total = torch.sparse_coo_tensor(places, terms, own.shape, check_invariants=True).coalesce()
             with torch.inference_mode(tensor.is_inference()), torch.no_grad():
                 tensor.copy_(total)

@@ -30,12 +30,11 @@ def relay_messages(
         relay.lose_peer()
 
 
-def start_thread(group: Group, target: Callable[..., None], *arguments: object) -> threading.Thread:
+def start_thread(group: Group, target: Callable[..., None], *arguments: object) -> None:
     """It is a daemon, since the group is closed only after Python has joined all other threads."""
     thread = threading.Thread(target=target, args=arguments, name="shardwright", daemon=True)
     thread.start()
     group._threads[:] = [*filter(threading.Thread.is_alive, group._threads), thread]
-    return thread
 
 
 def connect(store: Any, rank: int, members: Sequence[int], timeout: timedelta) -> Group:
@@ -75,19 +74,22 @@ def connect(store: Any, rank: int, members: Sequence[int], timeout: timedelta) -
     return group
 
 
-groups_by_world: weakref.WeakKeyDictionary[object, dict[tuple[int, ...], Group]] = weakref.WeakKeyDictionary()
+groups_by_world: weakref.WeakKeyDictionary[object, dict[object, Group]] = weakref.WeakKeyDictionary()
 
 
-def group_of(members: Sequence[int]) -> Group:
-    """A group of these ranks of the world, whatever its back end. Only they take part in making it."""
+def group_of(members: Sequence[int], owner: Any = None) -> Group:
+    """A group of these ranks of the world, whatever its back end. Only they take part in making it.
+
+    Each process group that is given as the `owner` has its own.
+    """
     world = dist.distributed_c10d._get_default_group()
-    known = groups_by_world.setdefault(world, {})
-    members = tuple(members)
-    if members not in known:
-        timeout = getattr(world, "_timeout", None) or world._get_backend(world._device_types[0]).options._timeout
-        store = dist.PrefixStore("members", dist.distributed_c10d._get_default_store())
-        known[members] = connect(store, members.index(dist.get_rank()), members, timeout)
-    return known[members]
+    owner = owner or world
+    known, key = groups_by_world.setdefault(world, {}), (tuple(members), owner.group_name)
+    if key not in known:
+        timeout = getattr(owner, "_timeout", None) or owner._get_backend(owner._device_types[0]).options._timeout
+        store = dist.PrefixStore(f"members of {owner.group_name}", dist.distributed_c10d._get_default_store())
+        known[key] = connect(store, members.index(dist.get_rank()), members, timeout)
+    return known[key]
 
 
 def members_of(group: Any) -> list[int]:

@@ -97,7 +97,7 @@ class Router:
     ) -> None:
         if keep not in _native.Keep.__members__:
             raise UsageError(f'Router: keep is {keep!r}, but must be "all", "first" or "heaviest".')
-        self._group = group_of(members_of(group))
+        self._group = group_of(members_of(group), group)
         row_bytes = hidden_size * dtype.itemsize
         self._native = _native.Router(
             self._group._native,

@@ -70,10 +70,12 @@ def redistribute(
     if not isinstance(tensor, DTensor):
         raise UsageError(f"redistribute takes a DTensor, and was given a {type(tensor).__name__}.")
     if placements is None:
-        raise UsageError("redistribute needs the placements, one for each axis of the mesh.")
+        raise UsageError("redistribute needs the placements, as its third argument or by name.")
     mesh = tensor.device_mesh if mesh is None else mesh
     for each in (tensor.device_mesh, mesh):
         if each.device_type != "cpu":
             raise UsageError(f"shardwright.torch serves CPU tensors, and was given a mesh of {each.device_type}.")
-    result: DTensor = Redistribute.apply(with_plain_partials(tensor), mesh, tuple(placements))
+    # As a decorator, `disable` would make every program import the compiler.
+    apply = torch.compiler.disable(Redistribute.apply) if torch.compiler.is_compiling() else Redistribute.apply
+    result: DTensor = apply(with_plain_partials(tensor), mesh, tuple(placements))
     return result

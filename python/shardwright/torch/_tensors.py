@@ -23,6 +23,15 @@ def plain(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
+def check_unexpanded(tensor: torch.Tensor) -> torch.Tensor:
+    if (
+        any(size > 1 and stride == 0 for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        and tensor.numel()
+    ):
+        raise UsageError("an expanded tensor cannot be written to, since its elements share memory. Clone it.")
+    return tensor
+
+
 def values_of(tensor: torch.Tensor) -> torch.Tensor:
     """For DLPack, which has no gradients and no lazy signs."""
     return plain(tensor).detach().resolve_conj().resolve_neg()

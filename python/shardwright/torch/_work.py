@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-from collections import deque
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -11,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 from .. import _native
-from .._errors import Error, TimeoutError
+from .._errors import TimeoutError
 from .._group import Group, milliseconds
 from ._connect import start_thread
 
@@ -50,7 +49,7 @@ class Work(dist.Work):  # type: ignore[misc]
         self._requests = requests
         self._last_steps = last_steps
         self._outputs = outputs
-        self._error: Error | None = None
+        self._error: Exception | None = None
         self._future: Any = None
 
     def _end(self, is_done: Callable[[_native.Request], bool]) -> bool:
@@ -58,13 +57,13 @@ class Work(dist.Work):  # type: ignore[misc]
             for request in self._requests:
                 if not is_done(request):
                     return False
-        except Error as error:
+            if self._last_steps:
+                with self._works.lock:
+                    take(self._last_steps)
+        except Exception as error:
             self._error = error
             self._works.remove(self)
             raise
-        if self._last_steps:
-            with self._works.lock:
-                take(self._last_steps)
         self._works.remove(self)
         return True
 
@@ -77,13 +76,13 @@ class Work(dist.Work):  # type: ignore[misc]
     def is_completed(self) -> bool:
         try:
             return self._end(_native.Request.test)
-        except Error:
+        except Exception:
             return True
 
     def is_success(self) -> bool:
         return self._error is None
 
-    def exception(self) -> Error | None:
+    def exception(self) -> Exception | None:
         return self._error
 
     def result(self) -> list[torch.Tensor]:
@@ -116,8 +115,7 @@ class Works:
         self._collectives: dict[Work, None] = {}  # the oldest first
         self._sends: dict[Work, None] = {}
         self._receives: dict[Work, None] = {}
-        self._awaited: deque[tuple[Work, Any]] = deque()  # with the futures that the thread is to set
-        self._thread: threading.Thread | None = None
+        self._latest: Setter | None = None  # of a collective's future
 
     def add_collective(self, work: Work) -> Work:
         return self._add(self._collectives, work)
@@ -149,29 +147,47 @@ class Works:
 
     def flush(self) -> None:
         """Waits for all that peers may depend on."""
-        with contextlib.suppress(Error):
+        with contextlib.suppress(Exception):
             for work in (*self._collectives, *self._sends):
                 work.wait()
 
     def set_when_ended(self, work: Work, future: Any) -> None:
-        # A callback may wait for a future of its own, and no other thread would set that.
-        if threading.current_thread() is self._thread or work.is_completed():
-            return set_after(work, future)
+        if work.is_completed():
+            future.set_result(None)
+            return
         with self.lock:
-            self._awaited.append((work, future))
-            if self._thread is None:
-                self._thread = start_thread(self._group, self._set_futures)
-
-    def _set_futures(self) -> None:
-        while True:
-            with self.lock:
-                if not self._awaited:
-                    self._thread = None
-                    return
-            set_after(*self._awaited.popleft())
+            is_in_turn = work in self._collectives and not getattr(this_thread, "is_setter", False)
+            setter = Setter(self._latest if is_in_turn else None)
+            self._latest = setter if is_in_turn else self._latest
+            start_thread(self._group, setter.run, work, future)
 
 
-def set_after(work: Work, future: Any) -> None:
-    with contextlib.suppress(Error):
-        work.wait()
-    future.set_result(None)
+this_thread = threading.local()
+
+
+class Setter:
+    """The thread of one future, whose callbacks may wait for any other.
+
+    Callbacks may also start collectives, which all ranks must do in one order. So it lets those of the collective
+    before run first, unless they take so long that they may be waiting for this one.
+    """
+
+    PATIENCE_SECONDS = 1.0
+
+    def __init__(self, before: "Setter | None") -> None:
+        self._before = before
+        self._has_ended = threading.Event()
+        self._has_set = threading.Event()
+
+    def run(self, work: Work, future: Any) -> None:
+        this_thread.is_setter = True
+        before, self._before = self._before, None
+        if before is not None:
+            before._has_ended.wait()
+        with contextlib.suppress(Exception):
+            work.wait()
+        self._has_ended.set()
+        if before is not None:
+            before._has_set.wait(self.PATIENCE_SECONDS)
+        future.set_result(None)
+        self._has_set.set()
