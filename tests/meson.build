@@ -108,6 +108,10 @@ test('words', python, args: files('compile/words_test.py'), suite: ['compile', '
 slow_tool = {'suite': ['tools', 'once'], 'timeout': 600, 'is_parallel': false}
 if xxhash_dep.found() and blas_dep.found()
   test('checkpoint', python, args: [files('apps/checkpoint_test.py'), checkpoint_tool], kwargs: slow_tool)
+  foreach name : ['checkpoint_rules', 'checkpoint_jobs']
+    test(name, python, args: [files('apps' / name + '_test.py'), checkpoint_tool], suite: ['tools', 'once'], timeout: 600)
+  endforeach
+  test('architectures', with_torch, args: [files('apps/architectures_test.py'), checkpoint_tool], suite: ['tools', 'once'], timeout: 600)
   test('models', with_torch, args: [files('apps/models_test.py'), checkpoint_tool, gpt2, gpt2_launcher], kwargs: slow_tool)
 else
   test('models', skipped[0], args: [skipped[1], skipped[2], 'xxHash and OpenBLAS'], kwargs: slow_tool)

@@ -40,7 +40,7 @@ class File {
  public:
   static File open(const fs::path& path) { return {path, O_RDONLY}; }
   /// Fails if anything has that name, even a link.
-  static File create(const fs::path& path) { return {path, O_WRONLY | O_CREAT | O_EXCL}; }
+  static File create(const fs::path& path) { return {path, O_RDWR | O_CREAT | O_EXCL}; }
 
   File(File&& other) noexcept
       : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
@@ -69,6 +69,9 @@ class File {
   void write(std::int64_t offset, const std::string& text) const {
     write(offset, std::as_bytes(std::span(text)));
   }
+
+  /// Has the disk begin on what has been written, and does not wait.
+  void start_sync() const { ::sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE); }
 
   /// Some file systems cannot sync a folder, and say so with EINVAL.
   void sync() const {

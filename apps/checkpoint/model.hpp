@@ -2,11 +2,10 @@
 // Finds and checks the files of a model: one safetensors file or several with an index, and config.json.
 #pragma once
 
+#include "json.hpp"
 #include "paths.hpp"
 
 namespace checkpoint {
-
-using Json = nlohmann::json;
 
 struct ModelFile {
   std::string name;
@@ -38,27 +37,36 @@ struct Model {
   }
 };
 
+/// @pre `header` has passed parse_header.
+inline Json metadata_in(const std::string& header) {
+  const Json all = Json::parse(header).value("__metadata__", Json());
+  return all.is_object() ? all : Json::object();
+}
+
+/// As torch.distributed.checkpoint names the file of one of its ranks.
+inline bool is_shard_name(const std::string& name) {
+  return name.starts_with("shard-") && name.ends_with(".safetensors");
+}
+
+inline void refuse_pickles(const fs::path& folder) {
+  if (is_taken(folder / ".metadata"))
+    refuse(folder,
+           "it is a pickled distributed checkpoint. The command shardwright-checkpoint of the Python package "
+           "reads those");
+}
+
 namespace detail {
-
-inline std::string read_text(const fs::path& path) {
-  std::error_code error;
-  const std::uintmax_t bytes = fs::file_size(path, error);
-  if (error) refuse(path, error.message());
-  if (bytes > most_header_bytes) refuse(path, "it is too large for an index or a config");
-  std::string text(bytes, ' ');
-  File::open(path).read(0, std::as_writable_bytes(std::span(text)));
-  return text;
-}
-
-inline Json parse_object(const fs::path& path, const std::string& text) {
-  Json object = Json::parse(text, nullptr, false);
-  if (!object.is_object() || text.find('\0') != std::string::npos) refuse(path, "it is not a JSON object");
-  return object;
-}
 
 inline void add_file(Model& model, const fs::path& shown, const fs::path& real) {
   check_plain_name(shown.parent_path(), shown.filename());
-  about(shown, [&] { model.add({shown.filename(), read_header_text(real), real}); });
+  about(shown, [&] {
+    model.add({shown.filename(), read_header_text(real), real});
+    const Json metadata = metadata_in(model.files.back().header);
+    require(!metadata.contains("shardwright.rank"),
+            "it is one rank's file, and not a whole model. Give its folder to merge or reshard");
+    require(!is_shard_name(shown.filename()) || !metadata.contains("DCP_SHARDING_INFO"),
+            "it is one shard of a distributed checkpoint, and not a whole model. Give its folder");
+  });
 }
 
 inline void add_index(Model& model, const fs::path& shown, const fs::path& real) {
@@ -80,51 +88,45 @@ inline void add_index(Model& model, const fs::path& shown, const fs::path& real)
 /// The folder's index, or else its only safetensors file.
 inline std::string entry_of(const fs::path& folder) {
   for (const char* ending : {".safetensors.index.json", ".safetensors"}) {
-    std::vector<std::string> names;
-    for (const fs::directory_entry& entry : fs::directory_iterator(folder))
-      if (const std::string name = entry.path().filename(); name.ends_with(ending) && !name.starts_with('.'))
-        names.push_back(name);
+    const std::set<std::string> names =
+        names_in(folder, [&](const std::string& name) { return name.ends_with(ending); });
     if (names.size() > 1) refuse(folder, std::string("it has several ") + ending + " files. Name one");
-    if (!names.empty()) return names[0];
+    if (!names.empty()) return *names.begin();
   }
+  refuse_pickles(folder);
   refuse(folder, "it has no safetensors file or index");
 }
 
 }  // namespace detail
 
+inline void add_config(Model& model, const fs::path& folder) {
+  if (is_taken(folder / "config.json"))
+    parse_object(folder / "config.json",
+                 model.texts["config.json"] = read_text(file_inside(folder, "config.json")));
+}
+
+inline fs::path folder_of(const fs::path& path) {
+  return fs::is_directory(path) ? path : path.has_parent_path() ? path.parent_path() : ".";
+}
+
 /// `path` is a safetensors file, an index, or their folder. It may itself be a link to anywhere, since the
 /// user chose it; every other file must pass `file_inside`.
 inline Model read_model(const fs::path& path) {
   const bool is_folder = fs::is_directory(path);
-  const fs::path folder = is_folder ? path : path.has_parent_path() ? path.parent_path() : ".";
+  const fs::path folder = folder_of(path);
   const fs::path entry = folder / (is_folder ? fs::path(detail::entry_of(folder)) : path.filename());
   const fs::path real = is_folder ? file_inside(folder, entry.filename()) : path;
   Model model;
   (entry.extension() == ".json" ? detail::add_index : detail::add_file)(model, entry, real);
-  if (is_taken(folder / "config.json")) {
-    const std::string text = detail::read_text(file_inside(folder, "config.json"));
-    detail::parse_object(folder / "config.json", text);
-    model.texts["config.json"] = text;
-  }
+  add_config(model, folder);
   return model;
 }
 
 /// The config at `path`, or if that is empty the model's own, or else an empty object.
 inline Json read_config(const Model& model, const fs::path& path) {
-  if (!path.empty()) return detail::parse_object(path, detail::read_text(path));
+  if (!path.empty()) return parse_object(path, read_text(path));
   const auto own = model.texts.find("config.json");
-  return own == model.texts.end() ? Json::object() : Json::parse(own->second);
-}
-
-/// The number of query heads, or 0 if the config does not say.
-inline std::int64_t heads_of(const Json& config) {
-  for (const char* key : {"n_head", "num_attention_heads"}) {
-    if (!config.contains(key)) continue;
-    if (!config[key].is_number_integer() || config[key].get<std::int64_t>() < 1)
-      throw std::runtime_error(std::string("the config's \"") + key + "\" is not a whole number above 0");
-    return config[key];
-  }
-  return 0;
+  return own == model.texts.end() ? Json::object() : parse_object(own->first, own->second);
 }
 
 }  // namespace checkpoint

@@ -23,6 +23,7 @@ class Output {
   Output& operator=(const Output&) = delete;
 
   ~Output() {
+    files_.clear();  // removing takes descriptors, which may have run out
     std::error_code ignored;
     if (!staging_.empty()) fs::remove_all(staging_, ignored);
     if (committed_) return;
@@ -30,11 +31,14 @@ class Output {
     if (made_folder_) fs::remove(folder_, ignored);
   }
 
+  const fs::path& folder() const { return folder_; }
+  bool has(const std::string& name) const { return taken_.contains(name); }
+
   /// The file lives as long as this does.
   const File& add(const std::string& name) {
     check_plain_name(folder_, name);
     if (is_taken(folder_ / name)) refuse(folder_ / name, "it exists already. Choose another output folder");
-    if (std::ranges::count(names_, name) > 0) refuse(folder_ / name, "two files would have this name");
+    if (!taken_.insert(name).second) refuse(folder_ / name, "two files would have this name");
     if (staging_.empty()) {
       std::string pattern = folder_ / ".partial-XXXXXX";
       if (::mkdtemp(pattern.data()) == nullptr) fail_to("write in", folder_);
@@ -64,6 +68,7 @@ class Output {
   fs::path folder_;
   fs::path staging_;
   std::vector<std::string> names_;
+  std::set<std::string> taken_;
   std::deque<File> files_;
   std::size_t named_ = 0;
   bool made_folder_ = false;

@@ -16,6 +16,18 @@ inline void check_plain_name(const fs::path& folder, const std::string& name) {
 /// Whether anything has that name, even a broken link.
 inline bool is_taken(const fs::path& path) { return fs::exists(fs::symlink_status(path)); }
 
+/// Those that are not hidden and are `wanted`.
+inline std::set<std::string> names_in(const fs::path& folder, const auto& wanted) {
+  std::error_code error;
+  const fs::directory_iterator entries(folder, error);
+  if (error) refuse(folder, error.message());
+  std::set<std::string> names;
+  for (const fs::directory_entry& entry : entries)
+    if (const std::string name = entry.path().filename(); !name.starts_with('.') && wanted(name))
+      names.insert(name);
+  return names;
+}
+
 namespace detail {
 
 inline bool is_within(const fs::path& path, const fs::path& folder) {

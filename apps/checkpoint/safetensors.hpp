@@ -43,6 +43,15 @@ inline std::string with_length(const std::string& header) {
   return start + header;
 }
 
+/// Padded so that the tensors start at a multiple of 8.
+inline std::string header_text(const nlohmann::json& header) {
+  std::string text = header.dump();
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  if (text.size() > most_header_bytes)
+    throw std::runtime_error("a header would pass the format's size limit");
+  return text;
+}
+
 namespace detail {
 
 using Json = nlohmann::json;
@@ -183,7 +192,6 @@ inline std::vector<TensorInfo> parse_header(const std::string& text, std::uint64
       throw std::runtime_error("tensor " + printable(name) + ": " + cause.what());
     }
   }
-  require(!tensors.empty(), "it holds no tensors");
   std::ranges::sort(tensors, {},
                     [](const TensorInfo& tensor) { return std::pair(tensor.offset, tensor.bytes); });
 
@@ -211,6 +219,7 @@ inline std::vector<TensorInfo> parse_header(const std::string& text, std::uint64
 inline std::vector<TensorInfo> read_header(const std::filesystem::path& path) {
   const std::string text = read_header_text(path);
   std::vector<TensorInfo> tensors = parse_header(text, std::filesystem::file_size(path));
+  detail::require(!tensors.empty(), "it holds no tensors");
   for (const TensorInfo& tensor : tensors)
     detail::require(tensor.element_bytes > 0,
                     "tensor " + printable(tensor.name) + ": its elements are smaller than a byte");

@@ -2,6 +2,7 @@
 // A GPT-2 checkpoint, checked against what the decoder computes. No weights are read here.
 #pragma once
 
+#include "../checkpoint/config.hpp"
 #include "../checkpoint/model.hpp"
 
 namespace gpt2 {
@@ -40,7 +41,7 @@ struct Network {
 
  private:
   void read_config(const checkpoint::Json& config) {
-    heads = checkpoint::heads_of(config);
+    heads = checkpoint::Config(config, "", {}).count({"n_head", "num_attention_heads"});
     layers = config.value("n_layer", std::int64_t{0});
     if (heads == 0 || layers < 1)
       throw std::runtime_error("no config.json beside it gives \"n_head\" and \"n_layer\". Pass --config");

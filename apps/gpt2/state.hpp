@@ -2,7 +2,7 @@
 // One rank's part of the weights and of the KV cache, and the reshard that moves both to other ranks.
 #pragma once
 
-#include "../checkpoint/megatron.hpp"
+#include "../checkpoint/parallelism.hpp"
 #include "blas.hpp"
 #include "network.hpp"
 
@@ -28,8 +28,12 @@ class State {
   /// for `capacity` tokens. The weights are not yet filled in.
   State(const Network& network, std::int64_t capacity, int ranks, int rank)
       : network_(&network), capacity_(capacity), ranks_(ranks), rank_(rank) {
-    const checkpoint::Megatron megatron(network.model, network.heads, ranks);
-    for (const auto& [name, tensor] : network.weights) add(name, tensor.shape, megatron.cut_of(tensor));
+    const checkpoint::Placements placements =
+        checkpoint::Placer::place(network.model, checkpoint::Json::object(), checkpoint::Rules(),
+                                  {.ranks = ranks, .tensor = ranks}, network.heads);
+    for (const auto& [name, tensor] : network.weights)
+      add(name, tensor.shape,
+          placements.contains(tensor.name) ? placements.at(tensor.name)[0] : checkpoint::Cut{});
     const checkpoint::Cut by_heads{0, {{network.heads, "units", {1}}}};
     for (std::int64_t layer = 0; layer < network.layers; ++layer)
       for (const char* name : {"keys", "values"})
@@ -43,7 +47,7 @@ class State {
   /// The first row that this rank holds of a tensor that is cut by rows, if it holds any.
   std::int64_t first_row(const std::string& name) const {
     const Part& part = parts_.at(name);
-    const auto held = part.cut.held(part.shape, ranks_, rank_);
+    const auto held = held_of(part);
     return held.empty() ? 0 : held[0].first;
   }
 
@@ -55,7 +59,7 @@ class State {
       const std::int64_t rows = part.cut.dim == 1 ? tensor.shape[0] : 1;
       const std::int64_t row_bytes = tensor.bytes / rows;
       const std::int64_t index_bytes = row_bytes / tensor.shape[static_cast<std::size_t>(part.cut.dim)];
-      const auto held = part.cut.held(part.shape, ranks_, rank_);
+      const auto held = held_of(part);
       std::span<std::byte> rest = part.bytes();
       for (std::int64_t row = 0; row < rows; ++row)
         for (const auto& [start, end] : held) {
@@ -84,6 +88,10 @@ class State {
   }
 
  private:
+  checkpoint::Ranges held_of(const Part& part) const {
+    return checkpoint::ranges_of(part.cut.layout(ranks_), part.shape, rank_, part.cut.dim);
+  }
+
   Part& add(const std::string& name, const std::vector<std::int64_t>& shape, const checkpoint::Cut& cut) {
     std::vector<std::int64_t> local = cut.layout(ranks_).local_shape(shape, rank_);
     local.resize(2, 1);

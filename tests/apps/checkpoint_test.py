@@ -1,93 +1,18 @@
 """The checkpoint tool on good and bad models: checkpoint_test.py TOOL."""
 
 import filecmp
+import hashlib
 import json
-import os
 import resource
 import shutil
 import signal
 import subprocess
-import sys
-import tempfile
 import time
 import unittest
 from pathlib import Path
 
-from model_files import BITS, gpt2_shapes, packed, random_tensors, read, taken, unpacked, write
-
-TOOL = os.path.abspath(sys.argv.pop(1))
-INDEX = "model.safetensors.index.json"
-
-
-def share(units, ranks, rank):
-    """Balanced, with the larger shares first."""
-    start = rank * (units // ranks) + min(rank, units % ranks)
-    return range(start, start + units // ranks + (rank < units % ranks))
-
-
-def spread(units, size, starts=(0,)):
-    return [start + unit * size + i for start in starts for unit in units for i in range(size)]
-
-
-def contents(folder):
-    return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
-
-
-class Case(unittest.TestCase):
-    def setUp(self):
-        self.root = Path(self.enterContext(tempfile.TemporaryDirectory()))
-        self.model, self.ranks, self.merged = (self.root / name for name in ("model", "ranks", "merged"))
-        self.model.mkdir()
-        self.tensors = random_tensors(gpt2_shapes())
-        write(self.model / "model.safetensors", self.tensors)
-        (self.model / "config.json").write_text('{"n_head": 6}\r\n')
-
-    def run_tool(self, *words, **options):
-        command = [TOOL, *map(str, words)]
-        return subprocess.run(command, capture_output=True, text=True, timeout=120, check=False, **options)
-
-    def succeed(self, *words, **options):
-        done = self.run_tool(*words, **options)
-        self.assertEqual(done.returncode, 0, done.stderr)
-
-    def refuse(self, cause, *words, status=1, **options):
-        """It names the cause, and leaves everything as it was."""
-        before = contents(self.root)
-        done = self.run_tool(*words, **options)
-        self.assertEqual(done.returncode, status, done.stderr)
-        self.assertIn(cause, done.stderr)
-        self.assertEqual(contents(self.root), before)
-
-    def refuse_split(self, cause, *more, **options):
-        self.refuse(cause, "split", "--ranks", 2, self.model, self.root / "new", *more, **options)
-
-    def refuse_merge(self, cause, **options):
-        self.refuse(cause, "merge", self.ranks, self.merged, **options)
-
-    def split(self, ranks, *more):
-        shutil.rmtree(self.ranks, ignore_errors=True)
-        self.succeed("split", "--ranks", ranks, self.model, self.ranks, *more)
-        files = sorted(self.ranks.iterdir())
-        self.assertEqual([f.name for f in files], [f"rank-{r:05}-of-{ranks:05}.safetensors" for r in range(ranks)])
-        return files
-
-    def round_trip(self, ranks, *more):
-        parts = [read(file) for file in self.split(ranks, *more)]
-        shutil.rmtree(self.merged, ignore_errors=True)
-        self.succeed("merge", self.ranks, self.merged)
-        self.assertEqual(contents(self.merged), contents(self.model))
-        return parts
-
-    def check_parts(self, part, cuts):
-        self.assertEqual(part, {n: taken(t, *cuts[n]) if n in cuts else t for n, t in self.tensors.items()})
-
-    def use_index(self, second="b.safetensors"):
-        (self.model / "model.safetensors").unlink(missing_ok=True)
-        names = list(self.tensors)
-        write(self.model / "a.safetensors", {name: self.tensors[name] for name in names[::2]})
-        write(self.model / "b.safetensors", {name: self.tensors[name] for name in names[1::2]})
-        weight_map = {name: ("a.safetensors", second)[i % 2] for i, name in enumerate(names)}
-        (self.model / INDEX).write_text(json.dumps({"weight_map": weight_map, "metadata": {}}, indent=3) + "\n")
+from checkpoint_case import INDEX, TOOL, Case, contents, share, spread
+from model_files import BITS, gpt2_shapes, packed, random_tensors, unpacked, write
 
 
 class RoundTrips(Case):
@@ -138,7 +63,29 @@ class RoundTrips(Case):
         self.tensors = random_tensors(shapes, list(BITS))
         write(self.model / "model.safetensors", self.tensors)
         (self.model / "config.json").unlink()
-        self.assertEqual(self.round_trip(3), [self.tensors] * 3)
+        self.refuse_split("nothing would be cut")
+        self.tensors |= random_tensors({"wte.weight": (3, 2)})
+        write(self.model / "model.safetensors", self.tensors)
+        for rank, part in enumerate(self.round_trip(3)):
+            self.check_parts(part, {"wte.weight": (0, [rank])})
+        self.round_trip(2, "--fsdp=2")
+
+    def test_no_tensors(self):
+        write(self.model / "model.safetensors", {})
+        self.assertEqual(self.round_trip(2), [{}, {}])
+
+    def test_a_config_as_python_or_windows_saves_it(self):
+        config = {"note": 'a "NaN', "limits": [float("inf"), -float("inf"), float("nan")], "n_head": 6}
+        (self.model / "config.json").write_text(json.dumps(config, indent=1), encoding="utf-8-sig", newline="\r\n")
+        self.assertEqual([part["h.0.attn.c_attn.bias"][1] for part in self.round_trip(4)], [[24], [24], [12], [12]])
+
+    def test_rank_files_of_version_1(self):
+        self.succeed("merge", Path(__file__).parents[1] / "data/rank_files_1", self.merged)
+        digests = {name: hashlib.sha256(content).hexdigest()[:16] for name, content in contents(self.merged).items()}
+        self.assertEqual(digests, {"config.json": "5d81a989055faf44", "model.safetensors": "e469f2d496f22b9a"})
+        self.succeed("split", "--ranks=3", self.merged, self.ranks)
+        for old in Path(__file__).parents[1].glob("data/rank_files_1/*"):
+            self.assertEqual((self.ranks / old.name).read_bytes(), old.read_bytes())
 
     def test_an_index(self):
         whole = self.round_trip(3)
@@ -158,6 +105,11 @@ class RoundTrips(Case):
         self.assertTrue([file.read_bytes() for file in self.split(3, "--memory", 1)] == whole)
         self.succeed("merge", "--memory", 1, self.ranks, self.merged)
         self.assertTrue(contents(self.merged) == contents(self.model))
+
+
+def allow_quitting():
+    """A shell's background jobs ignore it."""
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 class Large(Case):
@@ -184,20 +136,26 @@ class Large(Case):
 
     def test_memory_stays_below_one_tensor(self):
         for words in (["split", "--ranks", 2, self.model, self.ranks], ["merge", self.ranks, self.merged]):
-            self.assertTrue(8 < self.peak_mib(*words, "--memory", 8) < 32)
+            self.assertTrue(2 < self.peak_mib(*words, "--memory", 8) < 24)
         self.assertTrue(filecmp.cmp(self.model / "model.safetensors", self.merged / "model.safetensors", shallow=False))
 
     def interrupt(self, number):
         command = [TOOL, "split", "--ranks=8", "--memory=1", self.model, self.ranks]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-            while process.poll() is None and not any(file.stat().st_size for file in self.ranks.glob("*/*")):
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=allow_quitting) as process:
+            while process.poll() is None and not any(file.stat().st_size > 1 << 20 for file in self.ranks.glob("*/*")):
                 time.sleep(0.001)
             process.send_signal(number)
+            time.sleep(1.1 if number == signal.SIGSTOP else 0)
+            process.send_signal(signal.SIGCONT)
             return process.stderr.read()
 
     def test_an_interrupted_run_leaves_nothing(self):
-        self.assertIn("interrupted", self.interrupt(signal.SIGTERM))
-        self.assertFalse(self.ranks.exists())
+        for number in (signal.SIGTERM, signal.SIGQUIT):
+            self.assertIn("interrupted", self.interrupt(number))
+            self.assertFalse(self.ranks.exists())
+
+    def test_a_long_run_shows_progress(self):
+        self.assertRegex(self.interrupt(signal.SIGSTOP), r"^\d+%, [0-9.]+ MiB of 144 MiB\n")
 
     def test_a_killed_run_leaves_no_final_name(self):
         self.interrupt(signal.SIGKILL)
@@ -215,13 +173,17 @@ class BadModels(Case):
 
     def test_heads(self):
         self.refuse_split("not 5 whole heads", "--heads", 5)
-        for cause, config in {"Pass --heads": "{}", "whole number": '{"n_head": "6"}', "JSON object": "{"}.items():
+        for cause, config in {
+            "Pass --heads": "{}",
+            "whole number": '{"n_head": "6"}',
+            "line 2, column 2": "{\n ,}",
+        }.items():
             (self.model / "config.json").write_text(config)
             self.refuse_split(cause)
 
     def test_an_unknown_fused_layout(self):
         write(self.model / "model.safetensors", random_tensors({"attn.c_attn.weight": (72, 24)}))
-        self.refuse_split("(n, 3n)")
+        self.refuse_split('24 indices where it is cut, which are not ["heads","heads","heads"]')
 
     def test_files(self):
         file = self.model / "model.safetensors"
@@ -230,6 +192,9 @@ class BadModels(Case):
         shutil.copy(file, self.model / "other.safetensors")
         self.refuse_split("several")
         self.refuse("No such file", "split", "--ranks=2", self.root / "absent", self.ranks)
+
+    def test_one_rank_file(self):
+        self.refuse("one rank's file", "split", "--ranks=2", self.split(2)[0], self.merged)
 
     def test_indexes(self):
         self.use_index("absent.safetensors")
@@ -285,6 +250,8 @@ class Outputs(Case):
         small_files = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))}
         self.refuse_split("File too large", **small_files)
         self.refuse_merge("File too large", **small_files)
+        few_files = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (16, 16))}
+        self.refuse_split("Too many open files", "--ranks=32", **few_files)
 
 
 class BadRankFiles(Case):
@@ -331,12 +298,14 @@ class BadRankFiles(Case):
     def test_edited_metadata(self):
         originals = {file: unpacked(file) for file in self.files}
         edits = [
-            ("version", "1", "2", 'version "2"'),
+            ("version", "1", "3", 'version "3"'),
             ("manifest", '"model.safetensors"', '"../escaped"', "not a plain file name"),
             ("manifest", '"config.json"', json.dumps(str(self.root / "escaped")), "not a plain file name"),
             ("manifest", '"config.json"', '"model.safetensors"', "two files"),
             ("manifest", '"ranks":3', '"ranks":0', "damaged"),
             ("manifest", '"dim":1', '"dim":2', "damaged"),
+            ("manifest", '"dim":1', '"dim":1,"parts":2', "damaged"),
+            ("manifest", '"dim":1', '"dim":1,"stride":0', "damaged"),
             ("manifest", '"extent":96', '"extent":97', "damaged"),
             ("manifest", '"numbers":[4]', '"numbers":[0]', "damaged"),
             ("manifest", '"numbers":[4]', '"numbers":[12]', "not those that its manifest gives"),
