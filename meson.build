@@ -33,6 +33,20 @@ elif not meson.is_subproject()
   subdir('packaging')
 endif
 
+checkpoint_deps = []
+foreach name : ['nlohmann_json', 'libxxhash']
+  checkpoint_deps += dependency(name, required: get_option('checkpoint'), include_type: 'system')
+endforeach
+if checkpoint_deps[0].found() and checkpoint_deps[1].found()
+  executable(
+    'shardwright-checkpoint',
+    'apps/checkpoint/tool.cpp',
+    dependencies: [own_dep] + checkpoint_deps,
+    install: true,
+    install_dir: get_option('python') ? python.get_install_dir() / 'shardwright' : get_option('bindir'),
+  )
+endif
+
 # Older versions miss header changes in CUDA sources.
 developer = get_option('developer').disable_auto_if(meson.is_subproject()).require(
   meson.version().version_compare('>=1.12'),

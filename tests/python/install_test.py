@@ -27,6 +27,9 @@ class Install(unittest.TestCase):
         (folder / "example.py").write_text(example)
         self.assertEqual(python("example.py"), "[0.0, 0.0, 1.0, 1.0, 2.0, 2.0, 3.0, 3.0]\n")
 
+        self.assertIn(
+            b"--pipeline", subprocess.check_output([folder / "bin/shardwright-checkpoint", "--help"], env=environment)
+        )
         include = Path(python("-c", "import shardwright; print(shardwright.get_include())").strip())
         self.assertTrue(include.is_relative_to(folder) and (include.parent / "py.typed").exists())
         subprocess.run(
