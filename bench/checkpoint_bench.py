@@ -130,16 +130,12 @@ def main() -> None:
                 partial(script, source, out, ranks),
             ]
             ours, copied, scripted = medians(list(contenders), out, options.turns)
-            print(
-                f"{' '.join(words):24}{ours:8.2f}{copied:8.2f}{scripted:8.2f}{ours / copied:14.2f}{scripted / ours:16.2f}",
-                flush=True,
-            )
+            ratios = f"{ours / copied:14.2f}{scripted / ours:16.2f}"
+            print(f"{' '.join(words):24}{ours:8.2f}{copied:8.2f}{scripted:8.2f}{ratios}", flush=True)
         few, many = medians(
             [partial(tool, "split", f"--ranks={ranks}", model, out) for ranks in (16, 256)], out, options.turns
         )
-        print(
-            f"split to 16 ranks {few:.2f} s, and to 256 {many:.2f} s: {many / few:.2f} times as long for 16 times the files"
-        )
+        print(f"split to 16 ranks {few:.2f} s, and to 256 {many:.2f} s: {many / few:.2f} times as long")
         make_model(large, 10 * options.gib, is_sparse=True)
         peaks = [peak_mib("split", "--ranks=4", large, out), peak_mib("merge", out, Path(name) / "merged")]
         print(f"at ten times the size, with --memory 64: split takes {peaks[0]:.0f} MiB, and merge {peaks[1]:.0f} MiB")

@@ -42,7 +42,7 @@ def main() -> None:
     pickled = next((number for number in range(1, len(words)) if is_pickled(words[number])), None)
     if pickled is None:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        os.execv(TOOL, [TOOL, *words])
+        os.execv(TOOL, [str(TOOL), *words])
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     try:

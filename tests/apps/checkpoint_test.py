@@ -75,7 +75,7 @@ class RoundTrips(Case):
         self.assertEqual(self.round_trip(2), [{}, {}])
 
     def test_a_config_as_python_or_windows_saves_it(self):
-        config = {"note": 'a "NaN', "limits": [float("inf"), -float("inf"), float("nan")], "n_head": 6}
+        config = {"note": 'a "NaN', "limits": [float("inf"), -float("inf"), float("nan")], "n_head": 6.0}
         (self.model / "config.json").write_text(json.dumps(config, indent=1), encoding="utf-8-sig", newline="\r\n")
         self.assertEqual([part["h.0.attn.c_attn.bias"][1] for part in self.round_trip(4)], [[24], [24], [12], [12]])
 

@@ -118,6 +118,23 @@ class WithoutCMake(Consumer):
             run("meson", "setup", "build", "-Dwarning_level=0", "-Ddebug=false", folder=folder, **path)
             self.build_and_run(folder)
 
+    def test_the_checkpoint_command(self):
+        if subprocess.run(["pkg-config", "--exists", "nlohmann_json", "libxxhash"], check=False).returncode != 0:
+            self.skipTest("it needs nlohmann/json and xxHash")
+        source, home = self.sources["git"], self.top / "with-command"
+        run(
+            "meson",
+            "setup",
+            self.top / "command",
+            "-Dcheckpoint=enabled",
+            "-Doptimization=0",
+            f"--prefix={home}",
+            folder=source,
+        )
+        run("meson", "install", "-C", self.top / "command", folder=source)
+        run(home / "bin/shardwright-checkpoint", "merge", "tests/data/rank_files_1", home / "merged", folder=source)
+        self.assertTrue((home / "merged/model.safetensors").is_file())
+
     def test_a_meson_subproject(self):
         digest = hashlib.sha256(self.archive.read_bytes()).hexdigest()
         wraps = {
