@@ -33,19 +33,22 @@ inline std::string without_infinities(std::string text) {
   return text;
 }
 
+/// Some programs write 32 as 32.0.
+inline void tidy(const fs::path& path, Json& value, int depth = 0) {
+  if (depth > 100) refuse(path, "it nests more than 100 deep");
+  if (value.is_structured())
+    for (Json& each : value) tidy(path, each, depth + 1);
+  if (value.is_number_float() && value >= 0 && value < 1e15 && value == value.get<std::uint64_t>())
+    value = value.get<std::uint64_t>();
+}
+
 inline Json parse_object(const fs::path& path, const std::string& text, bool allows_comments = false) {
   if (text.find('\0') != std::string::npos)
     refuse(path, "it is not a JSON object: it has zero bytes, as UTF-16 does. Save it as UTF-8");
-  const auto check_value = [&](int depth, Json::parse_event_t, Json& value) {
-    if (depth > 100) refuse(path, "it nests more than 100 deep");
-    // Some programs write 32 as 32.0.
-    if (value.is_number_float() && value >= 0 && value < 1e15 && value == value.get<std::uint64_t>())
-      value = value.get<std::uint64_t>();
-    return true;
-  };
   try {
-    Json object = Json::parse(without_infinities(text), check_value, true, allows_comments);
+    Json object = Json::parse(without_infinities(text), nullptr, true, allows_comments);
     if (!object.is_object()) refuse(path, "it is not a JSON object");
+    tidy(path, object);
     return object;
   } catch (const Json::exception& error) {
     std::string words = error.what();

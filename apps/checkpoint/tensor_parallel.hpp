@@ -19,7 +19,7 @@ class BlockCutter {
       if (LayerAxis axis(layer, config_); !axis.followers.empty())
         layers_.push_back({std::move(axis), layer.rule});
     // A layer that is cut along its inputs has one item for each head, where the others may have several.
-    std::ranges::stable_partition(layers_, [](const Sized& layer) { return layer.rule->axis() == 'i'; });
+    std::ranges::partition(layers_, [](const Sized& layer) { return layer.rule->axis() == 'i'; });
     for (const Sized& layer : layers_)
       if (!has_kv_heads(layer)) about(layer.name(), [&] { count(layer); });
     count_kv_heads();
