@@ -49,6 +49,16 @@ TEST_CASE("many more ranks than cores") {
   check_mentions(error_of<sw::LimitError>([] { sw::threads::launch(Mesh{1025}, [](auto&) {}); }), {"1024"});
 }
 
+TEST_CASE("every rank runs, however early another throws") {
+  std::atomic<int> ran = 0;
+  const auto body = [&](const auto&) {
+    ++ran;
+    throw std::range_error("at once");
+  };
+  CHECK_THROWS_AS(sw::threads::launch(Mesh{100}, body), std::range_error);
+  CHECK(ran == 100);
+}
+
 TEST_CASE("a rank that waits long sleeps") {
   sw::threads::launch(Mesh{2},
                       [](const auto& mesh) {

@@ -22,7 +22,8 @@ class Launcher {
   [[gnu::cold]] void run(const Work& work) {
     List<std::thread> threads;
     threads.reserve(thrown_.size());
-    for (int rank = 0; rank < world_->size() && !world_->has_failed(); ++rank) {
+    // Only a thread that cannot be made ends this: every rank runs, however early another has thrown.
+    for (int rank = 0; rank < world_->size() && rank == threads.size(); ++rank) {
       attempt(rank, [&] {
         threads.push_back(std::thread([this, &work, rank] {
           attempt(rank, [&] { work(rank); });
