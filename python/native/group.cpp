@@ -34,6 +34,8 @@ Group::~Group() {
 void Group::open() {
   const Backend backend(channel, INT64_MAX, detail::processes::Tuning::message_bytes);
   connection_ = backend.connection();
+  // A rank that spins keeps its relays' threads and the engine's from running.
+  if (channel->relays != nullptr) connection_->host.is_crowded = true;
   mesh_ = std::make_unique<Device>(backend, DynMesh<1>(backend.size()), Options{.timeout = channel->timeout});
   raise_interruption();
 }
