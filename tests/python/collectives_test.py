@@ -126,6 +126,25 @@ class BesideGloo(InWorld):
 
         self.same(call)
 
+    def test_functional_calls_with_outputs(self):
+        def call(group):
+            name, ops = (group or dist.group.WORLD).group_name, torch.ops._c10d_functional
+            whole, part = torch.empty(SIZE * 3, 2), torch.empty(1, 3)
+            ops.all_gather_into_tensor_out(numbers(3, 2), SIZE, name, out=whole)
+            ops.reduce_scatter_tensor_out(numbers(SIZE, 3), "sum", SIZE, name, out=part)
+            return ops.wait_tensor(whole), ops.wait_tensor(part)
+
+        self.same(call)
+
+    def test_monitored_barrier(self):
+        for backend, words in (("gloo", "(?i)ranks? 1.* failed"), ("shardwright", "have not come are: 1(, 3)?\\.$")):
+            group = dist.new_group(backend=backend)
+            dist.monitored_barrier(group)
+            if RANK % 2 == 0:
+                with self.assertRaisesRegex(RuntimeError, words if RANK == 0 else ""):
+                    dist.monitored_barrier(group, timedelta(seconds=1), wait_all_ranks=True)
+            dist.barrier()
+
     def test_objects(self):
         gathered, spread = [None] * SIZE, [{"rank": RANK}]
         dist.all_gather_object(gathered, "x" * RANK, self.ours)
@@ -220,6 +239,15 @@ class Collectives(InWorld):
         assert_same(first.then(lambda _: second.wait()).wait(), [sum(all_of(5))])
         dist.send(numbers(1), NEXT)
         assert_same(message.wait(), [numbers(1, seed=PREVIOUS)])
+
+    def test_the_profiler_sees_calls_and_waits(self):
+        with torch.autograd.profiler.profile() as profile:
+            dist.all_reduce(numbers(3))
+            work = dist.isend(numbers(3), NEXT)
+            dist.recv(torch.empty(3), PREVIOUS)
+            work.wait()
+        seen = [event.name for event in profile.function_events if event.name.startswith("shardwright:")]
+        self.assertEqual(seen, [f"shardwright:{name}" for name in ("all_reduce", "send", "recv", "wait", "wait")])
 
     def test_under_autocast(self):
         summed = torch.empty(3, dtype=torch.float16)

@@ -30,7 +30,7 @@ def with_ours(make_group):
 
 
 dist.init_process_group, dist.new_group = with_ours(dist.init_process_group), with_ours(dist.new_group)
-# We record no events for the profiler.
+# They look for gloo's events in the profiler, which span a call's whole life and have its shapes.
 distributed_test.PROFILING_SUPPORTED_BACKENDS.clear()
 distributed_test.SEND_RECV_PROFILING_SUPPORTED_BACKENDS.clear()
 
@@ -41,7 +41,7 @@ class Shipped(distributed_test.TestDistBackend, distributed_test.DistributedTest
         self._start_processes(multiprocessing.get_context("fork").Process)  # which saves importing PyTorch each time
 
 
-# These ask for gloo by name: PyTorch refuses monitored_barrier on any other back end.
+# These ask for gloo's name, or for the words of its errors.
 for name in ("get_backend", *(f"monitored_barrier_gloo{end}" for end in ("", "_rank_0_timeout", "_subgroup"))):
     setattr(Shipped, f"test_{name}", unittest.skip("it needs gloo itself")(getattr(Shipped, f"test_{name}")))
 

@@ -3,10 +3,12 @@
 import torch.distributed
 
 from ._moe import Router, Routing
-from ._process_group import NAME, ProcessGroup
+from ._overrides import override
+from ._process_group import ProcessGroup
 from ._redistribute import redistribute
 from ._sync import Fused, Sync
 from ._token_drop import gather_kept_tokens, sample_kept_tokens, scatter_kept_tokens
+from ._work import NAME
 
 __all__ = [
     "Fused",
@@ -20,3 +22,4 @@ __all__ = [
 ]
 
 torch.distributed.Backend.register_backend(NAME, ProcessGroup, extended_api=True, devices=["cpu"])
+override()

@@ -7,17 +7,16 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.autograd import profiler
 
 from .. import _native
-from .._errors import Error
+from .._errors import Error, TimeoutError
 from .._group import milliseconds
 from . import _collectives as collectives
 from ._call import Call, flat_input
 from ._collectives import Tensors, only
 from ._connect import connect
-from ._work import Done, Work, Works, limit_of, take
-
-NAME = "shardwright"
+from ._work import NAME, Done, Work, Works, event, limit_of, take
 
 
 def op_of(opts: Any) -> Any:
@@ -58,6 +57,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         self._group = connect(given.store, given.group_rank, members, given.timeout)
         self._native = self._group._native
         self._works = Works(self._group)
+        self._store = given.store
         self._done = Done()
         self._name = str(given.group_id)
         self._description = ""
@@ -71,6 +71,14 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
 
     def _run(
         self, opts: Any, outputs: list[torch.Tensor], start: Callable[..., None], *arguments: object
+    ) -> Work | Done:
+        if not profiler._is_profiler_enabled:
+            return self._run_unseen(opts, outputs, start, arguments)
+        with event(start.__name__):
+            return self._run_unseen(opts, outputs, start, arguments)
+
+    def _run_unseen(
+        self, opts: Any, outputs: list[torch.Tensor], start: Callable[..., None], arguments: tuple[object, ...]
     ) -> Work | Done:
         call = Call(self._native, limit_of(getattr(opts, "timeout", None)) or self._limit)
         try:
@@ -151,6 +159,22 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     def barrier(self, opts: Any = None) -> Work | Done:
         return self._run(opts, [], collectives.barrier, self._works.collectives())
 
+    def monitored_barrier(self, timeout: timedelta | float | None = None, wait_all_ranks: bool = False) -> None:
+        """Any barrier names a late rank. To name them all, each rank counts in the store how often it has come."""
+
+        def count(rank: int, step: int) -> int:
+            return int(self._store.add(f"{NAME}/monitored/{rank}", step))
+
+        opts = dist.BarrierOptions()
+        if timeout is not None:
+            opts.timeout = timeout
+        own = count(self.rank(), 1)
+        try:
+            self.barrier(opts).wait()
+        except TimeoutError as error:
+            late = ", ".join(str(rank) for rank in range(self.size()) if wait_all_ranks and count(rank, 0) < own)
+            raise TimeoutError(f"{error} The ranks that have not come are: {late}.") if late else error from None
+
     # Their names before PyTorch 2.13.
     _allgather_base = all_gather_single
     allgather_into_tensor_coalesced = all_gather_single_coalesced
@@ -159,9 +183,9 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     alltoall_base = all_to_all_single
 
     def _start_message(self, incoming: bool, flat: torch.Tensor, peer: int, tag: int) -> list[_native.Request]:
-        return [
-            _native.start_message(self._native, flat, incoming, peer, tag, flat.data_ptr(), flat.nbytes, self._limit)
-        ]
+        with event("recv" if incoming else "send"):
+            place = flat.data_ptr(), flat.nbytes
+            return [_native.start_message(self._native, flat, incoming, peer, tag, *place, self._limit)]
 
     def send(self, tensors: Tensors, peer: int, tag: int = 0) -> Work:
         requests = self._start_message(False, flat_input(only(tensors)), peer, tag)

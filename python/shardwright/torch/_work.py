@@ -8,13 +8,21 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.autograd import profiler
 
 from .. import _native
 from .._errors import TimeoutError
 from .._group import Group, milliseconds
 from ._connect import start_thread
 
+NAME = "shardwright"
 NO_TIME = timedelta(0)
+NO_EVENT = contextlib.nullcontext()
+
+
+def event(name: str) -> Any:
+    """For PyTorch's profiler, if that is on."""
+    return profiler.record_function(f"{NAME}:{name}") if profiler._is_profiler_enabled else NO_EVENT
 
 
 def limit_of(timeout: timedelta | None) -> int:
@@ -69,9 +77,10 @@ class Work(dist.Work):  # type: ignore[misc]
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         limit = limit_of(timeout)
-        if not self._end(lambda request: request.wait(limit)):
-            raise TimeoutError(f"the call is not complete after {limit} ms. It goes on, and can be waited for again.")
-        return True
+        with event("wait"):
+            if self._end(lambda request: request.wait(limit)):
+                return True
+        raise TimeoutError(f"the call is not complete after {limit} ms. It goes on, and can be waited for again.")
 
     def is_completed(self) -> bool:
         try:
