@@ -3,12 +3,14 @@
 import io
 import json
 import math
+import os
 import pickle
 import shutil
 import sys
+import zipfile
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 from torch.distributed.checkpoint.metadata import TensorStorageMetadata
@@ -39,6 +41,7 @@ ALLOWED = {
     ("pathlib._local", "PosixPath"),
 }
 MOST_SIDE_FILE_BYTES = 100_000_000
+PIECE_BYTES = 1 << 20  # the least that --memory can be
 
 
 class MetadataUnpickler(pickle.Unpickler):
@@ -48,7 +51,51 @@ class MetadataUnpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"its .metadata would run {module}.{name}, which no checkpoint needs")
 
 
-def read_chunk(folder: Path, place: Any, shape: Any, dtype: torch.dtype) -> torch.Tensor:
+class Part(io.RawIOBase):
+    """Some bytes of a file, as a file."""
+
+    def __init__(self, file: BinaryIO, start: int, length: int) -> None:
+        self._file, self._start, self._length, self._at = file, start, length, 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._at = max(offset + (0, self._at, self._length)[whence], 0)
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        self._file.seek(self._start + self._at)
+        count: int = self._file.readinto(memoryview(buffer)[: max(self._length - self._at, 0)])  # type: ignore[attr-defined]
+        self._at += count
+        return count
+
+
+def load(chunk: Part, device: str) -> Any:
+    chunk.seek(0)
+    return torch.load(chunk, map_location=device, weights_only=True)
+
+
+def copy_values(chunk: Part, like: torch.Tensor, into: BinaryIO) -> None:
+    """A chunk is a zip file. Its values pass in pieces, unless they are stored in another order."""
+    with zipfile.ZipFile(chunk) as archive:
+        members = {member.filename.partition("/")[2]: member for member in archive.infolist()}
+        for member in members.values():
+            if member.CRC == 0:  # PyTorch can be told to compute none
+                del member.CRC
+        values = members["data/0"]
+        is_plain = like.is_contiguous() and not like.is_conj() and not like.is_neg() and values.file_size == like.nbytes
+        if not is_plain or ("byteorder" in members and archive.read(members["byteorder"]) != b"little"):
+            tensor = load(chunk, "cpu").detach().resolve_conj().resolve_neg()
+            into.write(tensor.contiguous().view(-1).view(torch.uint8).numpy())
+            return
+        with archive.open(values) as file:
+            shutil.copyfileobj(file, into, PIECE_BYTES)
+
+
+def copy_chunk(folder: Path, place: Any, shape: Any, dtype: torch.dtype, into: BinaryIO) -> None:
     path = folder / place.relative_path
     if path.resolve().parent != folder.resolve():
         raise ValueError(f"its file {place.relative_path!r} leads out of the folder")
@@ -57,11 +104,14 @@ def read_chunk(folder: Path, place: Any, shape: Any, dtype: torch.dtype) -> torc
     if place.offset + place.length > path.stat().st_size:
         raise ValueError(f"its file {place.relative_path!r} is cut off")
     with path.open("rb") as file:
-        file.seek(place.offset)
-        tensor = torch.load(io.BytesIO(file.read(place.length)), map_location="cpu", weights_only=True)
-    if (tensor.shape, tensor.dtype) != (shape, dtype):
-        raise ValueError(f"its file {place.relative_path!r} has another tensor than .metadata says")
-    return tensor
+        chunk = Part(file, place.offset, place.length)
+        like = load(chunk, "meta")
+        if (like.shape, like.dtype) != (shape, dtype):
+            raise ValueError(f"its file {place.relative_path!r} has another tensor than .metadata says")
+        try:
+            copy_values(chunk, like, into)
+        except zipfile.BadZipFile as error:
+            raise ValueError(f"its file {place.relative_path!r} is damaged: {error}") from None
 
 
 def write_shard(path: Path, folder: Path, chunks: dict[str, tuple[Any, Any, torch.dtype]], with_values: bool) -> None:
@@ -78,9 +128,7 @@ def write_shard(path: Path, folder: Path, chunks: dict[str, tuple[Any, Any, torc
     with path.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         for box, place, dtype in chunks.values() if with_values else ():
-            file.write(
-                read_chunk(folder, place, box.sizes, dtype).detach().contiguous().view(-1).view(torch.uint8).numpy()
-            )
+            copy_chunk(folder, place, box.sizes, dtype, file)
         file.truncate(8 + len(text) + end)
 
 

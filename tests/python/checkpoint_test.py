@@ -2,6 +2,7 @@
 
 import pickle
 import subprocess
+import sys
 import tempfile
 import unittest
 from pathlib import Path
@@ -112,6 +113,37 @@ class Command(unittest.TestCase):
         self.assertRegex(self.run_tool("inspect", "saved"), r"(?s)lm_head.weight +F32 +\[31,16\].*no tensors: 'note'")
         self.check_resharded_to_3()
         self.assertEqual({path.name for path in self.folder.iterdir()}, {"saved", "three", "merged"})
+
+    def test_pickled_tensors_of_any_layout_and_without_checksums(self):
+        state = {
+            "turned": torch.arange(6.0).view(2, 3).t(),
+            "sliced": torch.arange(9)[2:7],
+            "conjugate": torch.tensor([1 + 2j]).conj(),
+            "empty": torch.empty(0, 2),
+            "plain": torch.arange(5).to(torch.float8_e4m3fn),
+        }
+        self.addCleanup(torch.serialization.set_crc32_options, True)
+        torch.serialization.set_crc32_options(False)
+        dcp.save(state, checkpoint_id=self.folder / "saved", no_dist=True)
+        self.run_tool("merge", "saved", "merged")
+        assert_same(load_file(self.folder / "merged/model.safetensors"), state)
+
+    def test_a_damaged_pickled_tensor_is_named(self):
+        dcp.save({"x": torch.full((100,), 65, dtype=torch.uint8)}, checkpoint_id=self.folder / "saved", no_dist=True)
+        path = self.folder / "saved/__0_0.distcp"
+        path.write_bytes(path.read_bytes().replace(b"A" * 100, b"A" * 99 + b"B"))
+        self.assertIn("'__0_0.distcp' is damaged", self.run_tool("merge", "saved", "merged", status=1))
+
+    def test_a_large_pickled_tensor_takes_no_more_memory_than_a_small_one(self):
+        def peak_mib(mib):
+            dcp.save({"x": torch.zeros(mib, 1 << 18)}, checkpoint_id=self.folder / str(mib), no_dist=True)
+            command = ["shardwright-checkpoint", "merge", "--memory=4", str(mib), f"merged {mib}"]
+            # A child of this process would begin with this one's peak.
+            child = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=2)"
+            child += "; print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+            return int(subprocess.check_output([sys.executable, "-c", child, *command], cwd=self.folder)) / 1024
+
+        self.assertLess(peak_mib(128), peak_mib(1) + 16)
 
     def test_a_pickle_runs_no_code(self):
         class Touch:
