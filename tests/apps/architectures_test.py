@@ -9,6 +9,7 @@ import threading
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 TOOL = sys.argv.pop(1)
 
@@ -16,7 +17,8 @@ try:
     import torch
     from safetensors.torch import load_file, save_file
     from tiny_models import ARCHITECTURES, tiny_config, tiny_model
-    from transformers import AutoModelForCausalLM, logging
+    from transformers import AutoModelForCausalLM, FineGrainedFP8Config, logging
+    from transformers.integrations.finegrained_fp8 import Fp8Quantize
 except ModuleNotFoundError as error:
     print(f"skipped: this needs {error.name}, which tools/bench installs")
     sys.exit(77)
@@ -140,6 +142,28 @@ class Architectures(unittest.TestCase):
         self.assertLessEqual(len(refusals), 0.05 * len(ARCHITECTURES))
 
 
+def loaded(folder):
+    """On a CPU, Transformers undoes any quantization as it loads."""
+    model, report = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
+    assert not any(report.values()), report
+    return model.float()
+
+
+def in_fp8_blocks(tensors):
+    config = FineGrainedFP8Config(weight_block_size=(4, 8))
+    layers = {name: tensor for name, tensor in tensors.items() if re.search(r"(_proj|\.w\d)\.weight", name)}
+    return tensors | Fp8Quantize(SimpleNamespace(quantization_config=config)).convert(layers), config.to_dict()
+
+
+def in_mxfp4(tensors):
+    """Any bits are values."""
+    for name in [name for name in tensors if name.endswith("_proj")]:
+        experts, inputs, outputs = tensors.pop(name).shape
+        tensors[f"{name}_blocks"] = torch.randint(256, (experts, outputs, inputs // 32, 16), dtype=torch.uint8)
+        tensors[f"{name}_scales"] = torch.randint(120, 124, (experts, outputs, inputs // 32), dtype=torch.uint8)
+    return tensors, {"quant_method": "mxfp4", "dequantize": True}
+
+
 class ForwardPass(unittest.TestCase):
     """Each rank is a thread with a narrower model. The ranks sum the outputs of each attention and each MLP."""
 
@@ -148,14 +172,18 @@ class ForwardPass(unittest.TestCase):
         divided = ("num_attention_heads", "num_key_value_heads", "intermediate_size", "moe_intermediate_size")
         sizes = {key: max(getattr(whole, key) // ranks, 1) for key in divided if hasattr(whole, key)}
         fixed = {} if hasattr(whole, "kv_lora_rank") else {"head_dim": whole.hidden_size // whole.num_attention_heads}
-        tiny_config(architecture, **sizes | fixed).save_pretrained(own := folder / str(rank))
+        tiny_config(architecture, **changes | sizes | fixed).save_pretrained(own := folder / str(rank))
+        # A bias that is added to a sum counts once.
+        summed = {
+            name: part * (rank == 0) for name, part in parts[rank].items() if re.search("(o|down)_proj.bias", name)
+        }
         joined = {
             name: torch.cat([part[name] for part in parts]) for name in ("model.embed_tokens.weight", "lm_head.weight")
         }
-        save_file(parts[rank] | joined, own / "model.safetensors")
-        return AutoModelForCausalLM.from_pretrained(own)
+        save_file(parts[rank] | summed | joined, own / "model.safetensors")
+        return loaded(own)
 
-    def check(self, architecture, ranks, **changes):
+    def check(self, architecture, ranks, quantized=None, **changes):
         folder, model = (
             Path(self.enterContext(tempfile.TemporaryDirectory())),
             tiny_model(architecture, **changes).eval(),
@@ -163,6 +191,12 @@ class ForwardPass(unittest.TestCase):
         for parameter in model.parameters():
             parameter.data += 0.1 * torch.randn_like(parameter)
         model.save_pretrained(folder / "model")
+        if quantized is not None:
+            path = folder / "model/model.safetensors"
+            tensors, changes["quantization_config"] = quantized(load_file(path))
+            save_file(tensors, path)
+            tiny_config(architecture, **changes).save_pretrained(folder / "model")
+            model = loaded(folder / "model")
         subprocess.run(
             [TOOL, "split", f"--ranks={ranks}", folder / "model", folder / "ranks"], capture_output=True, check=True
         )
@@ -203,6 +237,13 @@ class ForwardPass(unittest.TestCase):
 
     def test_experts(self):
         self.check("mixtral", 2)
+
+    def test_fp8_blocks(self):
+        self.check("llama", 2, in_fp8_blocks)
+        self.check("mixtral", 2, in_fp8_blocks)
+
+    def test_mxfp4(self):
+        self.check("gpt_oss", 2, in_mxfp4, intermediate_size=128)
 
 
 unittest.main()
