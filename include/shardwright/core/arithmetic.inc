@@ -130,20 +130,25 @@ SHARDWRIGHT_HOST_DEVICE constexpr Real fp8_to_float(Word bits) {
   return bits_as<Real>((size < 8U ? subnormal : normal) | (bits & 0x80U) << 24);
 }
 
-template <class Word, unsigned Fraction, class Real>
-SHARDWRIGHT_HOST_DEVICE constexpr Word float_to_fp8(Real value) {
+/// The 7 bits of the magnitude, given the bits of a float that is not NaN. One addition rounds it: to a float
+/// so large that its neighbours are as far apart as the 8-bit floats around the value.
+template <class Real, unsigned Fraction, class Word>
+SHARDWRIGHT_HOST_DEVICE constexpr Word fp8_size_of(Word wide) {
   constexpr unsigned dropped = 23 - Fraction;
   constexpr unsigned least_normal = (Fraction == 2 ? 113U : 121U) << 23;
-  constexpr unsigned largest = Fraction == 2 ? 0x47600000U : 0x43e00000U;
-  constexpr float spaced_as_subnormals = Fraction == 2 ? 128.0F : 16384.0F;
-  const auto wide = opaque(bits_as<Word>(value));
+  const Word least = Word{} + least_normal;
+  const Word largest = Word{} + (Fraction == 2 ? 0x47600000U : 0x43e00000U);
   const Word given = wide & 0x7fffffffU;
-  const Word size = given > largest ? Word{} + largest : given;
-  const Word subnormal = bits_as<Word>(bits_as<Real>(size) + spaced_as_subnormals) & 0xfU;
-  const Word normal =
-      (size - (least_normal - (1U << 23)) + ((1U << (dropped - 1)) - 1) + (size >> dropped & 1U)) >> dropped;
-  return (given > 0x7f800000U   ? Word{} + 0x7fU
-          : size < least_normal ? subnormal
-                                : normal) |
+  const Word size = given < largest ? given : largest;
+  const Word exponent = size & 0x7f800000U;
+  const Word power = exponent > least ? exponent : least;
+  const Word large = power + (power >> dropped) + ((dropped << 23) - (least_normal >> dropped));
+  return bits_as<Word>(bits_as<Real>(size) + bits_as<Real>(large)) & 0x7fU;
+}
+
+template <class Word, unsigned Fraction, class Real>
+SHARDWRIGHT_HOST_DEVICE constexpr Word float_to_fp8(Real value) {
+  const auto wide = opaque(bits_as<Word>(value));
+  return ((wide & 0x7fffffffU) > 0x7f800000U ? Word{} + 0x7fU : fp8_size_of<Real, Fraction>(wide)) |
          (wide >> 24 & 0x80U);
 }

@@ -59,6 +59,16 @@ class FloatTile {
     if (!to.is_dense()) copy_row(to, {to.format, place, width_of(to.format)}, count);
   }
 
+  /// Writes the sum of two dense rows of 16-bit floats to dense rows of floats.
+  [[gnu::noinline]] static void add(const FloatRow& first, const FloatRow& second, RowTargets to, Index count,
+                                    Stores stores) {
+    const auto run = [&]<class T>(T) {
+      with_lines(
+          [&](auto lines) { convert_row<T, float, T>(lines, second.data, first.data, to, count, stores); });
+    };
+    first.format == Format::float16 ? run(Half()) : run(BFloat16());
+  }
+
   void scale(Index count, float divisor, float factor) {
     with_lines([&](auto lines) { scale_row(lines, floats_, count, divisor, factor); });
   }
@@ -95,8 +105,13 @@ class Converter {
     // Rows whose elements lie apart may share lines with the next ones.
     const Index strip = is_dense ? plane.columns : 64;
     const bool streams = plane.stream && is_dense && plane.columns * job_.width >= short_row_bytes;
-    const bool is_plain = job_.sources == 1 && job_.divisor == 1 && !rule_.scales();
-    takes_one_pass_ = is_plain && FloatTile::takes_one_pass(rule_.from, rule_.to);
+    const bool is_unscaled = job_.divisor == 1 && !rule_.scales();
+    const bool is_plain = job_.sources == 1 && is_unscaled;
+    adds_first_two_ = job_.sources >= 2 && is_dense && width_of(rule_.from) == 2 &&
+                      rule_.reduction == Op::sum && !rule_.has_doubles();
+    takes_one_pass_ =
+        is_plain ? FloatTile::takes_one_pass(rule_.from, rule_.to)
+                 : adds_first_two_ && job_.sources == 2 && is_unscaled && rule_.to == Format::float32;
     const Index most = takes_one_pass_ ? strip : FloatTile::capacity;
     const bool has_vectors = rule_.has_doubles()
                                  ? takes_one_pass_ || (is_plain && rule_.from != Format::float64)
@@ -116,6 +131,7 @@ class Converter {
 
  private:
   static constexpr int most_targets = 64;  // of one pass
+  static constexpr int the_tile = -1;      // in place of a term
 
   std::size_t sources() const { return static_cast<std::size_t>(job_.sources); }
   FloatRow row(int operand) const {
@@ -136,28 +152,36 @@ class Converter {
     const Stores writes = streams && !rule_.accumulates ? Stores::streamed : reads;
     const bool scales = job_.divisor != 1 || rule_.factor != 1;
     const int terms = job_.sources + (rule_.accumulates ? 1 : 0);
-    if (takes_one_pass_) return write(row(0), nullptr, count, writes);
+    if (takes_one_pass_) return write(job_.sources - 1, nullptr, count, writes);
     const std::byte* total = nullptr;
-    for (int term = 0; term < terms; ++term) {
+    for (int term = adds_first_two_ ? 1 : 0; term < terms; ++term) {
       const bool is_scaled = scales && term == job_.sources - 1;
       if (term == terms - 1 && !is_scaled && rule_.to == Format::float32 && has_dense_targets_)
-        return write(row(term), total, count, writes);
+        return write(term, total, count, writes);
       const bool is_in_place = term == 0 && terms > 1 && !is_scaled && row(0).has_floats();
-      if (!is_in_place) tile_.convert(row(term), total, tile_.row(), count, reads);
+      if (std::byte* const tile = tile_.row().data; !is_in_place)
+        read(term, total, Format::float32, {&tile, 1}, count, reads);
       total = (is_in_place ? row(0) : tile_.row()).data;
       if (is_scaled) tile_.scale(count, static_cast<float>(job_.divisor), static_cast<float>(rule_.factor));
     }
-    write(tile_.row(), nullptr, count, writes);
+    write(the_tile, nullptr, count, writes);
   }
 
-  void write(const FloatRow& from, const std::byte* earlier, Index count, Stores stores) {
+  FloatRow row_of_term(int term) { return term == the_tile ? tile_.row() : row(term); }
+
+  /// The term plus all before it, whose total is at `earlier` unless it adds the first two itself.
+  void read(int term, const std::byte* earlier, Format format, RowTargets to, Index count, Stores stores) {
+    term == 1 && adds_first_two_ ? FloatTile::add(row(0), row(1), to, count, stores)
+                                 : tile_.convert(row_of_term(term), earlier, format, to, count, stores);
+  }
+
+  void write(int term, const std::byte* earlier, Index count, Stores stores) {
     std::byte* targets[most_targets];
     for (int i = 0; i < job_.targets; ++i)
       has_dense_targets_ ? void(targets[i] = row(job_.sources + i).data)
-                         : tile_.convert(from, earlier, row(job_.sources + i), count);
+                         : tile_.convert(row_of_term(term), earlier, row(job_.sources + i), count);
     if (has_dense_targets_)
-      tile_.convert(from, earlier, rule_.to, {targets, static_cast<std::size_t>(job_.targets)}, count,
-                    stores);
+      read(term, earlier, rule_.to, {targets, static_cast<std::size_t>(job_.targets)}, count, stores);
   }
 
   [[gnu::noinline]] void convert_each(Index count) const {
@@ -181,6 +205,7 @@ class Converter {
   const Conversion& rule_;
   Operands operands_;
   bool has_dense_targets_ = false;
+  bool adds_first_two_ = false;
   bool takes_one_pass_ = false;
   Index row_ = 0;
   Index column_ = 0;

@@ -10,6 +10,9 @@ template <class T>
 using Stored = Lanes<std::conditional_t<std::is_class_v<T>,
                                         std::conditional_t<sizeof(T) == 1, std::uint8_t, std::uint16_t>, T>>;
 
+template <class Fp8>
+inline constexpr unsigned fraction_bits = std::same_as<Fp8, Float8E4M3> ? 3 : 2;
+
 // Every processor with wide vectors converts halves. For the integers, g++ 12 finds no single instruction.
 
 template <class T>
@@ -31,8 +34,7 @@ template <class T>
     } else {
       asm("vpmovzxbd %1, %0" : "=x"(bits) : "m"(*reinterpret_cast<const std::byte(*)[float_lanes]>(from)));
     }
-    if constexpr (sizeof(T) == 1)
-      return fp8_to_float<Lanes<float>, std::same_as<T, Float8E4M3> ? 3 : 2>(bits);
+    if constexpr (sizeof(T) == 1) return fp8_to_float<Lanes<float>, fraction_bits<T>>(bits);
     if constexpr (std::same_as<T, BFloat16>) return bfloat_to_float<Lanes<float>>(bits);
     // The instruction makes a NaN quiet.
     return half_to_float<Lanes<float>>((bits & 0x7fffU) > 0x7c00U ? bits | 0x200U : bits);
@@ -57,6 +59,41 @@ template <class Lane, std::size_t... I>
 #endif
 }
 
+// These three are for vectors of 32 bytes.
+
+template <class Floats>
+[[gnu::always_inline]] inline bool either_has_nan(Floats a, Floats b) {
+  Floats lanes;
+  int found = 0;
+  asm("vcmpunordps %3, %2, %0; vmovmskps %0, %1" : "=x"(lanes), "=r"(found) : "x"(a), "x"(b));
+  return found != 0;
+}
+
+/// Signed lanes as bytes, which saturate. Groups of four are left out of order.
+template <class Vector>
+[[gnu::always_inline]] inline Lanes<std::uint32_t> packed_bytes(Vector a, Vector b, Vector c, Vector d) {
+  Lanes<std::uint32_t> low;
+  Lanes<std::uint32_t> high;
+  asm("vpackssdw %3, %2, %0; vpackssdw %5, %4, %1; vpacksswb %1, %0, %0"
+      : "=&x"(low), "=x"(high)
+      : "x"(a), "x"(b), "x"(c), "x"(d));
+  return low;
+}
+
+/// @pre None is NaN.
+template <unsigned Fraction, class Floats>
+[[gnu::always_inline]] inline Lanes<std::uint32_t> packed_fp8(const Floats (&values)[4]) {
+  using Words = typename VectorOf<std::uint32_t, sizeof(Floats)>::Type;
+  Words sizes[4];
+  SHARDWRIGHT_UNROLL
+  for (int i = 0; i < 4; ++i) sizes[i] = fp8_size_of<Floats, Fraction>(bits_as<Words>(values[i]));
+  Words bytes = packed_bytes(sizes[0], sizes[1], sizes[2], sizes[3]) |
+                (packed_bytes(values[0], values[1], values[2], values[3]) & 0x80808080U);
+  static constexpr std::uint32_t order[] = {0, 4, 1, 5, 2, 6, 3, 7};
+  asm("vpermd %0, %1, %0" : "+x"(bytes) : "x"(load_vector<Words>(order)));
+  return bytes;
+}
+
 /// The floats that `read(vector)` gives, from vector `First` on, with `Bytes` for each in one vector.
 template <class To, std::size_t Bytes, Index First = 0, class Read>
 [[gnu::always_inline]] inline Lanes<std::uint32_t> convert_vectors(const Read& read) {
@@ -76,16 +113,19 @@ template <class To, std::size_t Bytes, Index First = 0, class Read>
     const Lanes<float> a = read(0);
     const Lanes<float> b = read(1);
     Words bits;
-    int has_nan = 0;
-    asm("vcmpunordps %3, %2, %0; vmovmskps %0, %1" : "=x"(bits), "=r"(has_nan) : "x"(a), "x"(b));
     constexpr std::make_index_sequence<vector_bytes / 2> lanes;
-    if (has_nan != 0) [[unlikely]]
+    if (either_has_nan(a, b)) [[unlikely]]
       return low_halves<std::uint16_t>(float_to_bfloat<Words>(a), float_to_bfloat<Words>(b), lanes);
     asm("vpackusdw %2, %1, %0; vpermq $0xd8, %0, %0"
         : "=x"(bits)
         : "x"(float_to_bfloat<Words, false>(a)), "x"(float_to_bfloat<Words, false>(b)));
     return bits;
   } else if constexpr (Bytes < 4) {
+    if constexpr (Bytes == 1 && vector_bytes == 32) {
+      const Lanes<float> values[] = {read(0), read(1), read(2), read(3)};
+      if (!either_has_nan(values[0], values[1]) && !either_has_nan(values[2], values[3])) [[likely]]
+        return packed_fp8<fraction_bits<To>>(values);
+    }
     return low_halves<std::conditional_t<Bytes == 1, std::uint8_t, std::uint16_t>>(
         convert_vectors<To, 2 * Bytes, First>(read), convert_vectors<To, 2 * Bytes, First + 2 / Bytes>(read),
         std::make_index_sequence<vector_bytes / Bytes>());
@@ -94,30 +134,30 @@ template <class To, std::size_t Bytes, Index First = 0, class Read>
   } else if constexpr (std::same_as<To, BFloat16>) {
     return float_to_bfloat<Words>(read(First));
   } else {
-    constexpr unsigned fraction = std::same_as<To, Float8E4M3> ? 3 : 2;
-    return float_to_fp8<Words, fraction>(read(First));
+    return float_to_fp8<Words, fraction_bits<To>>(read(First));
   }
 }
 
 /// Reads the floats of a row, plus those at `earlier` if it `adds`.
-template <class From>
+template <class From, class Earlier>
 struct FloatReader {
   const std::byte* from;
   const std::byte* earlier;
   bool adds;
 
   [[gnu::always_inline]] FloatReader from_element(Index first) const {
-    return {from + first * Index{sizeof(From)}, earlier + (adds ? 4 * first : 0), adds};
+    return {from + first * Index{sizeof(From)}, earlier + (adds ? first * Index{sizeof(Earlier)} : 0), adds};
   }
   [[gnu::always_inline]] Lanes<float> operator()(Index vector) const {
-    const Lanes<float> term = load_floats<From>(from + vector * float_lanes * Index{sizeof(From)});
-    return !adds ? term : reduce_pair<Op::sum>(load_floats<float>(earlier + vector * vector_bytes), term);
+    const FloatReader part = from_element(vector * float_lanes);
+    const Lanes<float> term = load_floats<From>(part.from);
+    return !adds ? term : reduce_pair<Op::sum>(load_floats<Earlier>(part.earlier), term);
   }
 };
 
-/// `count` elements of `From` become elements of `To` in each of the targets. Floats at `earlier`, unless
-/// that is null, are added on the way. @pre `To` is then float, and `From` is float if `To` is double.
-template <class From, class To>
+/// `count` elements of `From` become elements of `To` in each of the targets. Those at `earlier`, unless that
+/// is null, are added on the way. @pre `To` is then float, and `From` is float if `To` is double.
+template <class From, class To, class Earlier = float>
 [[gnu::noinline]] void convert_row(Lines, const std::byte* from, const std::byte* earlier, RowTargets targets,
                                    Index count, Stores stores) {
   constexpr Index vectors = std::is_class_v<To>
@@ -127,19 +167,22 @@ template <class From, class To>
   constexpr Index from_bytes = sizeof(From);
   constexpr Index to_bytes = sizeof(To);
   using Result = Block<step * to_bytes>;
-  const bool adds = std::same_as<To, float> && earlier != nullptr;
+  const bool adds = !std::same_as<Earlier, float> || (std::same_as<To, float> && earlier != nullptr);
   if (!adds) earlier = from;
   bool streams = stores == Stores::streamed;
   for (const std::byte* to : targets) streams = streams && is_aligned(to, vector_bytes);
   Index at = 0;
   for (; at + step <= count; at += step) {
-    const FloatReader<From> read = FloatReader<From>{from, earlier, adds}.from_element(at);
-    if (stores != Stores::cached)
+    const auto read = FloatReader<From, Earlier>{from, earlier, adds}.from_element(at);
+    if (stores != Stores::cached) {
       prefetch<greater(step * from_bytes, line_bytes)>(read.from, Lookahead::ahead_bytes);
+      if constexpr (!std::same_as<Earlier, float>)
+        prefetch<greater(step * from_bytes, line_bytes)>(read.earlier, Lookahead::ahead_bytes);
+    }
     Result result;
     SHARDWRIGHT_UNROLL
     for (Index i = 0; i < vectors; ++i) {
-      const FloatReader<From> part = read.from_element(i * step / vectors);
+      const auto part = read.from_element(i * step / vectors);
       if constexpr (std::is_class_v<To>) {
         result.part[i] = bits_as<typename Result::Part>(convert_vectors<To, sizeof(To)>(part));
       } else if constexpr (std::same_as<To, float>) {
@@ -159,8 +202,8 @@ template <class From, class To>
   std::byte total[4 * vector_bytes] = {};
   std::byte* const place = total;
   std::memcpy(last, from + at * from_bytes, rest * sizeof(From));
-  if (adds) std::memcpy(total, earlier + 4 * at, 4 * rest);
-  convert_row<From, To>(Lines(), last, adds ? total : nullptr, {&place, 1}, step, Stores::cached);
+  if (adds) std::memcpy(total, earlier + at * Index{sizeof(Earlier)}, rest * sizeof(Earlier));
+  convert_row<From, To, Earlier>(Lines(), last, adds ? total : nullptr, {&place, 1}, step, Stores::cached);
   for (std::byte* const to : targets) std::memcpy(to + at * to_bytes, total, rest * sizeof(To));
 }
 
