@@ -81,6 +81,23 @@ TEST_CASE("rings and exchanges of any length end, whatever is started or waited 
   }
 }
 
+TEST_CASE("long messages of changing lengths arrive whole" * doctest::skip(!harness::on_host)) {
+  const auto body = [](const Line& mesh) {
+    const Shape largest{1200, 1001};
+    auto send = sw::prepare_send<float>(mesh, largest, 1 - mesh.rank());
+    auto receive = sw::prepare_recv<float>(mesh, largest, 1 - mesh.rank());
+    for (const int rows : {17, 1200, 1, 70, 300}) {
+      Floats sent = counting<float>(std::int64_t{rows} * 1001, rows + mesh.rank());
+      Floats received(sent.size());
+      auto request = send.start(sw::make_view(sent.data(), Shape{rows, 1001}));
+      receive(sw::make_view(received.data(), Shape{rows, 1001}));
+      request.wait();
+      CHECK((received == counting<float>(std::ssize(sent), rows + 1 - mesh.rank())));
+    }
+  };
+  harness::launch(Mesh{2}, body, {});
+}
+
 TEST_CASE("peers count within the mesh at hand, and do not disturb its collectives") {
   harness::launch(Mesh{2, 2}, [](const auto& mesh) {
     const Line column = mesh.submesh(0);

@@ -12,8 +12,6 @@ struct Tuning {
   /// Within a host, a ring stays in cache. Between hosts, slots are as large as messages.
   static constexpr Index slot_bytes = 256 << 10;
   static constexpr Index message_bytes = 1 << 20;
-  /// A pair has one stream, so that its two copies overlap only if it is cut in short pieces.
-  static constexpr Index pair_slot_bytes = 64 << 10;
   /// Slots shrink, down to `least_slot_bytes`, to keep one rank's rings in a communicator within this.
   static constexpr Index rings_bytes = 4 << 20;
   static constexpr Index least_slot_bytes = 8 << 10;
@@ -108,11 +106,13 @@ class Communicator : public detail::Communicator {
     Link& link = links_[1 - rank];
     link.theirs.tag = shared.pair_tag(1 - rank);
     link.always_compares = true;
-    constexpr Index slot = head_bytes + Tuning::pair_slot_bytes;
-    const Index each = Ring::bytes_for(slot);
-    if (std::byte* const rings = connection.host.memory_of_pair(member(0), member(1), 2 * each)) {
-      link.ring = Ring(rings + rank * each, rings + (1 - rank) * each, slot);
-      slot_bytes_ = Tuning::pair_slot_bytes;
+    // No stream goes back to the sender.
+    constexpr Index slots[] = {head_bytes + Tuning::slot_bytes, head_bytes + Tuning::eager_bytes};
+    const Index first = Ring::bytes_for(slots[0]);
+    if (std::byte* const rings =
+            connection.host.memory_of_pair(member(0), member(1), first + Ring::bytes_for(slots[1]))) {
+      link.ring = Ring(rings + rank * first, rings + (1 - rank) * first, slots[rank], slots[1 - rank]);
+      slot_bytes_ = Tuning::slot_bytes;
       is_shared = true;
     }
     add_transfers();
@@ -158,6 +158,7 @@ class Communicator : public detail::Communicator {
   // As PolledLinks.
 
   Index piece_bytes() const { return slot_bytes_ > 0 ? lesser(slot_bytes_, message_bytes_) : message_bytes_; }
+  bool is_one_ring() const { return is_pair && is_shared; }
   Index inline_bytes(int peer) { return links_[peer].ring ? slot_bytes_ : inline_bytes_; }
   template <class A>
   static void launch(const Batch& batch) {

@@ -19,25 +19,26 @@ class Ring {
 
   Ring() = default;
   /// Both begin as zeros.
-  Ring(std::byte* own, std::byte* theirs, Index slot_bytes)
-      : own_(own), theirs_(theirs), slot_bytes_(slot_bytes) {}
+  Ring(std::byte* own, std::byte* theirs, Index own_slot_bytes, Index their_slot_bytes)
+      : own_(own), theirs_(theirs), own_slot_bytes_(own_slot_bytes), their_slot_bytes_(their_slot_bytes) {}
+  Ring(std::byte* own, std::byte* theirs, Index slot_bytes) : Ring(own, theirs, slot_bytes, slot_bytes) {}
 
   explicit operator bool() const { return own_ != nullptr; }
 
   /// The slot to fill next, or null if the peer has yet to read it.
   std::byte* back() {
     if (pushed_ - freed_ >= depth) freed_ = word(theirs_).load(std::memory_order_acquire);
-    return pushed_ - freed_ < depth ? slot(own_, pushed_) : nullptr;
+    return pushed_ - freed_ < depth ? next_own() : nullptr;
   }
   void push() {
-    std::byte* mark = slot(own_, pushed_);
+    std::byte* mark = next_own();
     word(mark + 8).store(popped_, std::memory_order_relaxed);
     word(mark).store(++pushed_, std::memory_order_release);
   }
 
   /// The oldest unread slot, or null.
   std::byte* front() {
-    std::byte* mark = slot(theirs_, popped_);
+    std::byte* mark = theirs_ + apart + popped_ % depth * their_slot_bytes_;
     __builtin_prefetch(mark + host::line_bytes);  // the shortest messages go on there
     if (word(mark).load(std::memory_order_acquire) <= popped_) return nullptr;
     freed_ = greater(freed_, word(mark + 8).load(std::memory_order_relaxed));
@@ -49,11 +50,12 @@ class Ring {
   static std::atomic<Index>& word(std::byte* at) { return *reinterpret_cast<std::atomic<Index>*>(at); }
   static_assert(std::atomic<Index>::is_always_lock_free);
 
-  std::byte* slot(std::byte* ring, Index number) const { return ring + apart + number % depth * slot_bytes_; }
+  std::byte* next_own() const { return own_ + apart + pushed_ % depth * own_slot_bytes_; }
 
   std::byte* own_ = nullptr;
   std::byte* theirs_ = nullptr;
-  Index slot_bytes_ = 0;
+  Index own_slot_bytes_ = 0;
+  Index their_slot_bytes_ = 0;
   Index pushed_ = 0;
   Index freed_ = 0;  // of those, how many the peer is known to have read
   Index popped_ = 0;

@@ -5,6 +5,8 @@
 // overlap the transfer, and the rank's own part is copied a step's share at a time in between.
 #pragma once
 
+#include <bit>
+
 #include "shardwright/exec/staged/pieces.hpp"
 #include "shardwright/exec/staged/replay.hpp"
 
@@ -16,6 +18,7 @@ concept PolledLinks = requires(L links, int peer, Index step, std::byte* data, I
   { links.size() } -> std::same_as<int>;
   { L::depth } -> std::convertible_to<Index>;
   { links.piece_bytes() } -> std::same_as<Index>;       // the same on every rank
+  { links.is_one_ring() } -> std::same_as<bool>;        // a call has one stream, which goes through slots
   { links.inline_bytes(peer) } -> std::same_as<Index>;  // the room for a piece in the header of a call
   { L::prefetch_bytes } -> std::convertible_to<Index>;  // of such a piece, fetched while the rank copies
   links.template launch<Arithmetic<char>>(batch);
@@ -154,10 +157,19 @@ class StagedPipeline : public StagedPieces {
     return staging(lane.slot + step % depth * piece_ * width());
   }
 
+  /// A lone stream's two copies overlap only if it is cut, but each piece has a cost. The best length is near
+  /// the geometric mean of the stream's and 16 KiB.
+  Index lone_piece_bytes() const {
+    const Index bytes = greater(greater(longest(outgoing_), longest(incoming_)) * width(), 64 << 10);
+    return lesser(piece_bytes_, Index{1} << (std::bit_width(static_cast<std::uint64_t>(bytes)) + 13) / 2);
+  }
+
   /// Returns the bytes of staging that the round takes.
   Index lay_out(int round, const Arguments* arguments) {
     measure(round, arguments);
-    if (width() != piece_width_) piece_ = piece_within(piece_bytes_);
+    const Index room = links_.is_one_ring() ? lone_piece_bytes() : piece_bytes_;
+    if (width() != piece_width_ || room != piece_room_) piece_ = piece_within(room);
+    piece_room_ = room;
     piece_width_ = width();
     return give_slots([&](int peer, Index total) { return has_slots(peer) ? 0 : lane_bytes(total); });
   }
@@ -322,6 +334,7 @@ class StagedPipeline : public StagedPieces {
   Index piece_bytes_;
   Index piece_ = 1;  // in elements of `piece_width_` bytes
   Index piece_width_ = 0;
+  Index piece_room_ = 0;  // the bytes that it was made to fit
   Replays replays_;
   Index starts_ = 0;  // since the last binding, up to 2
   Index steps_run_[stages] = {};
