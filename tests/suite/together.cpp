@@ -14,8 +14,8 @@
 #include "support/checks.hpp"
 #include "support/float_types.hpp"
 #include "support/moe_reference.hpp"
-#include "support/prepared_calls.hpp"
 #include "support/random_layouts.hpp"
+#include "support/trial.hpp"
 #include "support/typed_move.hpp"
 #include "support/value_move.hpp"
 

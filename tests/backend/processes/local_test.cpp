@@ -7,6 +7,7 @@
 #include <shardwright/processes.hpp>
 
 #include "support/checks.hpp"
+#include "support/forked.hpp"
 
 namespace {
 
@@ -14,47 +15,9 @@ namespace sw = shardwright;
 namespace pr = sw::processes;
 using namespace std::chrono_literals;
 using sw::detail::text, sw::Mesh, sw::Shape, testing::check_mentions, testing::error_of;
-using Texts = std::vector<std::string>;
+using testing::forked, testing::Shared, testing::Texts;
 
 const sw::Options brief{.timeout = 1000ms};
-
-/// Zeroed, and common to the processes that are forked while it lives.
-template <class T>
-class Shared {
- public:
-  Shared() = default;
-  Shared(const Shared&) = delete;
-  Shared& operator=(const Shared&) = delete;
-  ~Shared() { ::munmap(value_, sizeof(T)); }
-  T& operator*() const { return *value_; }
-
- private:
-  T* value_ =
-      static_cast<T*>(::mmap(nullptr, sizeof(T), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
-};
-
-/// What `work(number)` returns or throws in each of `count` forked processes; nothing if one is killed.
-Texts forked(int count, const auto& work) {
-  const Shared<std::array<std::array<char, 1000>, 8>> said;
-  std::vector<pid_t> children;
-  for (int number = 0; number < count; ++number) {
-    if (children.emplace_back(::fork()) != 0) continue;
-    std::string words;
-    try {
-      words = work(number);
-    } catch (const std::exception& error) {
-      words = error.what();
-    }
-    words.copy((*said)[static_cast<std::size_t>(number)].data(), 999);
-    ::_exit(0);
-  }
-  Texts all;
-  for (const pid_t child : children) {
-    ::waitpid(child, nullptr, 0);
-    all.emplace_back((*said)[all.size()].data());
-  }
-  return all;
-}
 
 std::string sum_of(const auto& mesh, int own) {
   sw::all_reduce(mesh, sw::make_view(&own, Shape{1}));

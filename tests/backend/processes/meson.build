@@ -15,7 +15,7 @@ test('own_local', program, suite: 'processes', kwargs: in_turn)
 
 in_turn += {'suite': ['processes', 'once']}
 settings = {'cpp_args': '-DSHARDWRIGHT_HARNESS="support/harness_processes.hpp"', 'override_options': unoptimised}
-typed = executable('suites_processes', 'suites.cpp', dependencies: main_dep, kwargs: settings)
+typed = executable('suites_processes', 'killed_test.cpp', dependencies: main_dep, kwargs: settings)
 foreach memory : ['mixed', 'off']
   thinned = {'SHARDWRIGHT_TEST_PROCESSES': '12', 'SHARDWRIGHT_TEST_MEMORY': memory, 'SHARDWRIGHT_TEST_THINNING': '20'}
   test('processes_@0@_suites'.format(memory), typed, args: ['--minimal', '--no-colors'], env: thinned, kwargs: in_turn)
