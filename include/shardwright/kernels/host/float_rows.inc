@@ -160,9 +160,7 @@ struct FloatReader {
 template <class From, class To, class Earlier = float>
 [[gnu::noinline]] void convert_row(Lines, const std::byte* from, const std::byte* earlier, RowTargets targets,
                                    Index count, Stores stores) {
-  constexpr Index vectors = std::is_class_v<To>
-                                ? greater(line_bytes / vector_bytes / (sizeof(To) == 1 ? 2 : 1), 1)
-                                : 4;  // of the result
+  constexpr Index vectors = std::is_class_v<To> ? line_bytes / vector_bytes : 4;  // of the result
   constexpr Index step = vectors * vector_bytes / Index{sizeof(To)};
   constexpr Index from_bytes = sizeof(From);
   constexpr Index to_bytes = sizeof(To);
