@@ -49,13 +49,13 @@ foreach backend : ['threads', 'staged']
       override_options: suite == 'together' or name == 'staged_token_drop' ? unoptimised : [],
     )
     thinning = name == 'staged_sweep' ? {'SHARDWRIGHT_TEST_THINNING': '4'} : {}
-    test(name, program, env: thinning, suite: [backend] + labels, timeout: 1200, is_parallel: false)
-    again = {'suite': [backend] + labels, 'timeout': 1200, 'is_parallel': false}
+    turn = {'suite': [backend] + labels, 'timeout': 1200, 'is_parallel': suite == 'kernels'}  # which has one rank
+    test(name, program, env: thinning, kwargs: turn)
     if backend == 'threads' and suite in ['together', 'sweep']
-      test(name + '_not_eager', program, env: {'SHARDWRIGHT_TEST_EAGER': '0'}, kwargs: again)
+      test(name + '_not_eager', program, env: {'SHARDWRIGHT_TEST_EAGER': '0'}, kwargs: turn)
     endif
     foreach bytes : backend == 'threads' and suite in ['kernels', 'reduction'] ? ['16', '32'] : []
-      test('@0@_@1@_bytes'.format(name, bytes), program, env: {'SHARDWRIGHT_TEST_VECTOR_BYTES': bytes}, kwargs: again)
+      test('@0@_@1@_bytes'.format(name, bytes), program, env: {'SHARDWRIGHT_TEST_VECTOR_BYTES': bytes}, kwargs: turn)
     endforeach
   endforeach
 
