@@ -26,7 +26,6 @@ RECORDS = (
     "Metadata",
     "MetadataIndex",
     "StorageMeta",
-    "TensorProperties",
     "TensorStorageMetadata",
     "BytesStorageMetadata",
     "ChunkStorageMetadata",
@@ -44,8 +43,17 @@ MOST_SIDE_FILE_BYTES = 100_000_000
 PIECE_BYTES = 1 << 20  # the least that --memory can be
 
 
+class TensorProperties:
+    """PyTorch's class refuses the fields that its later releases add. Only the first is needed."""
+
+    def __setstate__(self, fields: tuple[Any, ...]) -> None:
+        self.dtype = fields[0]
+
+
 class MetadataUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("torch.distributed.checkpoint.metadata", "TensorProperties"):
+            return TensorProperties
         if (module, name) in ALLOWED or (module == "torch" and isinstance(vars(torch).get(name), torch.dtype)):
             return super().find_class(module, name)
         raise pickle.UnpicklingError(f"its .metadata would run {module}.{name}, which no checkpoint needs")

@@ -6,6 +6,7 @@ import sys
 import tempfile
 import unittest
 from pathlib import Path
+from unittest import mock
 
 import torch
 import torch.distributed.checkpoint as dcp
@@ -125,6 +126,14 @@ class Command(unittest.TestCase):
         self.addCleanup(torch.serialization.set_crc32_options, True)
         torch.serialization.set_crc32_options(False)
         dcp.save(state, checkpoint_id=self.folder / "saved", no_dist=True)
+        self.run_tool("merge", "saved", "merged")
+        assert_same(load_file(self.folder / "merged/model.safetensors"), state)
+
+    def test_a_checkpoint_with_the_fields_of_a_later_pytorch(self):
+        state, properties = {"x": torch.arange(6.0)}, dcp.metadata.TensorProperties
+        fields = properties.__getstate__
+        with mock.patch.object(properties, "__getstate__", lambda self: (*fields(self), (1,))):
+            dcp.save(state, checkpoint_id=self.folder / "saved", no_dist=True)
         self.run_tool("merge", "saved", "merged")
         assert_same(load_file(self.folder / "merged/model.safetensors"), state)
 
