@@ -14,6 +14,7 @@ import torch.distributed as dist
 from ranks import forked
 
 import shardwright
+from shardwright.torch._connect import relay_messages
 
 
 def signal_soon(number):
@@ -111,3 +112,19 @@ class OnOneHost(unittest.TestCase):
 class OnAHostEach(OnOneHost):
     def setUp(self):
         self.enterContext(mock.patch("shardwright._native.host", os.getpid))
+
+    def test_a_group_forms_although_a_faster_rank_has_failed_in_it(self):
+        def body(rank):
+            def slowly(relay, next_message, start, peer):
+                delay = 0.1 if (rank, peer, start.__name__) == (2, 1, "send") else 0
+                relay_messages(relay, next_message, lambda *message: time.sleep(delay) or start(*message), peer)
+
+            with mock.patch("shardwright.torch._connect.relay_messages", slowly):
+                group = dist.new_group()
+            with self.assertRaisesRegex(shardwright.MismatchError, "rank 0 expects at most 16 bytes"):
+                if rank == 2:
+                    dist.send(torch.empty(5), 0, group)
+                dist.recv(torch.empty(4), 0 if rank else 2, group)
+            return "formed"
+
+        self.assertEqual(forked(3, body), ["formed"] * 3)

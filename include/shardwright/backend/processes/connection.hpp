@@ -177,11 +177,23 @@ class Connection {
                             channel_->rank(), "'s output."});
   }
 
+  /// A peer that is through with the opening may fail in its first call, while a slower one's part of the
+  /// opening is still on its way here. That failure belongs to this rank's first call too.
+  bool may_yet_open(const RequestState& request, const char* setup, WaitTimer& timer) {
+    if (setup == nullptr || std::string_view(setup) != opening) return false;
+    timer.measure();
+    channel_->listen();
+    const int member = request.group->member(request.group->awaited);
+    return !timer.is_past(grace(request.timeout)) && !channel_->has_left(member) &&
+           !channel_->has_died(member);
+  }
+
   /// Raises if the request will never be complete. Returns whether to rest before the next poll.
   [[gnu::noinline]] bool watch(const RequestState& request, const char* setup, WaitTimer& timer,
                                Watch& seen) {
     if (has_failed() || channel_->is_finalized()) fail_as_told();
     if (host.has_failed() || channel_->trouble()) {
+      if (may_yet_open(request, setup, timer)) return true;
       if (seen.last_polls-- == 0) fail_as_told();
       return false;
     }
