@@ -155,11 +155,14 @@ TEST_CASE("threads that are given the same workspace or output are refused" *
       harness::launch(Mesh{PreparedCall::ranks}, [&](const Line& mesh) {
         Trial trial(mesh, kind);
         trials[mesh.rank()] = &trial;
+        const std::vector<Floats> before = trial.contents();
+        const Workspace own = trial.workspace();
+        const std::vector<std::byte> own_before(own.begin(), own.end());
         meeting.arrive_and_wait();
         const auto smaller = std::min(trials[1]->call.workspace_bytes, trials[3]->call.workspace_bytes);
         const bool possible = shared == output ? !trial.pointers.empty() : smaller > 0;
         std::vector<float*> pointers = trial.pointers;
-        Workspace given = trial.workspace();
+        Workspace given = own;
         if (mesh.rank() == 3 && possible && shared == output) pointers.back() = trials[1]->pointers.back();
         if (mesh.rank() == 3 && possible && shared != output)
           given = {trials[1]->workspace(shared == workspace ? 0 : (smaller - 1) / 16 * 16).data(),
@@ -172,6 +175,10 @@ TEST_CASE("threads that are given the same workspace or output are refused" *
                         }).find("overlap") != std::string::npos)
           ++refused;
         meeting.arrive_and_wait();  // each rank's memory must outlast the others' calls
+        if (mesh.rank() != 1) return;
+        CAPTURE(kind.name);
+        CHECK((trial.contents() == before));
+        CHECK(std::ranges::equal(own, own_before));
       });
       CAPTURE(kind.name);
       CAPTURE(shared);

@@ -31,6 +31,7 @@ struct Arguments {
   /// For peer kernels: the extents of every rank's buffers, by rank. If null, they differ from this rank's in
   /// their first dimension at most.
   const Dims* all_extents = nullptr;
+  Index workspace_bytes = 0;  ///< that the call uses; the direct executor fills it in for the rank's peers
 
   template <class T>
   T* address(T* data) const {

@@ -4,6 +4,7 @@
 
 #include "shardwright/core/buffer.hpp"
 #include "shardwright/core/schedule.hpp"
+#include "shardwright/core/sort.hpp"
 
 namespace shardwright::detail {
 
@@ -164,13 +165,11 @@ class JobList {
   }
 
   /// If there are paged ones, orders the jobs from `first` on by where they read, so that those of one block
-  /// follow one another. It is a Shell sort, which allocates nothing and compiles quickly.
+  /// follow one another.
   [[gnu::noinline]] void order_blocks(int first) {
-    const auto place = [this](const Job& job) { return address_of(operands_[job.first_operand].data); };
-    for (int gap = has_blocks_ ? (size() - first) / 2 : 0; gap > 0; gap = gap == 2 ? 1 : gap * 3 / 7)
-      for (int next = first + gap; next < size(); ++next)
-        for (int at = next; at - gap >= first && place(jobs_[at]) < place(jobs_[at - gap]); at -= gap)
-          std::swap(jobs_[at], jobs_[at - gap]);
+    if (!has_blocks_) return;
+    shell_sort(jobs_.begin() + first, size() - first,
+               [this](const Job& job) { return address_of(operands_[job.first_operand].data); });
   }
 
   /// Opens a job. Add its sources, then its targets, and close it.

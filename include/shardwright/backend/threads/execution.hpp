@@ -125,10 +125,10 @@ class Execution : RequestState, Pinned {
   [[gnu::noinline]] void compare_with(int peer) {
     const Slot& theirs = backend().slot(peer, turn);
     if (theirs.call == &theirs.kept.call) {
-      check_agreement(backend(), *schedule_, own_, peer, *theirs.call, 0);
+      check_agreement(backend(), *schedule_, own_, peer, *theirs.call);
     } else {
       const Busy busy(backend());
-      check_agreement(backend(), *schedule_, own_, peer, *theirs.call, 0);
+      check_agreement(backend(), *schedule_, own_, peer, *theirs.call);
     }
     versions_[peer] = theirs.version;
   }

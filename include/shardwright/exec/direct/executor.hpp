@@ -46,6 +46,7 @@ class DirectExecution : RequestState, Pinned {
     timeout = options.timeout;
     peers_.grow_to(transport_.size());
     versions_.grow_to(transport_.size());
+    if constexpr (Transport::one_address_space) overlaps_.reserve(transport_.size());
   }
 
   const Transport& transport() const { return transport_; }
@@ -99,7 +100,10 @@ class DirectExecution : RequestState, Pinned {
     stream_ = stream;
     next_part_ = 0;
     const bool changed = arguments.version != own_.arguments.version;
-    if (changed) own_ = {signature = &called, arguments, transport_.new_version()};
+    if (changed) {
+      own_ = {signature = &called, arguments, transport_.new_version()};
+      own_.arguments.workspace_bytes = workspace_bytes();
+    }
     if (!schedule_->local) return transport_.post(*this, own_);
     transport_.skip_call();
     peers_[transport_.rank()] = &own_.arguments;
@@ -143,10 +147,13 @@ class DirectExecution : RequestState, Pinned {
   [[gnu::noinline]] void agree_and_bind() {
     for (int peer = 0; peer < transport_.size(); ++peer) {
       const PostedCall& theirs = transport_.call_of(peer, *this);
-      check_agreement(transport_, *schedule_, own_, peer, theirs, workspace_bytes());
+      check_agreement(transport_, *schedule_, own_, peer, theirs);
       peers_[peer] = &theirs.arguments;
       versions_[peer] = theirs.version;
     }
+    if constexpr (Transport::one_address_space)
+      if (const auto [first, second] = overlaps_.find(*schedule_, peers_); first >= 0)
+        refuse_overlap(transport_, *signature, first, second);
     if (own_.arguments.ranges != nullptr && own_.arguments.rows == nullptr) check_row_counts();
     binding_.bind(peers_.begin(), transport_.peer_access());
   }
@@ -175,6 +182,7 @@ class DirectExecution : RequestState, Pinned {
   List<const Arguments*> peers_;
   List<std::uint64_t> versions_;  // of the calls that the binding was made for
   List<RowArray> by_rank_;
+  OverlapSearch overlaps_;
   PostedCall own_;
 };
 

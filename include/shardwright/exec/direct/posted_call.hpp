@@ -3,6 +3,7 @@
 #pragma once
 
 #include "shardwright/comm/request.hpp"
+#include "shardwright/exec/direct/overlap.hpp"
 
 namespace shardwright::detail {
 
@@ -28,27 +29,19 @@ class Busy : Pinned {
   std::atomic<bool>& flag_;
 };
 
-/// Ranks that share an address space can be handed the same memory by mistake. Only the workspaces are
-/// compared unless the call has one input and one output.
-[[gnu::noinline]] inline bool overlap(const Schedule& schedule, const Arguments& own, const Arguments& theirs,
-                                      Index workspace_bytes) {
-  const Index distance = address_of(theirs.workspace) - address_of(own.workspace);
-  if (distance >= 0 && distance < workspace_bytes) return true;
-  if (schedule.begins_with_barrier()) return false;
-  const auto footprint = [&](const Arguments& arguments, int buffer) {
-    return Footprint(arguments.buffers[buffer], schedule.buffers[buffer].type.bytes);
-  };
-  const Footprint output = footprint(own, output_buffer);
-  const Footprint their_output = footprint(theirs, output_buffer);
-  return their_output.overlaps(output) || their_output.overlaps(footprint(own, input_buffer)) ||
-         output.overlaps(footprint(theirs, input_buffer));
+/// `first` and `second` are ranks of the transport.
+template <class Transport>
+[[gnu::cold, gnu::noinline]] void refuse_overlap(const Transport& transport, const Signature& called,
+                                                 int first, int second) {
+  transport.fail(Failure::usage, text({to_text(called), ": the buffers of rank ", transport.member(first),
+                                       " and rank ", transport.member(second),
+                                       " overlap. Give every rank an output and a workspace of its own."}));
 }
 
 /// Fails the group unless the two ranks make the same call, on memory of their own.
 template <class Transport>
 [[gnu::noinline]] void check_agreement(const Transport& transport, const Schedule& schedule,
-                                       const PostedCall& own, int peer, const PostedCall& theirs,
-                                       Index workspace_bytes) {
+                                       const PostedCall& own, int peer, const PostedCall& theirs) {
   if (peer == transport.rank()) return;
   const int me = transport.member(transport.rank());
   const int other = transport.member(peer);
@@ -60,10 +53,9 @@ template <class Transport>
         text({"ranks disagree on Options: in ", to_text(*own.signature), ", rank ", own.is_eager ? me : other,
               " has eager true, but rank ", own.is_eager ? other : me, " has false."}));
   if constexpr (Transport::one_address_space)
-    if (overlap(schedule, own.arguments, theirs.arguments, workspace_bytes))
-      transport.fail(Failure::usage,
-                     text({to_text(*own.signature), ": the buffers of rank ", me, " and rank ", other,
-                           " overlap. Give every rank an output and a workspace of its own."}));
+    if (workspaces_overlap(own.arguments, theirs.arguments) ||
+        buffers_overlap(schedule, own.arguments, theirs.arguments))
+      refuse_overlap(transport, *own.signature, transport.rank(), peer);
 }
 
 }  // namespace shardwright::detail
