@@ -74,8 +74,7 @@ class SlotFiller {
 
     // Streaming must win clearly, since it also sends the reader to memory.
     const bool is_better = streamed_ > 0 && cached_ > 1.5 * streamed_;
-    const bool tries_other =
-        ++batches_ % (is_better || streamed_ == 0 ? try_other_every : 15 * try_other_every) == 0;
+    const bool tries_other = ++batches_ % try_other_every == first_try;
     const bool streams = is_better != tries_other;
     batch.whole_bytes = streams ? INT64_MAX : 0;
     const auto start = std::chrono::steady_clock::now();
@@ -89,8 +88,9 @@ class SlotFiller {
 
  private:
   static constexpr Index least_timed_bytes = 32 << 10;
-  /// Or more seldom, if the other is streaming: its cost hardly changes.
-  static constexpr unsigned try_other_every = 17;
+  /// The worse way takes twice as long, so this costs under 1%. It is a prime, to meet each step of a call.
+  static constexpr unsigned try_other_every = 127;
+  static constexpr unsigned first_try = 17;  ///< by when the slots' pages have been touched
 
   double cached_ = 0;  // seconds a byte
   double streamed_ = 0;
