@@ -211,21 +211,42 @@ class JobList {
     const BlockTable& table = *operands_[paged].table;
     const auto loop = static_cast<int>(table.loop);
     const Index length = whole.extent[loop];
-    for (Index done = 0; done < length * (loop + 1 < whole.depth ? whole.extent[loop + 1] : 1);) {
-      open(whole);
-      for (int i = 0; i < whole.sources + whole.targets; ++i) {
-        Operand& operand = operands_.push_back(operands_[whole.first_operand + i]);
-        operand.advance(loop, done % length);
-        operand.advance(loop + 1, done / length);
+    const int count = whole.sources + whole.targets;
+    bool has_other_tables = false;
+    for (int i = paged + 1; i < whole.first_operand + count; ++i)
+      has_other_tables = has_other_tables || operands_[i].table != nullptr;
+    has_blocks_ = true;
+    for (Index done = 0, last_extent = 0;
+         done < length * (loop + 1 < whole.depth ? whole.extent[loop + 1] : 1);) {
+      const Index inner = done % length;
+      const Index outer = done / length;
+      const Index index = operands_[paged].index + inner + outer * operands_[paged].period;
+      const Index block = index / table.length;
+      const Index extent = lesser(length - inner, (block + 1) * table.length - index);
+      done += extent;
+      // Most parts differ from the one before only in their addresses, and need not be simplified again.
+      const bool repeats = std::exchange(last_extent, extent) == extent && !has_other_tables;
+      const int model = (repeats ? jobs_.back() : whole).first_operand;
+      open(repeats ? jobs_.back() : whole);
+      for (int i = 0; i < count; ++i) {
+        Operand& operand = operands_.push_back(operands_[model + i]);
+        const Operand& origin = operands_[whole.first_operand + i];
+        if (repeats) {
+          operand.data = origin.data + inner * origin.stride[loop] + outer * origin.stride[loop + 1];
+        } else {
+          operand.advance(loop, inner);
+          operand.advance(loop + 1, outer);
+        }
       }
       Job& part = jobs_.back();
       Operand& own = operands_[part.first_operand + paged - whole.first_operand];
-      const Index block = own.index / table.length;
-      own.data += table.blocks()[block] * table.block_bytes - block * table.length * own.stride[loop];
+      own.data +=
+          table.blocks()[block] * table.block_bytes - block * table.length * operands_[paged].stride[loop];
+      if (repeats) continue;
       own.table = nullptr;
-      done += part.extent[loop] = lesser(length - done % length, (block + 1) * table.length - own.index);
+      part.extent[loop] = extent;
       part.extent[loop + 1] = 1;
-      has_blocks_ = part.is_in_block = true;
+      part.is_in_block = true;
       close();
     }
   }

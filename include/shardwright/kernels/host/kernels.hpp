@@ -24,8 +24,10 @@ inline std::span<Operand> operands_of(const Job& job, const Batch& batch) {
 /// Data in cache gains only where rows share lines. Transposing jobs have tiles of their own.
 [[gnu::noinline]] inline bool takes_steps(const Job& job, const Batch& batch, bool stream) {
   if (!dense_along(operands_of(job, batch), 0, job.width)) return false;
-  // Among so many jobs, the next row that each has fetched ahead would be gone before its turn.
-  if (job.is_in_block && job.extent[0] * job.width >= Lookahead::ahead_bytes) return false;
+  // Among so many jobs, the next row that each has fetched ahead would be gone before its turn. One plane of
+  // a block is about as short as a step.
+  if (job.is_in_block && (job.depth == 2 || job.extent[0] * job.width >= Lookahead::ahead_bytes))
+    return false;
   return job.extent[0] * job.width < (stream ? Tuning::lockstep_below_row_bytes : short_row_bytes);
 }
 
