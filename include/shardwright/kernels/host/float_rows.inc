@@ -167,42 +167,55 @@ template <class From, class To, class Earlier = float>
   using Result = Block<step * to_bytes>;
   const bool adds = !std::same_as<Earlier, float> || (std::same_as<To, float> && earlier != nullptr);
   if (!adds) earlier = from;
-  bool streams = stores == Stores::streamed;
-  for (const std::byte* to : targets) streams = streams && is_aligned(to, vector_bytes);
-  Index at = 0;
-  for (; at + step <= count; at += step) {
-    const auto read = FloatReader<From, Earlier>{from, earlier, adds}.from_element(at);
-    if (stores != Stores::cached) {
-      prefetch<greater(step * from_bytes, line_bytes)>(read.from, Lookahead::ahead_bytes);
-      if constexpr (!std::same_as<Earlier, float>)
-        prefetch<greater(step * from_bytes, line_bytes)>(read.earlier, Lookahead::ahead_bytes);
-    }
-    Result result;
-    SHARDWRIGHT_UNROLL
-    for (Index i = 0; i < vectors; ++i) {
-      const auto part = read.from_element(i * step / vectors);
-      if constexpr (std::is_class_v<To>) {
-        result.part[i] = bits_as<typename Result::Part>(convert_vectors<To, sizeof(To)>(part));
-      } else if constexpr (std::same_as<To, float>) {
-        result.part[i] = bits_as<typename Result::Part>(part(0));
-      } else {
-        using Floats = typename VectorOf<float, vector_bytes / 2>::Type;
-        result.part[i] = bits_as<typename Result::Part>(__builtin_convertvector(
-            load_vector<Floats>(part.from), typename VectorOf<double, vector_bytes>::Type));
+  const bool streams = stores == Stores::streamed && is_aligned(targets[0], vector_bytes);
+  // The loop stores each result twice at most. Other targets get their copies from the first of those places.
+  const RowTargets later = targets.subspan(streams || targets.size() == 1 ? 1 : 2);
+  std::byte* const second = streams ? targets[0] : targets.size() > 1 ? targets[1] : nullptr;
+  alignas(line_bytes) std::byte burst[burst_bytes];
+  const Index whole = count - count % step;
+  for (Index first = 0; first < whole; first += burst_bytes / to_bytes) {
+    const Index end = lesser(first + burst_bytes / to_bytes, whole);
+    std::byte* const kept = streams ? burst : targets[0] + first * to_bytes;
+    for (Index at = first; at < end; at += step) {
+      const auto read = FloatReader<From, Earlier>{from, earlier, adds}.from_element(at);
+      if (stores != Stores::cached) {
+        prefetch<greater(step * from_bytes, line_bytes)>(read.from, Lookahead::ahead_bytes);
+        if constexpr (!std::same_as<Earlier, float>)
+          prefetch<greater(step * from_bytes, line_bytes)>(read.earlier, Lookahead::ahead_bytes);
+      }
+      Result result;
+      SHARDWRIGHT_UNROLL
+      for (Index i = 0; i < vectors; ++i) {
+        const auto part = read.from_element(i * step / vectors);
+        if constexpr (std::is_class_v<To>) {
+          result.part[i] = bits_as<typename Result::Part>(convert_vectors<To, sizeof(To)>(part));
+        } else if constexpr (std::same_as<To, float>) {
+          result.part[i] = bits_as<typename Result::Part>(part(0));
+        } else {
+          using Floats = typename VectorOf<float, vector_bytes / 2>::Type;
+          result.part[i] = bits_as<typename Result::Part>(__builtin_convertvector(
+              load_vector<Floats>(part.from), typename VectorOf<double, vector_bytes>::Type));
+        }
+      }
+      result.store(kept + (at - first) * to_bytes);
+      if (streams) {
+        result.stream_aligned(second + at * to_bytes);
+      } else if (second != nullptr) {
+        result.store(second + at * to_bytes);
       }
     }
-    for (std::byte* const to : targets)
-      streams ? result.stream_aligned(to + at * to_bytes) : result.store(to + at * to_bytes);
+    for (std::byte* const to : later)
+      copy_burst(Lines(), to + first * to_bytes, kept, (end - first) * to_bytes, streams);
   }
-  if (at == count) return;
-  const auto rest = static_cast<std::size_t>(count - at);
+  if (whole == count) return;
+  const auto rest = static_cast<std::size_t>(count - whole);
   std::byte last[step * from_bytes] = {};
   std::byte total[4 * vector_bytes] = {};
   std::byte* const place = total;
-  std::memcpy(last, from + at * from_bytes, rest * sizeof(From));
-  if (adds) std::memcpy(total, earlier + at * Index{sizeof(Earlier)}, rest * sizeof(Earlier));
+  std::memcpy(last, from + whole * from_bytes, rest * sizeof(From));
+  if (adds) std::memcpy(total, earlier + whole * Index{sizeof(Earlier)}, rest * sizeof(Earlier));
   convert_row<From, To, Earlier>(Lines(), last, adds ? total : nullptr, {&place, 1}, step, Stores::cached);
-  for (std::byte* const to : targets) std::memcpy(to + at * to_bytes, total, rest * sizeof(To));
+  for (std::byte* const to : targets) std::memcpy(to + whole * to_bytes, total, rest * sizeof(To));
 }
 
 // These two work on a tile, which has room for whole vectors.

@@ -114,11 +114,13 @@ template <Index Size, class Source>
     Block<Size> block = read<Size>(source, row, at);  // g++ 12 would keep a const one in memory
     for (const Operand& target : targets) {
       std::byte* const to = row_of(target, row) + at;
-      if constexpr (Size >= line_bytes)
-        stores == Stores::streamed&& is_aligned(to, vector_bytes) ? block.stream_aligned(to)
-                                                                  : block.store(to);
-      else
+      if constexpr (Size >= line_bytes) {
+        const bool streams =
+            stores == Stores::streamed || (stores == Stores::first_streamed && &target == targets.data());
+        (streams && is_aligned(to, vector_bytes)) ? block.stream_aligned(to) : block.store(to);
+      } else {
         block.store(to);
+      }
     }
   }
 }
@@ -152,3 +154,13 @@ struct Lines {
     copy_overlapping<line_bytes>(target.data, target.stride[1], source.data, source.stride[1], rows, bytes);
   }
 };
+
+/// Whole lines that have just been made, to one more target.
+[[gnu::noinline]] inline void copy_burst(Lines, std::byte* to, const std::byte* burst, Index bytes,
+                                         bool streams) {
+  streams = streams && is_aligned(to, vector_bytes);
+  for (Index at = 0; at < bytes; at += line_bytes) {
+    Block<line_bytes> block = Block<line_bytes>::load(burst + at);
+    streams ? block.stream_aligned(to + at) : block.store(to + at);
+  }
+}

@@ -22,7 +22,11 @@ enum class Stores {
   cached,
   in_place,  ///< too large for the cache, but to lines that have just been read
   streamed,
+  first_streamed,  ///< and the other targets through the cache
 };
+
+/// Streamed stores are slower if they keep changing between targets, so each target gets this much in turn.
+inline constexpr Index burst_bytes = 1024;
 
 struct Rows {
   Index first;
