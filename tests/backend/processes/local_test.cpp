@@ -9,6 +9,17 @@
 #include "support/checks.hpp"
 #include "support/forked.hpp"
 
+int false_ends = 0;  ///< that `recv` is still to report
+
+extern "C" ssize_t __real_recv(int, void*, std::size_t, int);
+/// Linux does this if the peer sends and closes in the middle of the call.
+extern "C" ssize_t __wrap_recv(int file, void* data, std::size_t bytes, int flags) {
+  if (false_ends == 0) return __real_recv(file, data, bytes, flags);
+  if (const ssize_t waiting = __real_recv(file, data, bytes, flags | MSG_PEEK); waiting <= 0) return waiting;
+  --false_ends;
+  return 0;
+}
+
 namespace {
 
 namespace sw = shardwright;
@@ -53,6 +64,16 @@ TEST_CASE("two jobs at once each meet by their own name, again and again") {
     return all;
   });
   CHECK(sums == Texts{"66666", "99999", "66666", "99999", "66666", "99999"});
+}
+
+TEST_CASE("ranks meet although a socket reports its end ahead of its last message") {
+  const std::string name = new_name();
+  const Texts results = forked(2, [&](int rank) {
+    false_ends = 1;
+    const std::string sum = sum_of(pr::make_mesh({name, rank, 2}, Mesh{2}), 1);
+    return text({"sum ", sum, ", ends left ", false_ends});
+  });
+  CHECK(results == Texts(2, "sum 2, ends left 0"));
 }
 
 TEST_CASE("jobs that are started by hand with the same variables do not meet") {

@@ -10,7 +10,7 @@ test('own_processes', program, suite: ['processes', 'concurrent'], timeout: 600,
 
 # sw::processes, with real processes.
 in_turn = {'timeout': 600, 'is_parallel': false}
-program = executable('own_local', 'local_test.cpp', dependencies: main_dep, override_options: unoptimised)
+program = executable('own_local', 'local_test.cpp', link_args: '-Wl,--wrap=recv', dependencies: main_dep, override_options: unoptimised)
 test('own_local', program, suite: 'processes', kwargs: in_turn)
 
 in_turn += {'suite': ['processes', 'once']}

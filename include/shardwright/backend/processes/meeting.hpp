@@ -45,7 +45,11 @@ class Socket : Pinned {
 
   /// The length of the next message, 0 if the peer has gone, or -1 if there is none yet. A peer that went
   /// without reading gives ECONNRESET once, ahead of its last message.
-  Index receive(void* data, std::size_t bytes) const { return ::recv(file, data, bytes, 0); }
+  Index receive(void* data, std::size_t bytes) const {
+    const Index length = ::recv(file, data, bytes, 0);
+    // Linux looks for a message and then for the end, and the peer may send and close between the two.
+    return length != 0 ? length : ::recv(file, data, bytes, 0);
+  }
 };
 
 /// One rank's part in an all-gather of SegmentNames.
