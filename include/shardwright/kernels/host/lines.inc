@@ -49,6 +49,14 @@ struct Block {
     store(to);
 #endif
   }
+
+  /// Past the caches if it `streams` and `to` is aligned to a part.
+  [[gnu::always_inline]] void store(std::byte* to, [[maybe_unused]] bool streams) const {
+#if defined(SHARDWRIGHT_STREAMING_STORES)
+    if (streams && is_aligned(to, part_bytes)) return stream_aligned(to);
+#endif
+    store(to);
+  }
 };
 
 // `read<Size>(source, row, at)` gives bytes [at, at + Size) of a row; both are multiples of an element.
@@ -117,7 +125,7 @@ template <Index Size, class Source>
       if constexpr (Size >= line_bytes) {
         const bool streams =
             stores == Stores::streamed || (stores == Stores::first_streamed && &target == targets.data());
-        (streams && is_aligned(to, vector_bytes)) ? block.stream_aligned(to) : block.store(to);
+        block.store(to, streams);
       } else {
         block.store(to);
       }
@@ -158,9 +166,6 @@ struct Lines {
 /// Whole lines that have just been made, to one more target.
 [[gnu::noinline]] inline void copy_burst(Lines, std::byte* to, const std::byte* burst, Index bytes,
                                          bool streams) {
-  streams = streams && is_aligned(to, vector_bytes);
-  for (Index at = 0; at < bytes; at += line_bytes) {
-    Block<line_bytes> block = Block<line_bytes>::load(burst + at);
-    streams ? block.stream_aligned(to + at) : block.store(to + at);
-  }
+  for (Index at = 0; at < bytes; at += line_bytes)
+    Block<line_bytes>::load(burst + at).store(to + at, streams);
 }

@@ -9,6 +9,13 @@ template <class Vector>
 }
 template <class Vector>
 [[gnu::always_inline]] inline void store_vector(void* to, Vector value) {
+#if defined(__aarch64__)  // g++ would take a memcpy through integer registers
+  if constexpr (sizeof(value) == 16) {
+    using Unaligned [[gnu::vector_size(16), gnu::aligned(1), gnu::may_alias]] = char;
+    *static_cast<Unaligned*>(to) = bits_as<typename VectorOf<char, 16>::Type>(value);
+    return;
+  }
+#endif
   std::memcpy(to, &value, sizeof(value));
 }
 
