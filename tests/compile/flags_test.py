@@ -98,6 +98,12 @@ class Neon(Digests):
         )
         subprocess.run(["qemu-aarch64", suite], env={**os.environ, "SHARDWRIGHT_TEST_THINNING": "10"}, check=True)
 
+    def test_clang_for_arm_gives_no_warning(self):
+        if not (shutil.which("clang++-19") and shutil.which("aarch64-linux-gnu-g++")):
+            self.skipTest("clang++-19 and aarch64-linux-gnu-g++ are not installed")
+        checked = compile_with(["clang++-19", "--target=aarch64-linux-gnu"], "-fsyntax-only", "-Werror", SAME_BITS)
+        self.assertEqual(checked.returncode, 0, checked.stderr)
+
 
 class Lifetimes(unittest.TestCase):
     def test_clang_warns_of_each_view_that_outlives_its_tensor_and_of_no_other(self):

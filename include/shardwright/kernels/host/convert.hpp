@@ -3,6 +3,8 @@
 // with the number of types, and not with that of their pairs.
 #pragma once
 
+#include <array>
+
 #include "shardwright/core/block_scales.hpp"
 #include "shardwright/kernels/host/kernels.hpp"
 

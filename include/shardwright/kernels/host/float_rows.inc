@@ -59,14 +59,39 @@ template <class Lane, std::size_t... I>
 #endif
 }
 
-// These three are for vectors of 32 bytes.
+// These four are for vectors of 32 bytes or more.
 
 template <class Floats>
-[[gnu::always_inline]] inline bool either_has_nan(Floats a, Floats b) {
-  Floats lanes;
+[[gnu::always_inline]] inline bool either_has_nan([[maybe_unused]] Floats a, [[maybe_unused]] Floats b) {
   int found = 0;
-  asm("vcmpunordps %3, %2, %0; vmovmskps %0, %1" : "=x"(lanes), "=r"(found) : "x"(a), "x"(b));
+#if defined(SHARDWRIGHT_WIDE_VECTORS)  // clang checks the registers even where the function is not used
+  if constexpr (sizeof(Floats) == 32) {
+    Floats lanes;
+    asm("vcmpunordps %3, %2, %0; vmovmskps %0, %1" : "=x"(lanes), "=r"(found) : "x"(a), "x"(b));
+  } else {
+    std::uint16_t lanes = 0;
+    asm("vcmpunordps %3, %2, %0; kmovw %0, %1" : "=k"(lanes), "=r"(found) : "x"(a), "x"(b));
+  }
+#endif
   return found != 0;
+}
+
+/// Instructions that pack `Vectors` into one work on each 16 bytes apart. This puts their result in order.
+template <std::uint32_t Vectors, class Words>
+[[gnu::always_inline]] inline Words in_order(Words packed) {
+  if constexpr (Vectors == 2 && sizeof(Words) == 32) {
+    asm("vpermq $0xd8, %0, %0" : "+x"(packed));
+  } else {
+    static constexpr auto order = [] {
+      constexpr std::uint32_t each = float_lanes / Vectors;  // words from one vector
+      constexpr std::uint32_t run = 4 / Vectors;             // of them in 16 bytes
+      std::array<std::uint32_t, float_lanes> from{};
+      for (std::uint32_t i = 0; i < float_lanes; ++i) from[i] = i % each / run * 4 + i / each * run + i % run;
+      return from;
+    }();
+    asm("vpermd %0, %1, %0" : "+x"(packed) : "x"(load_vector<Words>(order.data())));
+  }
+  return packed;
 }
 
 /// Signed lanes as bytes, which saturate. Groups of four are left out of order.
@@ -87,11 +112,8 @@ template <unsigned Fraction, class Floats>
   Words sizes[4];
   SHARDWRIGHT_UNROLL
   for (int i = 0; i < 4; ++i) sizes[i] = fp8_size_of<Floats, Fraction>(bits_as<Words>(values[i]));
-  Words bytes = packed_bytes(sizes[0], sizes[1], sizes[2], sizes[3]) |
-                (packed_bytes(values[0], values[1], values[2], values[3]) & 0x80808080U);
-  static constexpr std::uint32_t order[] = {0, 4, 1, 5, 2, 6, 3, 7};
-  asm("vpermd %0, %1, %0" : "+x"(bytes) : "x"(load_vector<Words>(order)));
-  return bytes;
+  return in_order<4>(packed_bytes(sizes[0], sizes[1], sizes[2], sizes[3]) |
+                     (packed_bytes(values[0], values[1], values[2], values[3]) & 0x80808080U));
 }
 
 /// The floats that `read(vector)` gives, from vector `First` on, with `Bytes` for each in one vector.
@@ -108,7 +130,7 @@ template <class To, std::size_t Bytes, Index First = 0, class Read>
       asm("vcvtps2ph $0, %1, %t0; vinserti64x4 $1, %2, %0, %0" : "=&x"(bits) : "x"(read(0)), "x"(high));
     }
     return bits;
-  } else if constexpr (std::same_as<To, BFloat16> && vector_bytes == 32) {
+  } else if constexpr (std::same_as<To, BFloat16> && vector_bytes > 16) {
     // Keeping each NaN would take as long as the rounding, so that is done only where there is one.
     const Lanes<float> a = read(0);
     const Lanes<float> b = read(1);
@@ -116,12 +138,12 @@ template <class To, std::size_t Bytes, Index First = 0, class Read>
     constexpr std::make_index_sequence<vector_bytes / 2> lanes;
     if (either_has_nan(a, b)) [[unlikely]]
       return low_halves<std::uint16_t>(float_to_bfloat<Words>(a), float_to_bfloat<Words>(b), lanes);
-    asm("vpackusdw %2, %1, %0; vpermq $0xd8, %0, %0"
+    asm("vpackusdw %2, %1, %0"
         : "=x"(bits)
         : "x"(float_to_bfloat<Words, false>(a)), "x"(float_to_bfloat<Words, false>(b)));
-    return bits;
+    return in_order<2>(bits);
   } else if constexpr (Bytes < 4) {
-    if constexpr (Bytes == 1 && vector_bytes == 32) {
+    if constexpr (Bytes == 1 && vector_bytes > 16) {
       const Lanes<float> values[] = {read(0), read(1), read(2), read(3)};
       if (!either_has_nan(values[0], values[1]) && !either_has_nan(values[2], values[3])) [[likely]]
         return packed_fp8<fraction_bits<To>>(values);
@@ -198,11 +220,7 @@ template <class From, class To, class Earlier = float>
         }
       }
       result.store(kept + (at - first) * to_bytes);
-      if (streams) {
-        result.stream_aligned(second + at * to_bytes);
-      } else if (second != nullptr) {
-        result.store(second + at * to_bytes);
-      }
+      if (second != nullptr) result.store(second + at * to_bytes, streams);
     }
     for (std::byte* const to : later)
       copy_burst(Lines(), to + first * to_bytes, kept, (end - first) * to_bytes, streams);
