@@ -42,9 +42,10 @@ class OverlapSearch {
       if (ranks.size() <= 2 || (outputs && !compares_buffers(schedule))) break;
       by_address_.clear();
       for (int rank = 0; rank < ranks.size(); ++rank) {
-        const Buffer* const output = ranks[rank]->buffers + output_buffer;
-        if ((outputs ? output->extents.product() : ranks[rank]->workspace_bytes) > 0)
-          by_address_.push_back({address_of(outputs ? output->data : ranks[rank]->workspace), rank});
+        const Arguments& call = *ranks[rank];
+        if ((outputs ? call.buffers[output_buffer].extents.product() : call.workspace_bytes) > 0)
+          by_address_.push_back(
+              {address_of(outputs ? call.buffers[output_buffer].data : call.workspace), rank});
       }
       shell_sort(by_address_.begin(), by_address_.size(), [](const Start& start) { return start.address; });
       for (int next = 1; next < by_address_.size(); ++next) {
