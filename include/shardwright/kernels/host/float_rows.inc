@@ -76,7 +76,7 @@ template <class Floats>
   return found != 0;
 }
 
-/// Instructions that pack `Vectors` into one work on each 16 bytes apart. This puts their result in order.
+/// Packing `Vectors` into one interleaves them in each 16 bytes. This puts them one after another.
 template <std::uint32_t Vectors, class Words>
 [[gnu::always_inline]] inline Words in_order(Words packed) {
   if constexpr (Vectors == 2 && sizeof(Words) == 32) {

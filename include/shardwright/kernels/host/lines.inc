@@ -16,13 +16,8 @@ struct Block {
   [[gnu::always_inline]] static Block load(const void* from) {
     Block block;
     SHARDWRIGHT_UNROLL
-    for (Index i = 0; i < parts; ++i) {
+    for (Index i = 0; i < parts; ++i)
       block.part[i] = load_vector<Part>(static_cast<const std::byte*>(from) + i * part_bytes);
-#if defined(__aarch64__)
-      if constexpr (part_bytes == 16)
-        asm("" : "+w"(block.part[i]));  // g++ would copy through integer registers
-#endif
-    }
     return block;
   }
 
