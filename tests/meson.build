@@ -72,7 +72,7 @@ foreach name : ['Api', 'MustFail', 'Headers', 'Layers']
   test('compile_' + name, python, args: arguments, suite: name == 'Headers' ? ['compile', 'once'] : 'compile', timeout: 900, priority: -1)
 endforeach
 
-foreach name : ['SameBits', 'Neon', 'Lifetimes']
+foreach name : ['SameBits', 'Neon', 'ClangForArm', 'Lifetimes']
   arguments = [files('compile/flags_test.py'), name, meson.get_compiler('cpp').cmd_array()]
   test('compile_' + name, python, args: arguments, suite: ['compile', 'once'], timeout: 900, priority: -1)
 endforeach

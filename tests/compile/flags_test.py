@@ -21,11 +21,6 @@ def compile_with(compiler, *arguments):
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
-def skip(reason):
-    print("skipped:", reason)
-    sys.exit(77)
-
-
 class Digests(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
@@ -78,7 +73,7 @@ class Neon(Digests):
     def test_arm_has_real_vectors_and_the_same_bits(self):
         cross = ["aarch64-linux-gnu-g++"]
         if not (shutil.which(cross[0]) and shutil.which("qemu-aarch64")):
-            skip("aarch64-linux-gnu-g++ and qemu-aarch64 are not installed")
+            self.skipTest("aarch64-linux-gnu-g++ and qemu-aarch64 are not installed")
         program = self.build("arm", "-O2", "-static", SAME_BITS, compiler=cross)
         self.assertEqual(self.output_of("qemu-aarch64", program), self.plain()[1])
 
@@ -98,7 +93,9 @@ class Neon(Digests):
         )
         subprocess.run(["qemu-aarch64", suite], env={**os.environ, "SHARDWRIGHT_TEST_THINNING": "10"}, check=True)
 
-    def test_clang_for_arm_gives_no_warning(self):
+
+class ClangForArm(unittest.TestCase):
+    def test_it_gives_no_warning(self):
         if not (shutil.which("clang++-19") and shutil.which("aarch64-linux-gnu-g++")):
             self.skipTest("clang++-19 and aarch64-linux-gnu-g++ are not installed")
         checked = compile_with(["clang++-19", "--target=aarch64-linux-gnu"], "-fsyntax-only", "-Werror", SAME_BITS)
@@ -109,7 +106,7 @@ class Lifetimes(unittest.TestCase):
     def test_clang_warns_of_each_view_that_outlives_its_tensor_and_of_no_other(self):
         clang = shutil.which("clang++-19") or shutil.which("clang++")
         if clang is None:
-            skip("only clang has this warning, and it is not installed")
+            self.skipTest("only clang has this warning, and it is not installed")
         source = HERE / "dangling.cpp"
         marked = [number for number, line in enumerate(source.read_text().splitlines(), 1) if "// dangles" in line]
         done = compile_with([clang], "-fsyntax-only", source)
@@ -119,4 +116,8 @@ class Lifetimes(unittest.TestCase):
         self.assertEqual(warned, marked, done.stderr)
 
 
-unittest.main()
+result = unittest.main(exit=False, verbosity=2).result
+if not result.wasSuccessful():
+    sys.exit(1)
+if len(result.skipped) == result.testsRun:
+    sys.exit(77)  # Meson's code for a skipped test
